@@ -1,0 +1,10 @@
+//! Tests of Tollgate as a pod in a real cluster, with real Envoy. Run them with `e2e/run`.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod admission;
+mod children;
+mod exclusive;
+mod policy;
+mod support;
+mod traffic;
+mod verdicts;

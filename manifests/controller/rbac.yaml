@@ -1,0 +1,102 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: tollgate
+  namespace: tollgate-system
+---
+# What Tollgate does in the namespaces that it looks after.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: tollgate-reconciler
+rules:
+  - apiGroups: [ktunnels.int128.github.io]
+    resources: [proxies, tunnels]
+    verbs: [list, watch, patch]
+  - apiGroups: [ktunnels.int128.github.io]
+    resources: [proxies/status, tunnels/status]
+    verbs: [patch]
+  # Needed to set blockOwnerDeletion on children.
+  - apiGroups: [ktunnels.int128.github.io]
+    resources: [proxies/finalizers, tunnels/finalizers]
+    verbs: [update]
+  # Changing an object's owner, as adopting one does, needs delete.
+  - apiGroups: [""]
+    resources: [configmaps, services]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [get, list, watch, create, patch, delete]
+  # patch is for the annotation that makes the kubelet remount a ConfigMap.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch, patch]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: tollgate-reconciler
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: tollgate-reconciler}
+subjects:
+  - {kind: ServiceAccount, name: tollgate, namespace: tollgate-system}
+---
+# What it needs of the cluster, whatever its scope.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: tollgate
+rules:
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [list, watch]
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [tollgate]
+    verbs: [list, watch, patch]
+  # The Lease of ktunnels' controller.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [a39e7441.int128.github.io]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: tollgate
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: tollgate}
+subjects:
+  - {kind: ServiceAccount, name: tollgate, namespace: tollgate-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: tollgate
+  namespace: tollgate-system
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [tollgate-tls]
+    verbs: [list, watch, create, patch]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [tollgate]
+    verbs: [get, list, watch, update]
+  # A POST cannot be limited to a name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: tollgate
+  namespace: tollgate-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: tollgate}
+subjects:
+  - {kind: ServiceAccount, name: tollgate, namespace: tollgate-system}

@@ -1,0 +1,23 @@
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: tollgate-view
+  labels:
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+  - apiGroups: [ktunnels.int128.github.io]
+    resources: [proxies, tunnels]
+    verbs: [get, list, watch]
+---
+# No status: whoever writes it chooses a transit port.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: tollgate-edit
+  labels:
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+    rbac.authorization.k8s.io/aggregate-to-admin: "true"
+rules:
+  - apiGroups: [ktunnels.int128.github.io]
+    resources: [proxies, tunnels]
+    verbs: [get, list, watch, create, update, patch, delete, deletecollection]

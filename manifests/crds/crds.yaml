@@ -1,0 +1,304 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: proxies.ktunnels.int128.github.io
+spec:
+  group: ktunnels.int128.github.io
+  names:
+    categories:
+    - tollgate
+    kind: Proxy
+    plural: proxies
+    singular: proxy
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.ready
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: A Proxy is a Deployment of Envoy that carries the Tunnels which name it.
+        properties:
+          spec:
+            description: How the Proxy's pods run, and where they may connect.
+            properties:
+              allowedDestinations:
+                description: >-
+                  If given, Tunnels may lead only to these destinations. This narrows the
+                  cluster's policy and never widens it.
+                items:
+                  description: "A set of destinations: any of the hosts or ranges, on any of the ports."
+                  properties:
+                    cidrs:
+                      description: Address ranges, such as `10.0.0.0/8`. A name matches by what it resolves to.
+                      items:
+                        type: string
+                      type: array
+                    hosts:
+                      description: Host names, in which `*` stands for any characters.
+                      items:
+                        type: string
+                      type: array
+                    ports:
+                      description: Ports, or ranges such as `5432-5439`. Defaults to all.
+                      items:
+                        x-kubernetes-int-or-string: true
+                      type: array
+                  type: object
+                type: array
+              replicas:
+                description: The number of Envoy pods. Defaults to 1.
+                format: int32
+                maximum: 100.0
+                minimum: 0.0
+                type: integer
+              template:
+                description: Changes to the pods.
+                properties:
+                  spec:
+                    description: The pods' spec.
+                    properties:
+                      envoy:
+                        description: The Envoy container.
+                        properties:
+                          image:
+                            description: >-
+                              The Envoy image. Defaults to Tollgate's own choice, which moves with upgrades.
+                              Whoever sets it must be allowed to create pods or Deployments in the namespace.
+                            type: string
+                          resources:
+                            description: CPU and memory. If given, it replaces the default as a whole.
+                            properties:
+                              claims:
+                                description: "Must be empty: the pod declares no resource claims."
+                                items:
+                                  properties:
+                                    name:
+                                      description: The claim's name.
+                                      type: string
+                                    request:
+                                      description: The request within the claim.
+                                      type: string
+                                  type: object
+                                type: array
+                              limits:
+                                additionalProperties:
+                                  x-kubernetes-int-or-string: true
+                                description: "The most that the container may use, such as `memory: 256Mi`."
+                                type: object
+                              requests:
+                                additionalProperties:
+                                  x-kubernetes-int-or-string: true
+                                description: "What the scheduler sets aside, such as `cpu: 100m`."
+                                type: object
+                            type: object
+                        type: object
+                      imagePullSecrets:
+                        description: Secrets for pulling the image.
+                        items:
+                          description: An object in the same namespace.
+                          properties:
+                            name:
+                              description: The object's name.
+                              type: string
+                          type: object
+                          x-kubernetes-map-type: atomic
+                        type: array
+                      nodeSelector:
+                        additionalProperties:
+                          type: string
+                        description: Labels that a node must have to run the pods.
+                        type: object
+                    type: object
+                type: object
+            type: object
+          status:
+            description: What Tollgate last saw of the Proxy.
+            properties:
+              conditions:
+                description: Ready, with the reason when it is false.
+                items:
+                  description: One aspect of the object's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last flipped.
+                      format: date-time
+                      type: string
+                    message:
+                      description: Why, and what to do about it.
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that this describes.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: Why, in one word that programs can match.
+                      type: string
+                    status:
+                      description: True, False or Unknown.
+                      type: string
+                    type:
+                      description: The aspect, such as Ready.
+                      type: string
+                  required:
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              observedGeneration:
+                description: The generation of the spec that this status describes.
+                format: int64
+                type: integer
+              ready:
+                description: True when at least one Envoy pod is ready. The same as the Ready condition.
+                type: boolean
+            type: object
+        title: Proxy
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: tunnels.ktunnels.int128.github.io
+spec:
+  group: ktunnels.int128.github.io
+  names:
+    categories:
+    - tollgate
+    kind: Tunnel
+    plural: tunnels
+    singular: tunnel
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.ready
+      name: Ready
+      type: string
+    - jsonPath: .spec.host
+      name: Host
+      type: string
+    - jsonPath: .spec.port
+      name: Port
+      type: integer
+    - jsonPath: .spec.proxy.name
+      name: Proxy
+      type: string
+    - jsonPath: .status.transitPort
+      name: Transit
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A Tunnel is a Service that leads to a private host and port, for use with
+          `kubectl port-forward`.
+        properties:
+          spec:
+            description: Where the Tunnel leads, and through which Proxy.
+            properties:
+              host:
+                description: >-
+                  The destination's DNS name or IP address, as the Proxy's pods see it, without
+                  scheme or port. Required.
+                maxLength: 1024
+                minLength: 1
+                type: string
+              port:
+                description: >-
+                  The destination's TCP port, which is also the port of the Tunnel's Service.
+                  Required.
+                format: int32
+                maximum: 65535.0
+                minimum: 1.0
+                type: integer
+              proxy:
+                description: >-
+                  The Proxy in this namespace that carries the traffic. Defaults to the one named
+                  `default`.
+                properties:
+                  name:
+                    description: The object's name.
+                    type: string
+                type: object
+                x-kubernetes-map-type: atomic
+            type: object
+          status:
+            description: What Tollgate last saw of the Tunnel.
+            properties:
+              conditions:
+                description: Ready, with the reason when it is false.
+                items:
+                  description: One aspect of the object's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last flipped.
+                      format: date-time
+                      type: string
+                    message:
+                      description: Why, and what to do about it.
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that this describes.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: Why, in one word that programs can match.
+                      type: string
+                    status:
+                      description: True, False or Unknown.
+                      type: string
+                    type:
+                      description: The aspect, such as Ready.
+                      type: string
+                  required:
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              observedGeneration:
+                description: The generation of the spec that this status describes.
+                format: int64
+                type: integer
+              proxy:
+                description: The Proxy that granted the transit port.
+                type: string
+              ready:
+                description: >-
+                  True when a port-forward opened now gets through Envoy. The same as the Ready
+                  condition.
+                type: boolean
+              transitPort:
+                description: The port on the Proxy's pods that leads to the destination.
+                format: int32
+                type: integer
+            type: object
+        title: Tunnel
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -1,0 +1,108 @@
+//! Probes and metrics, on the plain HTTP port.
+
+use std::{collections::HashMap, sync::Arc};
+
+use axum::{
+    Router,
+    extract::State,
+    http::{StatusCode, header::CONTENT_TYPE},
+    response::IntoResponse,
+    routing::get,
+};
+use prometheus::{Gauge, GaugeVec, TextEncoder};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    api::Kind,
+    caches::{Caches, records::Stored},
+    model::proxy::MAX_TUNNELS,
+    runtime::metrics::Metrics,
+    tls::Served,
+};
+
+pub struct Admin {
+    caches: Arc<Caches>,
+    certificate: Arc<Served>,
+    draining: CancellationToken,
+    metrics: Metrics,
+    objects: GaugeVec,
+    waived: GaugeVec,
+    ports: Gauge,
+    fullest: Gauge,
+}
+
+impl Admin {
+    pub fn new(
+        caches: Arc<Caches>,
+        certificate: Arc<Served>,
+        draining: CancellationToken,
+        metrics: &Metrics,
+    ) -> prometheus::Result<Self> {
+        #[cfg(target_os = "linux")]
+        metrics.0.register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))?;
+        let version = metrics.gauge("tollgate_build_info", "Always 1.", &["version"])?;
+        version.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1.0);
+        Ok(Self {
+            caches,
+            certificate,
+            draining,
+            metrics: metrics.clone(),
+            objects: metrics.gauge("tollgate_objects", "Objects, by readiness.", &["kind", "ready"])?,
+            waived: metrics.gauge(
+                "tollgate_objects_waived",
+                "Stored objects that only mode: warn lets run.",
+                &["kind"],
+            )?,
+            ports: metrics.single_gauge("tollgate_transit_ports_in_use", "Granted transit ports, over all Proxies.")?,
+            fullest: metrics
+                .single_gauge("tollgate_fullest_proxy_ratio", "The fullest Proxy's share of its limit of Tunnels.")?,
+        })
+    }
+
+    pub fn router(self) -> Router {
+        Router::new()
+            .route("/healthz", get(|| async { "ok\n" }))
+            .route("/readyz", get(|State(admin): State<Arc<Self>>| async move { admin.readiness() }))
+            .route("/metrics", get(|State(admin): State<Arc<Self>>| async move { admin.scrape() }))
+            .with_state(self.into())
+    }
+
+    fn readiness(&self) -> (StatusCode, String) {
+        let mut pending: Vec<_> =
+            self.caches.loading().iter().map(|kind| format!("loading the {kind} cache\n")).collect();
+        if !self.certificate.is_loaded() {
+            pending.push("waiting for a trusted certificate\n".into());
+        }
+        if self.draining.is_cancelled() {
+            pending.push("shutting down\n".into());
+        }
+        if pending.is_empty() {
+            (StatusCode::OK, "ok\n".into())
+        } else {
+            (StatusCode::SERVICE_UNAVAILABLE, pending.concat())
+        }
+    }
+
+    fn scrape(&self) -> impl IntoResponse + use<> {
+        let tunnels = self.caches.tunnels.all();
+        self.count(Kind::Tunnel, tunnels.iter().map(|record| &record.stored));
+        self.count(Kind::Proxy, self.caches.proxies.all().iter().map(|record| &record.stored));
+        let mut ports = HashMap::<_, usize>::new();
+        for tunnel in tunnels.iter().filter(|tunnel| tunnel.current_grant().is_some()) {
+            *ports.entry(&tunnel.proxy).or_default() += 1;
+        }
+        self.ports.set(ports.values().sum::<usize>() as f64);
+        self.fullest.set(ports.values().max().map_or(0.0, |most| *most as f64 / MAX_TUNNELS as f64));
+
+        let text = TextEncoder::new().encode_to_string(&self.metrics.0.gather());
+        text.map(|text| ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text))
+            .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
+    }
+
+    fn count<'a>(&self, kind: Kind, objects: impl Iterator<Item = &'a Stored> + Clone) {
+        let count = |wanted: fn(&&Stored) -> bool| objects.clone().filter(wanted).count() as f64;
+        self.objects.with_label_values(&[kind.name(), "true"]).set(count(|object| object.ready));
+        self.objects.with_label_values(&[kind.name(), "false"]).set(count(|object| !object.ready));
+        self.waived.with_label_values(&[kind.name()]).set(count(|object| object.waived));
+    }
+}

@@ -1,0 +1,158 @@
+//! The ordered chain of decorators, which adds labels and annotations and records what it added.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    api::{Kind, Map, Object, keys},
+    model::{
+        names,
+        rule::NamespacePattern,
+        settings::{
+            Settings,
+            decorators::{DecoratorRule, Source},
+        },
+        tunnel::proxy_name,
+    },
+};
+
+/// A set of labels and annotations.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Decoration {
+    #[serde(skip_serializing_if = "Map::is_empty")]
+    pub labels: Map,
+    #[serde(skip_serializing_if = "Map::is_empty")]
+    pub annotations: Map,
+}
+
+pub struct Chain<'a> {
+    kind: Kind,
+    namespace: &'a str,
+    namespace_labels: &'a Map,
+    settings: &'a Settings,
+}
+
+/// The labels, or the annotations, of an object that is going through the chain.
+#[derive(Default)]
+struct Side {
+    /// What the user and other tools set.
+    theirs: Map,
+    /// Each key that a decorator spoke for, with the value that won.
+    decided: Map,
+    /// The keys of `decided` that a later offer may not change.
+    enforced: BTreeSet<String>,
+    /// Whether an enforced key displaced one of theirs.
+    displaced: bool,
+}
+
+impl Side {
+    /// A recorded key whose value has since been changed is the user's.
+    fn new(present: Option<Map>, recorded: &Map) -> Self {
+        let mut theirs = present.unwrap_or_default();
+        theirs.retain(|key, value| recorded.get(key) != Some(value));
+        Self { theirs, ..Self::default() }
+    }
+
+    fn offer(&mut self, key: &str, value: String) {
+        if !self.enforced.contains(key) {
+            self.decided.insert(key.into(), self.theirs.get(key).cloned().unwrap_or(value));
+        }
+    }
+
+    fn enforce(&mut self, key: &str, value: String) {
+        if self.theirs.get(key).is_some_and(|theirs| *theirs != value) {
+            self.theirs.remove(key);
+            self.displaced = true;
+        }
+        self.decided.insert(key.into(), value);
+        self.enforced.insert(key.into());
+    }
+
+    fn added(&self) -> Map {
+        let added = self.decided.iter().filter(|(key, _)| !self.theirs.contains_key(*key));
+        added.map(|(key, value)| (key.clone(), value.clone())).collect()
+    }
+
+    fn all(&self) -> Map {
+        self.theirs.clone().into_iter().chain(self.decided.clone()).collect()
+    }
+}
+
+impl<'a> Chain<'a> {
+    pub fn new(kind: Kind, namespace: &'a str, namespace_labels: &'a Map, settings: &'a Settings) -> Self {
+        Self { kind, namespace, namespace_labels, settings }
+    }
+
+    /// Decorates `object`, and returns what its children should carry.
+    pub fn run(&self, object: &mut Object) -> Decoration {
+        let metadata = &mut object.metadata;
+        let record = metadata.annotations.as_mut().and_then(|annotations| annotations.remove(keys::DECORATED));
+        let mut recorded: Decoration = record.and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default();
+        // A forged record must not be able to remove the creator or the transit port.
+        recorded.annotations.retain(|key, _| !keys::is_reserved(key));
+        let mut labels = Side::new(metadata.labels.take(), &recorded.labels);
+        let mut annotations = Side::new(metadata.annotations.take(), &recorded.annotations);
+
+        // An earlier rule may have matched a label that a later one then displaced. Starting again
+        // without it gives the result that the next admission would, so the chain is idempotent.
+        loop {
+            self.built_in(object, &mut labels, &mut annotations);
+            for rule in &self.settings.decorators.rules {
+                self.apply(rule, object.metadata.name(), &mut labels, &mut annotations);
+            }
+            if !labels.displaced && !annotations.displaced {
+                break;
+            }
+            labels = Side { theirs: labels.theirs, ..Side::default() };
+            annotations = Side { theirs: annotations.theirs, ..Side::default() };
+        }
+
+        let added = Decoration { labels: labels.added(), annotations: annotations.added() };
+        let record = serde_json::to_string(&added).ok().filter(|_| added != Decoration::default());
+        labels.theirs.extend(added.labels);
+        annotations.theirs.extend(added.annotations);
+        object.metadata.labels = Some(labels.theirs);
+        object.metadata.annotations = Some(annotations.theirs);
+        object.metadata.set_annotation(keys::DECORATED, record);
+        Decoration { labels: labels.decided, annotations: annotations.decided }
+    }
+
+    fn built_in(&self, object: &Object, labels: &mut Side, annotations: &mut Side) {
+        if let Some(name) = object.metadata.name() {
+            labels.offer(keys::APP_NAME, names::shorten(name, names::MAX_LABEL));
+        }
+        labels.offer(keys::APP_COMPONENT, self.kind.name().to_ascii_lowercase());
+        labels.offer(keys::APP_MANAGED_BY, "tollgate".into());
+        let proxy = proxy_name(&object.spec);
+        if self.kind == Kind::Tunnel && names::label_value(proxy).is_ok() {
+            labels.enforce(keys::PROXY, proxy.into());
+        }
+        if let Some(creator) = annotations.theirs.get(keys::CREATED_BY) {
+            annotations.offer(keys::CREATED_BY, creator.clone());
+        }
+    }
+
+    fn apply(&self, rule: &DecoratorRule, name: Option<&str>, labels: &mut Side, annotations: &mut Side) {
+        let filter = &rule.filter;
+        let matches = (filter.kinds.is_empty() || filter.kinds.contains(&self.kind))
+            && NamespacePattern::any_or_none(&filter.namespaces, self.namespace)
+            && filter.labels.as_ref().is_none_or(|selector| selector.matches(&labels.all()));
+        if !matches {
+            return;
+        }
+        let set = if rule.enforce { Side::enforce } else { Side::offer };
+        let value = |source: &Source| source.value(name, self.namespace, self.namespace_labels);
+        for (key, source) in &rule.labels {
+            if let Some(value) = value(&source.0) {
+                set(labels, &key.0, names::shorten(&value, names::MAX_LABEL));
+            }
+        }
+        for (key, source) in &rule.annotations {
+            if let Some(value) = value(source) {
+                set(annotations, &key.0, value);
+            }
+        }
+    }
+}

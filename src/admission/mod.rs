@@ -1,0 +1,168 @@
+//! What admission does to an object, and what it says about it.
+
+pub mod decorate;
+mod defaults;
+pub mod offline;
+pub mod patch;
+mod proxy;
+mod tunnel;
+
+use std::sync::Arc;
+
+use crate::{
+    api::{Kind, Map, Object, keys},
+    model::{
+        self,
+        destination::Destination,
+        fault::{Cause, Faults, clip},
+        policy::Violation,
+        settings::Settings,
+        transit_port::TransitPort,
+    },
+};
+
+/// What admission knows of other objects: the caches in a cluster, the other files in `tollgate check`.
+pub trait Neighbours {
+    fn proxy(&self, namespace: &str, name: &str) -> Option<Arc<model::proxy::Proxy>>;
+    /// Whether the Proxy exists with labels that the scope does not select.
+    fn proxy_is_deselected(&self, namespace: &str, name: &str) -> bool;
+    fn proxy_names(&self, namespace: &str) -> Vec<String>;
+    /// The Tunnels that hold or have been allocated `port`.
+    fn port_users(&self, namespace: &str, proxy: &str, port: TransitPort) -> Vec<String>;
+    /// A Tunnel other than `except` that leads to `destination`.
+    fn tunnel_to(&self, namespace: &str, destination: &Destination, except: &str) -> Option<String>;
+    fn tunnels_in(&self, namespace: &str) -> usize;
+    fn tunnels_on(&self, namespace: &str, proxy: &str) -> usize;
+    /// Whether a Service has this name and does not belong to the `kind` of the same name.
+    fn service_is_foreign(&self, namespace: &str, name: &str, kind: Kind) -> bool;
+    fn namespace_labels(&self, namespace: &str) -> Map;
+}
+
+/// One request to create or update an object.
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    pub kind: Kind,
+    pub namespace: &'a str,
+    /// `None` outside a cluster.
+    pub user: Option<&'a str>,
+    /// The stored object, on an update.
+    pub old: Option<&'a Object>,
+    pub settings: &'a Settings,
+    pub neighbours: &'a dyn Neighbours,
+}
+
+#[derive(Debug, Default)]
+pub struct Verdict {
+    pub faults: Faults,
+    pub warnings: Vec<Warning>,
+    /// Refusals that `mode: warn` let through.
+    pub waived: usize,
+    /// Fields that only someone who may create pods can set.
+    pub privileged: Vec<&'static str>,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Warning {
+    pub field: String,
+    pub message: String,
+}
+
+impl Warning {
+    /// The API server may cut a longer one.
+    const MAX: usize = 119;
+
+    pub fn line(&self) -> String {
+        clip(&format!("{}: {}", self.field, self.message), Self::MAX)
+    }
+}
+
+impl Verdict {
+    fn warn(&mut self, field: &str, message: impl Into<String>) {
+        self.warnings.push(Warning { field: field.into(), message: message.into() });
+    }
+
+    fn apply(&mut self, violation: Option<Violation>) {
+        match violation {
+            Some(Violation { fault, enforced: true }) => self.faults.push(fault),
+            Some(Violation { fault, enforced: false }) => {
+                self.waived += 1;
+                self.warn(&fault.field, format!("would be refused: {}", fault.message));
+            }
+            None => {}
+        }
+    }
+}
+
+impl Request<'_> {
+    /// `object` with its defaults, its transit port and its decorations.
+    pub fn mutate(&self, object: &Object) -> Object {
+        let mut admitted = object.clone();
+        if !self.is_in_scope(object) {
+            return admitted;
+        }
+        defaults::fill(self.kind, &mut admitted.spec);
+        admitted.metadata.set_annotation(keys::CREATED_BY, self.creator().map(String::from));
+        if self.kind == Kind::Tunnel {
+            let port = tunnel::transit_port(self, &admitted);
+            admitted.metadata.set_annotation(keys::TRANSIT_PORT, port.map(|port| port.to_string()));
+        }
+        let namespace_labels = self.neighbours.namespace_labels(self.namespace);
+        decorate::Chain::new(self.kind, self.namespace, &namespace_labels, self.settings).run(&mut admitted);
+        admitted
+    }
+
+    /// Everything that is wrong with an object that has been mutated.
+    pub fn validate(&self, object: &Object) -> Verdict {
+        let mut verdict = Verdict::default();
+        if !self.is_in_scope(object) {
+            verdict.warn("metadata", "is outside Tollgate's runtime.scope, so it is neither checked nor reconciled");
+            return verdict;
+        }
+        if object.metadata.annotation(keys::CREATED_BY) != self.creator() {
+            let field = format!("metadata.annotations.{}", keys::CREATED_BY);
+            verdict.faults.add(Cause::Forbidden, field, "is set by Tollgate; stop the webhook that changes it");
+        }
+        // An object that comes into scope was never checked, whatever it used to say.
+        let request = Request { old: self.old.filter(|old| self.is_in_scope(old)), ..*self };
+        if request.old.is_some_and(|old| defaults::same_spec(self.kind, &old.spec, &object.spec)) {
+            return verdict;
+        }
+        let name = prospective_name(object);
+        match self.kind {
+            Kind::Proxy => proxy::validate(&request, &name, object, &mut verdict),
+            Kind::Tunnel => tunnel::validate(&request, &name, object, &mut verdict),
+        }
+        verdict
+    }
+
+    fn creator(&self) -> Option<&str> {
+        self.old.map_or(self.user, |old| old.metadata.annotation(keys::CREATED_BY))
+    }
+
+    fn is_in_scope(&self, object: &Object) -> bool {
+        let scope = self.settings.runtime.scope(self.kind);
+        if self.kind != Kind::Tunnel {
+            return scope.covers(self.namespace, &object.metadata);
+        }
+        let proxy = model::tunnel::proxy_name(&object.spec);
+        scope.covers_name(self.namespace, proxy) && !self.neighbours.proxy_is_deselected(self.namespace, proxy)
+    }
+
+    fn check_service_name(&self, name: &str, verdict: &mut Verdict) {
+        if self.old.is_none() && self.neighbours.service_is_foreign(self.namespace, name, self.kind) {
+            let message = format!("a Service named {name} exists and is not this {}'s; choose another name", self.kind);
+            verdict.faults.add(Cause::Duplicate, "metadata.name", message);
+        }
+    }
+}
+
+/// The object's name, or one like that which the API server will generate.
+fn prospective_name(object: &Object) -> String {
+    match (object.metadata.name(), &object.metadata.generate_name) {
+        (None, Some(prefix)) => prefix.chars().take(58).chain("xxxxx".chars()).collect(),
+        (name, _) => name.unwrap_or_default().into(),
+    }
+}
+
+#[cfg(test)]
+mod tests;

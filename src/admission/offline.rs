@@ -1,0 +1,121 @@
+//! Neighbours without a cluster: the objects that `tollgate check` was given.
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    sync::Arc,
+};
+
+use super::Neighbours;
+use crate::{
+    api::{Kind, Map, Object},
+    model::{
+        destination::Destination,
+        fault::Faults,
+        proxy::Proxy,
+        settings::runtime::Scope,
+        transit_port::TransitPort,
+        tunnel::{Tunnel, proxy_name},
+    },
+};
+
+#[derive(Default)]
+pub struct Offline(HashMap<String, Namespace>);
+
+#[derive(Default)]
+struct Namespace {
+    labels: Map,
+    services: HashSet<String>,
+    proxies: BTreeMap<String, Arc<Proxy>>,
+    deselected: HashSet<String>,
+    tunnels: BTreeMap<String, KnownTunnel>,
+}
+
+struct KnownTunnel {
+    proxy: String,
+    port: Option<TransitPort>,
+    destination: Option<Destination>,
+}
+
+impl Offline {
+    pub fn add_namespace(&mut self, name: &str, labels: Map) {
+        self.entry(name).labels = labels;
+    }
+
+    pub fn add_service(&mut self, namespace: &str, name: &str) {
+        self.entry(namespace).services.insert(name.into());
+    }
+
+    pub fn add_proxy(&mut self, namespace: &str, object: &Object, scope: &Scope) {
+        let Some(name) = object.metadata.name() else { return };
+        if !scope.covers(namespace, &object.metadata) {
+            self.entry(namespace).deselected.insert(name.into());
+        }
+        let proxy = Proxy::check(name, &object.spec, &mut Faults::default());
+        self.entry(namespace).proxies.insert(name.into(), proxy.into());
+    }
+
+    pub fn add_tunnel(&mut self, namespace: &str, object: &Object) {
+        let tunnels = &mut self.entry(namespace).tunnels;
+        let name = object.metadata.name().map_or_else(|| format!("generated-{}", tunnels.len()), String::from);
+        let destination = Tunnel::check(&name, &object.spec, &mut Faults::default()).map(|tunnel| tunnel.destination);
+        let (proxy, port) = (proxy_name(&object.spec).into(), TransitPort::annotated(object));
+        tunnels.insert(name, KnownTunnel { proxy, port, destination });
+    }
+
+    /// Forgets an object that is being declared again, so that it does not stand in its own way.
+    pub fn remove(&mut self, kind: Kind, namespace: &str, name: &str) {
+        if kind == Kind::Tunnel {
+            self.entry(namespace).tunnels.remove(name);
+        }
+    }
+
+    fn entry(&mut self, namespace: &str) -> &mut Namespace {
+        self.0.entry(namespace.into()).or_default()
+    }
+
+    fn tunnels(&self, namespace: &str) -> impl Iterator<Item = (&String, &KnownTunnel)> {
+        self.0.get(namespace).into_iter().flat_map(|known| &known.tunnels)
+    }
+}
+
+impl Neighbours for Offline {
+    fn proxy(&self, namespace: &str, name: &str) -> Option<Arc<Proxy>> {
+        self.0.get(namespace)?.proxies.get(name).cloned()
+    }
+
+    fn proxy_is_deselected(&self, namespace: &str, name: &str) -> bool {
+        self.0.get(namespace).is_some_and(|known| known.deselected.contains(name))
+    }
+
+    fn proxy_names(&self, namespace: &str) -> Vec<String> {
+        self.0.get(namespace).into_iter().flat_map(|known| known.proxies.keys().cloned()).collect()
+    }
+
+    fn port_users(&self, namespace: &str, proxy: &str, port: TransitPort) -> Vec<String> {
+        let users = self.tunnels(namespace).filter(|(_, tunnel)| tunnel.port == Some(port) && tunnel.proxy == proxy);
+        users.map(|(name, _)| name.clone()).collect()
+    }
+
+    fn tunnel_to(&self, namespace: &str, destination: &Destination, except: &str) -> Option<String> {
+        let mut others = self.tunnels(namespace).filter(|(name, _)| *name != except);
+        others.find(|(_, tunnel)| tunnel.destination.as_ref() == Some(destination)).map(|(name, _)| name.clone())
+    }
+
+    fn tunnels_in(&self, namespace: &str) -> usize {
+        self.tunnels(namespace).count()
+    }
+
+    fn tunnels_on(&self, namespace: &str, proxy: &str) -> usize {
+        self.tunnels(namespace).filter(|(_, tunnel)| tunnel.proxy == proxy).count()
+    }
+
+    fn service_is_foreign(&self, namespace: &str, name: &str, _: Kind) -> bool {
+        self.0.get(namespace).is_some_and(|known| known.services.contains(name))
+    }
+
+    fn namespace_labels(&self, namespace: &str) -> Map {
+        let mut labels = self.0.get(namespace).map(|known| known.labels.clone()).unwrap_or_default();
+        labels.insert("kubernetes.io/metadata.name".into(), namespace.into());
+        labels
+    }
+}

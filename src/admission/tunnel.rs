@@ -1,0 +1,72 @@
+use std::net::Ipv4Addr;
+
+use super::{Request, Verdict};
+use crate::{
+    api::Object,
+    model::{
+        destination::Host,
+        fault::{Cause, clip, closest},
+        policy::Attempt,
+        proxy::MAX_TUNNELS,
+        transit_port::{Grant, TransitPort},
+        tunnel::{Tunnel, proxy_name},
+    },
+};
+
+const PROXY_FIELD: &str = "spec.proxy.name";
+
+/// The port for the Tunnel's annotation. Nothing is reserved, so a dry run leaves no trace.
+pub fn transit_port(request: &Request<'_>, tunnel: &Object) -> Option<TransitPort> {
+    let proxy = proxy_name(&tunnel.spec);
+    let name = tunnel.metadata.name();
+    let is_taken = |port| {
+        request.neighbours.port_users(request.namespace, proxy, port).iter().any(|user| Some(user.as_str()) != name)
+    };
+    let wish = match request.old {
+        None => TransitPort::annotated(tunnel),
+        Some(old) => match (Grant::of(old), TransitPort::annotated(old)) {
+            (Some(grant), _) if grant.proxy == proxy => return Some(grant.port),
+            (_, Some(port)) if proxy_name(&old.spec) == proxy => return Some(port),
+            (grant, annotated) => grant.map(|grant| grant.port).or(annotated),
+        },
+    };
+    let seed = name.or(tunnel.metadata.generate_name.as_deref()).unwrap_or_default();
+    wish.filter(|port| !is_taken(*port)).or_else(|| TransitPort::allocate(seed, is_taken))
+}
+
+pub fn validate(request: &Request<'_>, name: &str, object: &Object, verdict: &mut Verdict) {
+    let Request { namespace, neighbours, settings, old, .. } = *request;
+    let tunnel = Tunnel::check(name, &object.spec, &mut verdict.faults);
+    request.check_service_name(name, verdict);
+    if old.is_none() {
+        verdict.apply(settings.policy.judge_tunnel_count(|| neighbours.tunnels_in(namespace)));
+    }
+
+    let wanted = proxy_name(&object.spec);
+    let proxy = neighbours.proxy(namespace, wanted);
+    if proxy.is_none() && !verdict.faults.touches(PROXY_FIELD) {
+        let advice = closest(wanted, neighbours.proxy_names(namespace))
+            .map_or("the Tunnel waits for it".into(), |name| format!("did you mean \"{}\"?", clip(&name, 40)));
+        verdict.warn(PROXY_FIELD, format!("no Proxy \"{}\" here; {advice}", clip(wanted, 28)));
+    }
+    if old.is_none_or(|old| proxy_name(&old.spec) != wanted) && neighbours.tunnels_on(namespace, wanted) >= MAX_TUNNELS
+    {
+        let message = format!("this Proxy has its limit of {MAX_TUNNELS} Tunnels; add a Proxy and name it here");
+        verdict.faults.add(Cause::Forbidden, PROXY_FIELD, message);
+    }
+
+    let Some(Tunnel { destination, .. }) = &tunnel else { return };
+    let proxy_allows = proxy.as_ref().and_then(|proxy| proxy.allowed_destinations.as_deref());
+    verdict.apply(settings.policy.judge(Attempt { namespace, destination, resolution: None, proxy_allows }));
+    if let Some(other) = neighbours.tunnel_to(namespace, destination, name) {
+        verdict.warn("spec.host", format!("Tunnel {other} has the same host and port"));
+    }
+    // 010.0.0.1 is 8.0.0.1, which few people expect.
+    let typed = object.spec["host"].as_str().unwrap_or_default().trim().trim_end_matches('.');
+    if let Host::Address(address) = destination.host
+        && !typed.contains(':')
+        && typed.parse::<Ipv4Addr>().is_err()
+    {
+        verdict.warn("spec.host", format!("is read as {address}; write it that way if you mean it"));
+    }
+}

@@ -1,0 +1,37 @@
+use kube::CustomResourceExt;
+use serde_json::{Value, json};
+
+use super::{Kind, proxy::Proxy, tunnel::Tunnel};
+
+/// The CustomResourceDefinition of `kind`.
+pub fn crd(kind: Kind) -> Value {
+    let mut crd = json!(match kind {
+        Kind::Proxy => Proxy::crd(),
+        Kind::Tunnel => Tunnel::crd(),
+    });
+    let schema = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
+    // A Proxy often has no spec. The API server also excuses a stored value that breaks a bound,
+    // but not one that is missing, so `required` would lock old objects.
+    if let Some(root) = schema.as_object_mut() {
+        root.remove("required");
+    }
+    tidy(schema);
+    crd
+}
+
+fn tidy(schema: &mut Value) {
+    let Some(schema) = schema.as_object_mut() else { return };
+    // Without `nullable` the API server drops a null, so that it means the same as absent.
+    schema.remove("nullable");
+    schema.remove("default");
+    if let Some(Value::String(description)) = schema.get_mut("description") {
+        *description = description.replace('\n', " ");
+    }
+    for (keyword, value) in schema {
+        match (keyword.as_str(), value) {
+            ("properties", Value::Object(properties)) => properties.values_mut().for_each(tidy),
+            ("items" | "additionalProperties", value) => tidy(value),
+            _ => {}
+        }
+    }
+}

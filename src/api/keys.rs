@@ -1,0 +1,38 @@
+//! Label and annotation keys. Stored objects carry them, so they never change.
+
+/// Everything under this prefix is written by Tollgate alone.
+pub const PREFIX: &str = "tollgate.dev/";
+
+/// Label on a Tunnel: the Proxy that carries it.
+pub const PROXY: &str = "tollgate.dev/proxy";
+/// Annotation on a Tunnel: the port that admission allocated, and later the one granted.
+pub const TRANSIT_PORT: &str = "tollgate.dev/transit-port";
+/// Annotation: the user who created the object.
+pub const CREATED_BY: &str = "tollgate.dev/created-by";
+/// Annotation: the keys and values that decorators added, as JSON.
+pub const DECORATED: &str = "tollgate.dev/decorated";
+
+/// Labels on every child and pod. The caches select on the first.
+pub const OWNER_KIND: &str = "tollgate.dev/owner-kind";
+pub const OWNER_NAME: &str = "tollgate.dev/owner-name";
+/// Annotation on a child: a digest of what was last applied, which reveals a field that is no longer wanted.
+pub const APPLIED: &str = "tollgate.dev/applied";
+/// Annotation on a Proxy's pod template: a digest of Envoy's bootstrap, which is read only at start.
+pub const BOOTSTRAP: &str = "tollgate.dev/bootstrap";
+/// Annotation on a Proxy's pod. Any change makes the kubelet remount the ConfigMap at once.
+pub const NUDGE: &str = "tollgate.dev/nudge";
+
+/// The selector of a Proxy's pods, as ktunnels named it.
+pub const PROXY_SELECTOR: &str = "ktunnels.int128.github.io/proxy";
+
+pub const APP_NAME: &str = "app.kubernetes.io/name";
+pub const APP_COMPONENT: &str = "app.kubernetes.io/component";
+pub const APP_MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+
+pub const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
+pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
+/// Whether users and settings must keep away from `key`.
+pub fn is_reserved(key: &str) -> bool {
+    key.starts_with(PREFIX) || key == PROXY_SELECTOR
+}

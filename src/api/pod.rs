@@ -1,0 +1,48 @@
+//! Pieces of a pod's spec that users fill in.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+/// An object in the same namespace.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[schemars(extend("x-kubernetes-map-type" = "atomic"))]
+pub struct Reference {
+    /// The object's name.
+    pub name: Option<String>,
+}
+
+/// A container's CPU and memory.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+pub struct Resources {
+    /// What the scheduler sets aside, such as `cpu: 100m`.
+    pub requests: Option<BTreeMap<String, Amount>>,
+    /// The most that the container may use, such as `memory: 256Mi`.
+    pub limits: Option<BTreeMap<String, Amount>>,
+    /// Must be empty: the pod declares no resource claims.
+    pub claims: Option<Vec<Claim>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+pub struct Claim {
+    /// The claim's name.
+    pub name: Option<String>,
+    /// The request within the claim.
+    pub request: Option<String>,
+}
+
+/// A whole number or a string, as Kubernetes writes quantities.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+pub struct Amount(pub Value);
+
+impl JsonSchema for Amount {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "Amount".into()
+    }
+
+    fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        schemars::json_schema!({"x-kubernetes-int-or-string": true})
+    }
+}

@@ -1,0 +1,85 @@
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Map,
+    condition::Condition,
+    pod::{Amount, Reference, Resources},
+};
+
+/// How the Proxy's pods run, and where they may connect.
+#[derive(CustomResource, Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[kube(
+    group = "ktunnels.int128.github.io",
+    version = "v1",
+    kind = "Proxy",
+    plural = "proxies",
+    namespaced,
+    category = "tollgate",
+    status = "ProxyStatus",
+    doc = "A Proxy is a Deployment of Envoy that carries the Tunnels which name it.",
+    printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.ready"}"#,
+    printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
+)]
+#[serde(rename_all = "camelCase")]
+pub struct ProxySpec {
+    /// The number of Envoy pods. Defaults to 1.
+    #[schemars(range(min = 0, max = 100))]
+    pub replicas: Option<i32>,
+    /// Changes to the pods.
+    pub template: Option<Template>,
+    /// If given, Tunnels may lead only to these destinations. This narrows the cluster's policy and never widens it.
+    pub allowed_destinations: Option<Vec<Destinations>>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+pub struct Template {
+    /// The pods' spec.
+    pub spec: Option<PodSpec>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PodSpec {
+    /// The Envoy container.
+    pub envoy: Option<Envoy>,
+    /// Secrets for pulling the image.
+    pub image_pull_secrets: Option<Vec<Reference>>,
+    /// Labels that a node must have to run the pods.
+    pub node_selector: Option<Map>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+pub struct Envoy {
+    /// The Envoy image. Defaults to Tollgate's own choice, which moves with upgrades.
+    /// Whoever sets it must be allowed to create pods or Deployments in the namespace.
+    pub image: Option<String>,
+    /// CPU and memory. If given, it replaces the default as a whole.
+    pub resources: Option<Resources>,
+}
+
+/// A set of destinations: any of the hosts or ranges, on any of the ports.
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+pub struct Destinations {
+    /// Host names, in which `*` stands for any characters.
+    pub hosts: Option<Vec<String>>,
+    /// Address ranges, such as `10.0.0.0/8`. A name matches by what it resolves to.
+    pub cidrs: Option<Vec<String>>,
+    /// Ports, or ranges such as `5432-5439`. Defaults to all.
+    pub ports: Option<Vec<Amount>>,
+}
+
+/// What Tollgate last saw of the Proxy.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ProxyStatus {
+    /// True when at least one Envoy pod is ready. The same as the Ready condition.
+    pub ready: Option<bool>,
+    /// The generation of the spec that this status describes.
+    pub observed_generation: Option<i64>,
+    /// Ready, with the reason when it is false.
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Option<Vec<Condition>>,
+}

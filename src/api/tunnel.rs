@@ -1,0 +1,52 @@
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{condition::Condition, pod::Reference};
+
+/// Where the Tunnel leads, and through which Proxy.
+#[derive(CustomResource, Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[kube(
+    group = "ktunnels.int128.github.io",
+    version = "v1",
+    kind = "Tunnel",
+    namespaced,
+    category = "tollgate",
+    status = "TunnelStatus",
+    doc = "A Tunnel is a Service that leads to a private host and port, for use with `kubectl port-forward`.",
+    printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.ready"}"#,
+    printcolumn = r#"{"name":"Host","type":"string","jsonPath":".spec.host"}"#,
+    printcolumn = r#"{"name":"Port","type":"integer","jsonPath":".spec.port"}"#,
+    printcolumn = r#"{"name":"Proxy","type":"string","jsonPath":".spec.proxy.name"}"#,
+    printcolumn = r#"{"name":"Transit","type":"integer","jsonPath":".status.transitPort"}"#,
+    printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
+)]
+#[serde(rename_all = "camelCase")]
+pub struct TunnelSpec {
+    /// The destination's DNS name or IP address, as the Proxy's pods see it, without scheme or port. Required.
+    #[schemars(length(min = 1, max = 1024))]
+    pub host: Option<String>,
+    /// The destination's TCP port, which is also the port of the Tunnel's Service. Required.
+    #[schemars(range(min = 1, max = 65535))]
+    pub port: Option<i32>,
+    /// The Proxy in this namespace that carries the traffic. Defaults to the one named `default`.
+    pub proxy: Option<Reference>,
+}
+
+/// What Tollgate last saw of the Tunnel.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TunnelStatus {
+    /// True when a port-forward opened now gets through Envoy. The same as the Ready condition.
+    pub ready: Option<bool>,
+    /// The port on the Proxy's pods that leads to the destination.
+    pub transit_port: Option<i32>,
+    /// The Proxy that granted the transit port.
+    pub proxy: Option<String>,
+    /// The generation of the spec that this status describes.
+    pub observed_generation: Option<i64>,
+    /// Ready, with the reason when it is false.
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Option<Vec<Condition>>,
+}

@@ -1,0 +1,154 @@
+//! Binds, wires, supervises and shuts down.
+
+use std::{
+    collections::HashMap,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail};
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+    task::{Id, JoinSet},
+};
+
+use crate::{
+    admin::Admin,
+    caches::Caches,
+    config::{self, Reloader},
+    http::{Server, Shutdown},
+    reconcile::Leader,
+    runtime::{Clients, Key, lease::Election, metrics::Metrics},
+    tls::{Served, files::Files, managed::Managed},
+    webhook::Webhook,
+};
+
+/// The API server keeps calling a terminating pod until it sees the endpoint go.
+const DRAIN: Duration = Duration::from_secs(5);
+
+pub struct Options {
+    pub config: Option<PathBuf>,
+    /// The certificate's file and the key's.
+    pub tls_files: Option<(PathBuf, PathBuf)>,
+    pub webhook_port: u16,
+    pub admin_port: u16,
+    pub name: String,
+    pub namespace: Option<String>,
+}
+
+/// Tasks that should run for as long as the process does.
+#[derive(Default)]
+struct Tasks {
+    running: JoinSet<()>,
+    names: HashMap<Id, String>,
+}
+
+impl Tasks {
+    fn spawn(&mut self, name: impl Into<String>, task: impl Future<Output = ()> + Send + 'static) {
+        self.names.insert(self.running.spawn(task).id(), name.into());
+    }
+
+    /// The name of the next task to end, by returning or by a panic.
+    async fn next_to_end(&mut self) -> Option<String> {
+        let ended = self.running.join_next_with_id().await?;
+        self.names.remove(&ended.map_or_else(|error| error.id(), |(id, ())| id))
+    }
+}
+
+pub async fn serve(options: Options) -> Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let shutdown = Shutdown::default();
+    let (mut background, mut graceful) = start(options, &shutdown).await?;
+    tokio::select! {
+        Some(task) = background.next_to_end() => bail!("the {task} task died"),
+        Some(task) = graceful.next_to_end() => bail!("the {task} task died"),
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+    // The reconcilers stop and hand over at once. The webhook outlasts them.
+    tracing::info!("shutting down");
+    shutdown.draining.cancel();
+    tokio::time::sleep(DRAIN).await;
+    shutdown.stopped.cancel();
+    while graceful.next_to_end().await.is_some() {}
+    Ok(())
+}
+
+/// Returns the tasks that are dropped at the end, and those that end by themselves on `shutdown`.
+async fn start(options: Options, shutdown: &Shutdown) -> Result<(Tasks, Tasks)> {
+    let (mut background, mut graceful) = (Tasks::default(), Tasks::default());
+    let metrics = Metrics::default();
+    let reloader = Reloader::new(options.config.clone(), config::load(options.config.as_deref())?, &metrics)?;
+    let settings = reloader.current();
+    background.spawn("settings", reloader.run());
+
+    let certificate = Served::new(&metrics)?;
+    let files = options.tls_files.map(|(chain, key)| Files { certificate: chain, key, served: certificate.clone() });
+    files.as_ref().map(Files::load).transpose()?;
+
+    let kube = kube::Config::infer().await.context("cannot find a cluster; run in a pod, or set KUBECONFIG")?;
+    let service = Key::new(options.namespace.as_ref().unwrap_or(&kube.default_namespace), &options.name);
+    let ipv6 = kube.cluster_url.host().is_some_and(|host| host.starts_with('['));
+    let clients = Clients::new(kube)?;
+    match files {
+        Some(files) => background.spawn("certificate", files.run()),
+        None => background
+            .spawn("certificate", Managed::new(clients.clone(), &service, settings.clone(), certificate.clone()).run()),
+    }
+
+    let caches = Arc::new(Caches::new(&clients.calls, &settings.borrow().runtime));
+    for cache in caches.required() {
+        background.spawn(format!("{} watch", cache.kind()), cache.run(clients.watches.clone()));
+    }
+
+    let (admin_listener, webhook_listener) = (listen(options.admin_port).await?, listen(options.webhook_port).await?);
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), webhook = %webhook_listener.local_addr()?, admin = %admin_listener.local_addr()?, "listening");
+    let admin = Admin::new(caches.clone(), certificate.clone(), shutdown.draining.clone(), &metrics)?;
+    graceful
+        .spawn("admin", Server { router: admin.router(), tls: None, shutdown: shutdown.clone() }.run(admin_listener));
+
+    let webhook = Webhook::new(clients.calls.clone(), caches.clone(), settings.clone(), &metrics)?;
+    let webhook = Server { router: webhook.router(), tls: Some(certificate.acceptor()?), shutdown: shutdown.clone() };
+    let loaded = caches.clone();
+    graceful.spawn("webhook", async move {
+        // An answer from half-loaded caches could hand out a port that is in use.
+        if webhook.shutdown.stopped.run_until_cancelled(loaded.synced()).await.is_some() {
+            webhook.run(webhook_listener).await;
+        }
+    });
+
+    let election = Election::new(&clients, &service, identity());
+    let leader = Leader::new(clients.calls, caches, settings, &service.namespace, ipv6, &metrics)?;
+    graceful.spawn("reconciler", leader.run(election, shutdown.draining.clone()));
+    Ok((background, graceful))
+}
+
+/// On both address families where the node has IPv6.
+async fn listen(port: u16) -> Result<TcpListener> {
+    let addresses: [SocketAddr; 2] = [(Ipv6Addr::UNSPECIFIED, port).into(), (Ipv4Addr::UNSPECIFIED, port).into()];
+    TcpListener::bind(&addresses[..]).await.with_context(|| format!("cannot listen on port {port}"))
+}
+
+/// The pod's name. A container that restarts in it takes its own Lease back at once.
+fn identity() -> String {
+    match (std::env::var("HOSTNAME").unwrap_or_default(), std::process::id()) {
+        (host, 1) if !host.is_empty() => host,
+        (host, process) => format!("{host}_{process}_{}", k8s_openapi::jiff::Timestamp::now().as_nanosecond()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_task_that_dies_is_named() {
+        let mut tasks = Tasks::default();
+        tasks.spawn("steady", std::future::pending());
+        tasks.spawn("buggy", async { panic!("a bug") });
+        assert_eq!(tasks.next_to_end().await.as_deref(), Some("buggy"));
+    }
+}

@@ -1,0 +1,56 @@
+//! Answers admission's questions from memory.
+
+use std::sync::Arc;
+
+use super::{Caches, owner, records::TunnelRecord};
+use crate::{
+    admission::Neighbours,
+    api::{Kind, Map},
+    model::{destination::Destination, proxy::Proxy, transit_port::TransitPort},
+    runtime::Key,
+};
+
+impl Neighbours for Caches {
+    fn proxy(&self, namespace: &str, name: &str) -> Option<Arc<Proxy>> {
+        self.proxies.get(&Key::new(namespace, name)).map(|record| record.proxy.clone())
+    }
+
+    fn proxy_is_deselected(&self, namespace: &str, name: &str) -> bool {
+        self.proxy_scope.label_selector.as_ref().is_some_and(|selector| {
+            self.proxy_labels.get(&Key::new(namespace, name)).is_some_and(|labels| !selector.matches(&labels.0))
+        })
+    }
+
+    fn proxy_names(&self, namespace: &str) -> Vec<String> {
+        self.proxies.keys(Some(namespace)).iter().map(|key| key.name.to_string()).collect()
+    }
+
+    fn port_users(&self, namespace: &str, proxy: &str, port: TransitPort) -> Vec<String> {
+        let users = self.tunnels.find(TunnelRecord::on_port(namespace, proxy, port));
+        users.iter().map(|user| user.stored.key.name.to_string()).collect()
+    }
+
+    fn tunnel_to(&self, namespace: &str, destination: &Destination, except: &str) -> Option<String> {
+        let other = self
+            .tunnels
+            .find_one(TunnelRecord::to(namespace, destination), |other| *other.stored.key.name != *except)?;
+        Some(other.stored.key.name.to_string())
+    }
+
+    fn tunnels_in(&self, namespace: &str) -> usize {
+        self.tunnels.keys(Some(namespace)).len()
+    }
+
+    fn tunnels_on(&self, namespace: &str, proxy: &str) -> usize {
+        self.tunnels.count(TunnelRecord::on_proxy(namespace, proxy))
+    }
+
+    fn service_is_foreign(&self, namespace: &str, name: &str, kind: Kind) -> bool {
+        let key = Key::new(namespace, name);
+        self.service_names.get(&key).is_some_and(|service| !owner(kind, &key).is(service.owner.as_ref()))
+    }
+
+    fn namespace_labels(&self, namespace: &str) -> Map {
+        self.namespaces.get(&Key::new("", namespace)).map(|labels| labels.0.clone()).unwrap_or_default()
+    }
+}

@@ -1,0 +1,193 @@
+//! What the caches keep of each kind. An object is checked once, as it arrives.
+
+use std::sync::Arc;
+
+use kube::api::DynamicObject;
+use serde_json::{Value, json};
+
+use crate::{
+    api::{Map, Metadata, Object, keys},
+    model::{
+        destination::Destination,
+        fault::Faults,
+        proxy::Proxy,
+        transit_port::{Grant, TransitPort},
+        tunnel::{Tunnel, proxy_name},
+    },
+    runtime::{
+        Key,
+        cache::{Index, Record, version_of},
+        child::Owner,
+    },
+    status::{self, conditions, pod::condition, reason::Reason},
+};
+
+/// An object of one of our kinds.
+pub struct Stored {
+    pub key: Key,
+    pub uid: Box<str>,
+    pub version: u64,
+    pub generation: i64,
+    /// In Unix seconds.
+    pub created: i64,
+    pub deleting: bool,
+    pub ready: bool,
+    /// Whether `mode: warn` is all that lets it run.
+    pub waived: bool,
+    pub faults: Faults,
+    json: Box<str>,
+}
+
+impl Stored {
+    fn new(key: &Key, mut dynamic: DynamicObject) -> (Self, Object) {
+        let version = version_of(&dynamic);
+        let waived = condition(&dynamic.data, conditions::POLICY_WARNING).is_some();
+        let mut take = |field: &str| dynamic.data.get_mut(field).map(Value::take).unwrap_or_default();
+        let (spec, status) = (take("spec"), take("status"));
+        let kube::api::ObjectMeta { name, labels, annotations, .. } = dynamic.metadata;
+        let mut object = Object { metadata: Metadata { name, generate_name: None, labels, annotations }, spec, status };
+        object.metadata.set_annotation(keys::LAST_APPLIED, None);
+        let stored = Self {
+            key: key.clone(),
+            uid: dynamic.metadata.uid.unwrap_or_default().into(),
+            version,
+            generation: dynamic.metadata.generation.unwrap_or(0),
+            created: dynamic.metadata.creation_timestamp.map_or(0, |time| time.0.as_second()),
+            deleting: dynamic.metadata.deletion_timestamp.is_some(),
+            ready: object.status["ready"] == true,
+            waived,
+            faults: Faults::default(),
+            json: serde_json::to_string(&object).unwrap_or_default().as_str().into(),
+        };
+        (stored, object)
+    }
+
+    pub fn object(&self) -> Object {
+        serde_json::from_str(&self.json).unwrap_or_default()
+    }
+}
+
+pub struct ProxyRecord {
+    pub stored: Stored,
+    pub proxy: Arc<Proxy>,
+}
+
+impl Record for ProxyRecord {
+    fn new(key: &Key, object: DynamicObject) -> Self {
+        let (mut stored, object) = Stored::new(key, object);
+        Self { proxy: Proxy::check(&key.name, &object.spec, &mut stored.faults).into(), stored }
+    }
+}
+
+pub struct TunnelRecord {
+    pub stored: Stored,
+    pub proxy: Key,
+    /// `None` if it has any fault.
+    pub tunnel: Option<Arc<Tunnel>>,
+    /// The port that admission allocated.
+    pub wish: Option<TransitPort>,
+    /// It may be on a Proxy that the Tunnel has just left.
+    pub grant: Option<Grant>,
+    /// Whether the status names the granting Proxy, as ktunnels' did not.
+    pub stamped: bool,
+    /// The status' message, if it says that this spec resolves to a denied address.
+    pub withdrawn: Option<Box<str>>,
+}
+
+impl TunnelRecord {
+    pub fn on_proxy(namespace: &str, proxy: &str) -> Index {
+        Index::of(("proxy", namespace, proxy))
+    }
+
+    pub fn on_port(namespace: &str, proxy: &str, port: TransitPort) -> Index {
+        Index::of(("port", namespace, proxy, port))
+    }
+
+    pub fn to(namespace: &str, destination: &Destination) -> Index {
+        Index::of(("destination", namespace, destination))
+    }
+
+    /// The grant on the Proxy that the spec names.
+    pub fn current_grant(&self) -> Option<&Grant> {
+        self.grant.as_ref().filter(|grant| *grant.proxy == *self.proxy.name)
+    }
+
+    /// Of two Tunnels that claim the same, the lesser wins.
+    pub fn rank(&self) -> (bool, i64, &str) {
+        (!self.stamped, self.stored.created, &self.stored.key.name)
+    }
+}
+
+impl Record for TunnelRecord {
+    fn new(key: &Key, object: DynamicObject) -> Self {
+        let generation = object.metadata.generation;
+        let withdrawn = condition(&object.data, conditions::READY)
+            .filter(|ready| {
+                ready["reason"] == Reason::ResolvesToDenied.to_string()
+                    && ready["observedGeneration"] == json!(generation)
+            })
+            .map(|ready| ready["message"].as_str().unwrap_or_default().into());
+        let (mut stored, object) = Stored::new(key, object);
+        let tunnel = Tunnel::check(&key.name, &object.spec, &mut stored.faults);
+        Self {
+            proxy: key.sibling(proxy_name(&object.spec)),
+            tunnel: tunnel.filter(|_| stored.faults.is_empty()).map(Arc::new),
+            wish: TransitPort::annotated(&object),
+            grant: Grant::of(&object),
+            stamped: object.status["proxy"].is_string(),
+            withdrawn,
+            stored,
+        }
+    }
+
+    fn indexes(&self) -> Vec<Index> {
+        let Key { namespace, name: proxy } = &self.proxy;
+        let mut indexes = vec![Self::on_proxy(namespace, proxy)];
+        indexes.extend(self.tunnel.iter().map(|tunnel| Self::to(namespace, &tunnel.destination)));
+        indexes.extend(self.grant.iter().map(|grant| Self::on_port(namespace, &grant.proxy, grant.port)));
+        indexes.extend(
+            self.wish.filter(|_| self.current_grant().is_none()).map(|port| Self::on_port(namespace, proxy, port)),
+        );
+        indexes
+    }
+}
+
+#[derive(PartialEq)]
+pub struct PodRecord {
+    pub key: Key,
+    pub uid: String,
+    pub owner: Option<Owner>,
+    pub address: Option<std::net::IpAddr>,
+    pub ready: bool,
+    pub deleting: bool,
+    pub trouble: Option<String>,
+}
+
+impl Record for PodRecord {
+    fn new(key: &Key, pod: DynamicObject) -> Self {
+        Self {
+            key: key.clone(),
+            owner: Owner::labelled(key, &pod.metadata),
+            address: pod.data["status"]["podIP"].as_str().and_then(|address| address.parse().ok()),
+            ready: status::pod::is_ready(&pod.data),
+            deleting: pod.metadata.deletion_timestamp.is_some(),
+            trouble: status::pod::trouble(&pod.data),
+            uid: pod.metadata.uid.unwrap_or_default(),
+        }
+    }
+
+    fn indexes(&self) -> Vec<Index> {
+        self.owner.iter().map(Owner::index).collect()
+    }
+}
+
+#[derive(PartialEq)]
+pub struct Labels(pub Map);
+
+impl Record for Labels {
+    const METADATA_ONLY: bool = true;
+
+    fn new(_: &Key, object: DynamicObject) -> Self {
+        Self(object.metadata.labels.unwrap_or_default())
+    }
+}

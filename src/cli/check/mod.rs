@@ -1,0 +1,188 @@
+//! `tollgate check`: admission for files.
+
+mod input;
+mod server;
+
+use std::{collections::HashSet, path::PathBuf, process::ExitCode};
+
+use anyhow::Result;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use self::input::Manifest;
+use crate::{
+    admission::{Request, offline::Offline, patch},
+    api::{Kind, Object},
+    config,
+    model::settings::Settings,
+};
+
+const REFUSED: u8 = 1;
+const UNREADABLE: u8 = 2;
+
+#[derive(clap::Args)]
+#[command(after_help = "Exit status: 0 if all is admitted, 1 if anything is refused, 2 if anything is unreadable.")]
+pub struct Args {
+    /// Files, directories to search for .yaml, .yml and .json files, or - for standard input.
+    #[arg(required = true, value_name = "FILE|DIR|-")]
+    paths: Vec<PathBuf>,
+    /// The settings file whose policy and decorators apply.
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The namespace of objects that name none.
+    #[arg(short, long, default_value = "default")]
+    namespace: String,
+    /// text lists the findings, json gives them as data, and yaml prints the admitted objects.
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    output: Output,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Output {
+    Text,
+    Json,
+    Yaml,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Severity {
+    Warning,
+    Error,
+    Unreadable,
+}
+
+#[derive(Serialize)]
+struct Finding {
+    file: String,
+    line: u64,
+    severity: Severity,
+    /// Such as `Tunnel/db`. Empty for a file that could not be read.
+    object: String,
+    field: String,
+    message: String,
+}
+
+#[derive(Default, Serialize)]
+struct Report {
+    checked: usize,
+    refused: usize,
+    skipped: usize,
+    findings: Vec<Finding>,
+    #[serde(skip)]
+    admitted: Vec<Value>,
+}
+
+pub fn run(args: Args) -> ExitCode {
+    ExitCode::from(check(&args).unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        UNREADABLE
+    }))
+}
+
+fn check(args: &Args) -> Result<u8> {
+    let settings = config::load(args.config.as_deref())?;
+    let mut report = Report::default();
+    let manifests = input::read(&args.paths, &args.namespace, &mut report.findings);
+    report.admit_all(&manifests, &settings);
+    match args.output {
+        Output::Text => super::print(&report.text())?,
+        Output::Json => super::print(&format!("{:#}\n", json!(report)))?,
+        Output::Yaml => {
+            eprint!("{}", report.text());
+            super::print(&super::yaml(&report.admitted)?)?;
+        }
+    }
+    Ok(match () {
+        () if report.findings.iter().any(|finding| finding.severity == Severity::Unreadable) => UNREADABLE,
+        () if report.refused > 0 => REFUSED,
+        () => 0,
+    })
+}
+
+impl Report {
+    fn admit_all(&mut self, manifests: &[Manifest], settings: &Settings) {
+        // Apply order is arbitrary, so Proxies, Namespaces and Services count wherever they stand.
+        let mut neighbours = Offline::default();
+        for manifest in manifests {
+            let (object, namespace) = (manifest.object(), &manifest.namespace);
+            let name = object.metadata.name().unwrap_or_default();
+            match (manifest.value["apiVersion"].as_str(), manifest.value["kind"].as_str()) {
+                (Some("v1"), Some("Namespace")) => {
+                    neighbours.add_namespace(name, object.metadata.labels.clone().unwrap_or_default())
+                }
+                (Some("v1"), Some("Service")) if !server::is_a_child(&manifest.value) => {
+                    neighbours.add_service(namespace, name)
+                }
+                _ if server::kind(&manifest.value) == Ok(Some(Kind::Proxy)) => {
+                    neighbours.add_proxy(namespace, &object, settings.runtime.scope(Kind::Proxy));
+                }
+                _ => {}
+            }
+        }
+        let mut seen = HashSet::new();
+        for manifest in manifests {
+            let before = self.findings.len();
+            match server::kind(&manifest.value) {
+                Ok(None) => {
+                    self.skipped += 1;
+                    continue;
+                }
+                Err(fault) => self.findings.push(manifest.finding(Severity::Error, &fault.field, fault.message)),
+                Ok(Some(kind)) => {
+                    let name = manifest.value["metadata"]["name"].as_str();
+                    if name.is_some_and(|name| !seen.insert((kind, &manifest.namespace, name))) {
+                        let message = "is declared more than once; the last one applied wins".into();
+                        self.findings.push(manifest.finding(Severity::Warning, "metadata.name", message));
+                    }
+                    self.admit(kind, manifest, settings, &mut neighbours);
+                }
+            }
+            self.findings[before..].sort_by_key(|finding| finding.line);
+            self.checked += 1;
+            self.refused +=
+                usize::from(self.findings[before..].iter().any(|finding| finding.severity == Severity::Error));
+        }
+    }
+
+    fn admit(&mut self, kind: Kind, manifest: &Manifest, settings: &Settings, neighbours: &mut Offline) {
+        let (object, namespace): (Object, _) = (manifest.object(), &manifest.namespace);
+        if let Some(name) = object.metadata.name() {
+            neighbours.remove(kind, namespace, name);
+        }
+        let request = Request { kind, namespace, user: None, old: None, settings, neighbours };
+        let admitted = request.mutate(&object);
+        let verdict = request.validate(&admitted);
+        let mut faults = server::faults(kind, &manifest.value);
+        verdict.faults.iter().for_each(|fault| faults.push(fault.clone()));
+
+        let errors = faults.iter().map(|fault| manifest.finding(Severity::Error, &fault.field, fault.message.clone()));
+        let warnings = verdict
+            .warnings
+            .into_iter()
+            .map(|warning| manifest.finding(Severity::Warning, &warning.field, warning.message));
+        self.findings.extend(errors.chain(warnings));
+        if !faults.is_empty() {
+            return;
+        }
+        if kind == Kind::Tunnel {
+            neighbours.add_tunnel(namespace, &admitted);
+        }
+        let mut value = manifest.value.clone();
+        let operations = serde_json::from_value::<json_patch::Patch>(json!(patch::between(&object, &admitted)));
+        if operations.is_ok_and(|operations| json_patch::patch(&mut value, &operations).is_ok()) {
+            self.admitted.push(value);
+        }
+    }
+
+    fn text(&self) -> String {
+        let lines =
+            self.findings.iter().map(|Finding { file, line, severity, object, field, message }| match severity {
+                Severity::Unreadable => format!("{file}:{line}: error: {message}\n"),
+                Severity::Error => format!("{file}:{line}: error: {object}: {field}: {message}\n"),
+                Severity::Warning => format!("{file}:{line}: warning: {object}: {field}: {message}\n"),
+            });
+        let Self { checked, refused, skipped, .. } = self;
+        lines.collect::<String>() + &format!("{checked} checked, {refused} refused, {skipped} of other kinds skipped\n")
+    }
+}

@@ -1,0 +1,90 @@
+//! Reads the settings file, and reloads it when it changes.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use prometheus::{Gauge, IntCounterVec};
+use tokio::sync::watch;
+
+use crate::{
+    model::{settings::Settings, yaml},
+    runtime::metrics::Metrics,
+};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot read the settings file {0}: {1}")]
+    Read(PathBuf, std::io::Error),
+    #[error("settings file {0}, {1}")]
+    Parse(PathBuf, yaml::Error),
+}
+
+/// The settings in force.
+pub type Current = watch::Receiver<Arc<Settings>>;
+
+pub fn load(path: Option<&Path>) -> Result<Settings, Error> {
+    let Some(path) = path else { return Ok(Settings::default()) };
+    let bytes = std::fs::read(path).map_err(|error| Error::Read(path.into(), error))?;
+    Settings::parse(&bytes).map_err(|error| Error::Parse(path.into(), error))
+}
+
+pub struct Reloader {
+    path: Option<PathBuf>,
+    current: watch::Sender<Arc<Settings>>,
+    reloads: IntCounterVec,
+    in_force: Gauge,
+}
+
+impl Reloader {
+    pub fn new(path: Option<PathBuf>, settings: Settings, metrics: &Metrics) -> prometheus::Result<Self> {
+        let reloads =
+            metrics.counter("tollgate_settings_reloads_total", "Changes of the settings file.", &["result"])?;
+        let help = "1 if the settings file is wholly in force; 0 if it was refused or needs a restart.";
+        let in_force = metrics.single_gauge("tollgate_settings_in_force", help)?;
+        for result in ["loaded", "refused"] {
+            reloads.with_label_values(&[result]);
+        }
+        in_force.set(1.0);
+        Ok(Self { path, current: watch::Sender::new(settings.into()), reloads, in_force })
+    }
+
+    pub fn current(&self) -> Current {
+        self.current.subscribe()
+    }
+
+    /// Polls, as the kubelet replaces a directory above the file and no event reaches the file itself.
+    pub async fn run(self) {
+        let mut last = Ok(Settings::clone(&self.current.borrow()));
+        loop {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            let loaded = load(self.path.as_deref()).map_err(|error| error.to_string());
+            if loaded != last {
+                self.adopt(loaded.clone());
+                last = loaded;
+            }
+        }
+    }
+
+    fn adopt(&self, loaded: Result<Settings, String>) {
+        self.reloads.with_label_values(&[if loaded.is_ok() { "loaded" } else { "refused" }]).inc();
+        let mut settings = match loaded {
+            Ok(settings) => settings,
+            Err(error) => {
+                self.in_force.set(0.0);
+                return tracing::error!(error, "keeping the old settings");
+            }
+        };
+        // Caches that changed scope one by one could show a Proxy without its Tunnels.
+        let running = self.current.borrow().runtime.clone();
+        let needs_restart = std::mem::replace(&mut settings.runtime, running) != settings.runtime;
+        if needs_restart {
+            tracing::warn!("the runtime section of the settings takes effect at the next restart");
+        }
+        self.in_force.set(if needs_restart { 0.0 } else { 1.0 });
+        self.current.send_replace(settings.into());
+        tracing::info!("settings reloaded");
+    }
+}

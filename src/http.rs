@@ -1,0 +1,134 @@
+//! An HTTP/1.1 server that slow or stalled clients cannot exhaust.
+
+use std::{
+    collections::HashMap,
+    convert::Infallible,
+    pin::pin,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use axum::{
+    Router,
+    http::{HeaderValue, header::CONNECTION},
+};
+use hyper::{
+    server::conn::http1,
+    service::{Service, service_fn},
+};
+use hyper_util::{rt::TokioIo, service::TowerToHyperService};
+use parking_lot::Mutex;
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::{TcpListener, TcpStream},
+    task::{AbortHandle, Id, JoinSet},
+    time::{sleep, timeout},
+};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
+
+/// Each can pin about 150 KiB: its TLS and HTTP buffers and a small body.
+const MAX_CONNECTIONS: usize = 512;
+const BUFFER_BYTES: usize = 32 << 10;
+/// For the handshake, and again for the first request to be answered.
+const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+/// Longer than the API server's 90 s, so it closes first and never writes to a connection that we just closed.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
+/// How long requests in flight may take once the server stops.
+const FINISH_TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Default)]
+pub struct Shutdown {
+    /// From now on each answer asks the client to connect again, which takes it to another replica.
+    pub draining: CancellationToken,
+    pub stopped: CancellationToken,
+}
+
+#[derive(Clone)]
+pub struct Server {
+    pub router: Router,
+    pub tls: Option<TlsAcceptor>,
+    pub shutdown: Shutdown,
+}
+
+/// Whether a connection has had a successful answer, and when it was last answered or else accepted.
+/// The least goes first when room is needed, so the API server's connections outlast any flood.
+type Standing = Arc<Mutex<(bool, Instant)>>;
+
+impl Server {
+    pub async fn run(self, listener: TcpListener) {
+        let mut tasks = JoinSet::new();
+        let mut open = HashMap::<Id, (Standing, AbortHandle)>::new();
+        loop {
+            tokio::select! {
+                biased;
+                () = self.shutdown.stopped.cancelled() => break,
+                Some(ended) = tasks.join_next_with_id() => drop(open.remove(&ended.map_or_else(|error| error.id(), |(id, ())| id))),
+                accepted = listener.accept() => match accepted {
+                    Ok((stream, _)) => {
+                        if open.len() >= MAX_CONNECTIONS {
+                            let least = open.iter().min_by_key(|(_, (standing, _))| *standing.lock()).map(|(id, _)| *id);
+                            least.and_then(|id| open.remove(&id)).inspect(|(_, task)| task.abort());
+                        }
+                        let standing = Arc::new(Mutex::new((false, Instant::now())));
+                        let task = tasks.spawn(self.clone().connect(stream, standing.clone()));
+                        open.insert(task.id(), (standing, task));
+                    }
+                    Err(error) => {
+                        tracing::warn!(%error, "cannot accept a connection");
+                        sleep(Duration::from_millis(100)).await;
+                    }
+                },
+            }
+        }
+        drop(listener);
+        let _ = timeout(FINISH_TIMEOUT, async { while tasks.join_next().await.is_some() {} }).await;
+    }
+
+    async fn connect(self, stream: TcpStream, standing: Standing) {
+        let _ = stream.set_nodelay(true);
+        let Some(tls) = &self.tls else { return self.serve(stream, standing).await };
+        match timeout(FIRST_REQUEST_TIMEOUT, tls.accept(stream)).await {
+            Ok(Ok(stream)) => self.serve(stream, standing).await,
+            Ok(Err(error)) => tracing::debug!(%error, "TLS handshake failed"),
+            Err(_) => {}
+        }
+    }
+
+    async fn serve(self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, standing: Standing) {
+        let (router, standing, shutdown) = (&TowerToHyperService::new(self.router), &standing, &self.shutdown);
+        let service = service_fn(|request| async move {
+            let mut response = router.call(request).await?;
+            if response.status().is_success() {
+                *standing.lock() = (true, Instant::now());
+            }
+            if shutdown.draining.is_cancelled() {
+                response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+            }
+            Ok::<_, Infallible>(response)
+        });
+        let mut builder = http1::Builder::new();
+        builder.header_read_timeout(None).max_buf_size(BUFFER_BYTES);
+        let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
+        // This also ends a client that has stopped reading its answers.
+        let stalled = async {
+            loop {
+                let (answered, since) = *standing.lock();
+                let limit = if answered { IDLE_TIMEOUT } else { FIRST_REQUEST_TIMEOUT };
+                match limit.checked_sub(since.elapsed()) {
+                    Some(left) => sleep(left).await,
+                    None => return,
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            _ = &mut connection => {}
+            () = stalled => {}
+            () = shutdown.stopped.cancelled() => {
+                connection.as_mut().graceful_shutdown();
+                let _ = connection.await;
+            }
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! Tollgate: an admission webhook and reconciler for tunnels to private databases.
+//!
+//! The crate is the `tollgate` binary; [`run`] is its only public item. Modules are listed
+//! from the top of the stack down, and each imports only from those below it.
+
+mod cli;
+
+mod app;
+
+mod admin;
+mod reconcile;
+mod webhook;
+
+mod caches;
+mod config;
+
+mod http;
+mod runtime;
+mod tls;
+
+// From here down: no I/O, no async, no clock, no environment.
+mod admission;
+mod render;
+mod status;
+
+mod model;
+
+mod api;
+
+#[cfg(test)]
+mod testing;
+
+pub use cli::run;

@@ -1,0 +1,19 @@
+//! Checked values. Converting an API object to one of these is the only validation there is:
+//! the webhook, the reconciler and `tollgate check` all call it.
+
+pub mod decode;
+pub mod destination;
+pub mod fault;
+mod guard;
+pub mod image;
+pub mod names;
+pub mod policy;
+pub mod proxy;
+pub mod quantity;
+pub mod resources;
+pub mod rule;
+pub mod selector;
+pub mod settings;
+pub mod transit_port;
+pub mod tunnel;
+pub mod yaml;

@@ -1,0 +1,102 @@
+use std::net::Ipv4Addr;
+
+use proptest::prelude::*;
+
+use super::*;
+use crate::testing::{seeded, settings};
+
+/// The refusal of `host:port` in `namespace`, or "allowed". `answer` is the full name and its addresses.
+fn verdict(policy: &Policy, namespace: &str, host: &str, port: u16, answer: &[&str]) -> String {
+    let destination = Destination { host: Host::parse(host).unwrap(), port };
+    let resolution = answer.split_first().map(|(name, addresses)| Resolution {
+        name: name.to_string(),
+        addresses: addresses.iter().map(|address| address.parse().unwrap()).collect(),
+    });
+    let attempt = Attempt { namespace, destination: &destination, resolution: resolution.as_ref(), proxy_allows: None };
+    policy.judge(attempt).map_or("allowed".into(), |violation| violation.fault.to_string())
+}
+
+fn by_default(host: &str) -> String {
+    verdict(&Policy::default(), "default", host, 80, &[])
+}
+
+#[test]
+fn dangerous_destinations_are_refused_in_every_spelling() {
+    for (reason, hosts) in [
+        ("loopback", "127.0.0.1 127.1 2130706433 0x7f000001 0177.0.0.1 0X7F.1 127.0.0.1. ::1 [::1] ::ffff:127.0.0.1"),
+        (
+            "loopback",
+            "::ffff:7f00:1 ::127.0.0.1 LOCALHOST localhost. a.localhost ip6-localhost ｌｏｃａｌｈｏｓｔ ①②⑦.0.0.1",
+        ),
+        ("link-local", "169.254.169.254 0xa9.0376.43518 fe80::1 64:ff9b::169.254.169.254 2002:a9fe:a9fe::"),
+        ("unspecified", "0 0.0.0.0 0.1.2.3 :: 0x0"),
+        ("multicast", "224.0.0.1 ff02::1 ip6-allnodes"),
+        ("broadcast", "255.255.255.255"),
+        ("metadata", "Metadata.Google.Internal. metadata instance-data.ec2.internal fd00:ec2::254 100.100.100.200"),
+    ] {
+        for host in hosts.split(' ') {
+            let verdict = by_default(host);
+            assert!(verdict.starts_with("spec.host: ") && verdict.contains(reason), "{host}: {verdict}");
+        }
+    }
+}
+
+#[test]
+fn private_ranges_public_names_and_short_names_pass() {
+    for host in "10.0.0.1 172.16.0.1 192.168.1.1 100.64.0.1 fd00::1 db db.staging localhost.example.com metadata.prod"
+        .split(' ')
+    {
+        assert_eq!(by_default(host), "allowed", "{host}");
+    }
+}
+
+#[test]
+fn deny_beats_allow_and_is_named() {
+    let policy = settings(
+        "policy:
+           allow: [{name: rds, hosts: ['*.RDS.example.com.'], ports: [5432, 3306-3307]}, {cidrs: [10.0.0.0/8]}]
+           deny: [{name: vault, hosts: ['vault.*'], cidrs: ['::ffff:10.9.0.0/112']}, {namespaces: [dev-*], ports: [22]}]",
+    )
+    .policy;
+    let verdict = |namespace, host, port, answer: &[&str]| verdict(&policy, namespace, host, port, answer);
+
+    assert_eq!(verdict("prod", "a.b.rds.example.com", 3307, &["a.b.rds.example.com", "192.0.2.1"]), "allowed");
+    assert_eq!(verdict("prod", "10.0.0.1", 22, &[]), "allowed");
+    assert!(verdict("dev-a", "10.0.0.1", 22, &[]).starts_with("spec.port: rule policy.deny[1] denies port 22"));
+    assert!(verdict("prod", "vault.rds.example.com", 5432, &[]).starts_with("spec.host: rule \"vault\" denies"));
+    assert!(verdict("prod", "64:ff9b::10.9.0.1", 5432, &[]).starts_with("spec.host: rule \"vault\" denies"));
+    assert!(verdict("prod", "192.0.2.1", 5432, &[]).starts_with("spec.host: no allow rule (\"rds\", policy.allow[1])"));
+}
+
+#[test]
+fn a_name_is_judged_by_all_that_it_resolves_to() {
+    let policy = settings("policy: {allow: [{cidrs: [10.0.0.0/8]}], deny: [{hosts: ['*.prod.svc.*']}]}").policy;
+    let verdict = |answer: &[&str]| verdict(&policy, "dev", "db.prod", 5432, answer);
+
+    assert_eq!(verdict(&[]), "allowed");
+    assert_eq!(verdict(&["db.prod", "10.0.0.1"]), "allowed");
+    assert!(verdict(&["db.prod", "10.0.0.1", "192.0.2.1"]).contains("no allow rule"));
+    assert!(verdict(&["db.prod", "10.0.0.1", "::1"]).contains("db.prod (resolved to ::1) is a loopback address"));
+    assert!(verdict(&["db.prod.svc.cluster.local", "10.0.0.1"]).contains("rule policy.deny[0] denies"));
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn every_spelling_of_an_address_gets_one_verdict(first in prop::sample::select(vec![0u8, 10, 127, 169, 224]), rest: [u8; 3]) {
+        let [a, b, c, d] = [first, if first == 169 { 254 } else { rest[0] }, rest[1], rest[2]];
+        let address = Ipv4Addr::new(a, b, c, d);
+        let number = address.to_bits();
+        for spelling in [
+            number.to_string(),
+            format!("0x{number:X}"),
+            format!("0{a:o}.0{b:o}.0x{c:x}.{d}."),
+            format!("{a}.{}", number & 0xff_ffff),
+            format!("[::FFFF:{address}]"),
+        ] {
+            prop_assert_eq!(by_default(&spelling), by_default(&address.to_string()));
+            prop_assert_eq!(by_default(&spelling) == "allowed", first == 10);
+        }
+    }
+}

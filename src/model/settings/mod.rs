@@ -1,0 +1,172 @@
+//! The settings file. Every key is optional, and an unknown one is refused.
+
+pub mod decorators;
+pub mod runtime;
+
+use std::{num::NonZeroU32, time::Duration};
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{decode, image::Image, policy::Policy, yaml};
+
+pub const DEFAULT_ENVOY_IMAGE: &str = "docker.io/envoyproxy/envoy:distroless-v1.39.3";
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Settings {
+    /// Which destinations and images may be used.
+    pub policy: Policy,
+    /// Labels and annotations for objects and their children.
+    pub decorators: decorators::Decorators,
+    /// What every Proxy's pods share.
+    pub envoy: Envoy,
+    /// The certificate that Tollgate issues to itself.
+    pub certificate: Certificate,
+    /// What is watched and how hard it is worked on. A change here needs a restart.
+    pub runtime: runtime::Runtime,
+}
+
+impl Settings {
+    pub fn parse(bytes: &[u8]) -> Result<Self, yaml::Error> {
+        let mut documents = yaml::read(bytes)?.into_iter();
+        let Some(mut document) = documents.next() else { return Ok(Self::default()) };
+        if let Some(extra) = documents.next() {
+            return Err(yaml::Error { line: extra.line(""), message: "starts a second document; use only one".into() });
+        }
+        decode::drop_nulls(&mut document.value);
+        let refuse =
+            |key: &str, problem: &str| yaml::Error { line: document.line(key), message: format!("{key}: {problem}") };
+        let settings: Self = serde_path_to_error::deserialize(&document.value)
+            .map_err(|error| refuse(&error.path().to_string(), &error.inner().to_string()))?;
+        match settings.contradiction() {
+            Some((key, problem)) => Err(refuse(key, problem)),
+            None => Ok(settings),
+        }
+    }
+
+    fn contradiction(&self) -> Option<(&'static str, &'static str)> {
+        if self.certificate.lifetime.0 < Certificate::MIN_LIFETIME {
+            return Some(("certificate.lifetime", "leaves no time to renew; use 30s or more"));
+        }
+        self.runtime.contradiction()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Envoy {
+    /// The image of Proxies that name none. Defaults to `docker.io/envoyproxy/envoy:distroless-v1.39.3`.
+    pub image: Option<Image>,
+    /// Worker threads in each pod. Defaults to 2.
+    pub workers: NonZeroU32,
+    /// Listen on IPv6 as well as IPv4. Defaults to true where the cluster's Services are IPv6.
+    pub ipv6: Option<bool>,
+    /// How long the kubelet may take to sync a ConfigMap by itself. Where port 9901 is hidden,
+    /// a Tunnel turns Ready after this long. Defaults to 100s.
+    pub unconfirmed_after: Span,
+}
+
+impl Default for Envoy {
+    fn default() -> Self {
+        // The kubelet syncs each pod every 60 s, plus up to half of that as jitter.
+        Self {
+            image: None,
+            workers: const { NonZeroU32::new(2).unwrap() },
+            ipv6: None,
+            unconfirmed_after: Span::seconds(100),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Certificate {
+    /// How long a certificate and its CA last. They are renewed after two thirds of it. Defaults to 365d.
+    pub lifetime: Span,
+}
+
+impl Certificate {
+    const MIN_LIFETIME: Duration = Duration::from_secs(30);
+}
+
+impl Default for Certificate {
+    fn default() -> Self {
+        Self { lifetime: Span::seconds(365 * 24 * 3600) }
+    }
+}
+
+/// A length of time, such as `90s` or `1h30m`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+pub struct Span(pub Duration);
+
+impl Span {
+    /// Far enough from any overflow in date arithmetic, ours or Envoy's.
+    const MAX: Duration = Duration::from_secs(10 * 366 * 24 * 3600);
+
+    pub const fn seconds(seconds: u64) -> Self {
+        Self(Duration::from_secs(seconds))
+    }
+}
+
+impl TryFrom<String> for Span {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        match humantime::parse_duration(text.trim()) {
+            Ok(duration) if duration <= Self::MAX => Ok(Self(duration)),
+            Ok(_) => Err("is too long; use at most ten years".into()),
+            Err(_) => Err(format!("{} is not a duration; write one like 30s, 5m or 1h", super::fault::quote(&text))),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_empty_file_means_the_defaults() {
+        for text in ["", "# nothing\n", "{}", "policy:\nenvoy:\n"] {
+            assert_eq!(Settings::parse(text.as_bytes()), Ok(Settings::default()), "{text:?}");
+        }
+    }
+
+    #[test]
+    fn a_bad_file_is_refused_with_its_line_and_key() {
+        for (text, expected) in [
+            ("envoy: {}\npolcy: {}", "line 2: polcy: unknown field `polcy`"),
+            (
+                "policy:\n  deny:\n  - cidrs:\n    - 10/33",
+                "line 4: policy.deny[0].cidrs[0]: \"10/33\" is not an address range",
+            ),
+            ("policy:\n  deny: [{hosts: [10.0.0.1]}]", "line 2: policy.deny[0].hosts[0]: is an address"),
+            ("policy:\n  deny: [{hosts: [10.0.*]}]", "line 2: policy.deny[0].hosts[0]: would match no address"),
+            ("policy:\n  allow: [{ports: [9-1]}]", "line 2: policy.allow[0].ports[0]: \"9-1\" is not a port"),
+            ("policy:\n  mode: loud", "line 2: policy.mode: unknown variant `loud`"),
+            ("certificate:\n  lifetime: 1s", "line 2: certificate.lifetime: leaves no time"),
+            ("runtime:\n  tunnel:\n    scope: {}", "line 3: runtime.tunnel.scope: Tunnels follow their Proxy"),
+            (
+                "runtime:\n  scope: {fieldSelector: spec.port=1}",
+                "line 2: runtime.scope.fieldSelector: \"spec.port=1\" is not",
+            ),
+            (
+                "decorators:\n  rules:\n  - labels: {tollgate.dev/x: z}",
+                "line 3: decorators.rules[0].labels.tollgate.dev/x: \"tollgate.dev/x\" is reserved",
+            ),
+            (
+                "decorators:\n  rules:\n  - labels: {a: '${nam}'}",
+                "line 3: decorators.rules[0].labels.a: has an unknown placeholder",
+            ),
+            (
+                "decorators:\n  rules:\n  - labels: {a: 'b c'}",
+                "line 3: decorators.rules[0].labels.a: \"b c\" is not a valid label value",
+            ),
+            ("{}\n---\n{}", "line 3: starts a second document"),
+        ] {
+            let error = Settings::parse(text.as_bytes()).unwrap_err().to_string();
+            assert!(error.starts_with(expected), "{error}");
+        }
+    }
+}

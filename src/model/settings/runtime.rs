@@ -1,0 +1,135 @@
+use std::num::{NonZeroU32, NonZeroUsize};
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::Span;
+use crate::{
+    api::{Kind, Map, Metadata},
+    model::{
+        names,
+        selector::{FieldSelector, LabelSelector},
+    },
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Runtime {
+    /// The objects that this Tollgate looks after. Others are left alone. Defaults to all.
+    pub scope: Scope,
+    /// How Proxies are worked on.
+    pub proxy: Tuning,
+    /// How Tunnels are worked on. Their scope is their Proxy's.
+    pub tunnel: Tuning,
+}
+
+impl Runtime {
+    pub fn tuning(&self, kind: Kind) -> &Tuning {
+        match kind {
+            Kind::Proxy => &self.proxy,
+            Kind::Tunnel => &self.tunnel,
+        }
+    }
+
+    pub fn scope(&self, kind: Kind) -> &Scope {
+        let kind = if kind == Kind::Tunnel { Kind::Proxy } else { kind };
+        self.tuning(kind).scope.as_ref().unwrap_or(&self.scope)
+    }
+
+    /// The namespaces that any kind is looked after in. Empty means all.
+    pub fn namespaces(&self) -> Vec<String> {
+        let lists = Kind::ALL.map(|kind| self.scope(kind).namespaces());
+        if lists.iter().any(Vec::is_empty) { Vec::new() } else { lists.concat() }
+    }
+
+    pub(super) fn contradiction(&self) -> Option<(&'static str, &'static str)> {
+        self.tunnel.scope.is_some().then_some((
+            "runtime.tunnel.scope",
+            "Tunnels follow their Proxy, so that a port in use never looks free; set runtime.proxy.scope",
+        ))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Scope {
+    /// Namespaces, by exact name.
+    namespaces: Vec<Namespace>,
+    /// A label selector in kubectl's syntax.
+    pub label_selector: Option<LabelSelector>,
+    /// A selector on `metadata.name` and `metadata.namespace`.
+    pub field_selector: Option<FieldSelector>,
+}
+
+impl Scope {
+    pub fn namespaces(&self) -> Vec<String> {
+        self.namespaces.iter().map(|namespace| namespace.0.clone()).collect()
+    }
+
+    pub fn covers_namespace(&self, namespace: &str) -> bool {
+        self.namespaces.is_empty() || self.namespaces.iter().any(|listed| listed.0 == namespace)
+    }
+
+    pub fn covers_name(&self, namespace: &str, name: &str) -> bool {
+        self.covers_namespace(namespace)
+            && self.field_selector.as_ref().is_none_or(|fields| fields.matches(namespace, name))
+    }
+
+    pub fn covers_labels(&self, labels: &Map) -> bool {
+        self.label_selector.as_ref().is_none_or(|selector| selector.matches(labels))
+    }
+
+    pub fn covers(&self, namespace: &str, metadata: &Metadata) -> bool {
+        self.covers_name(namespace, metadata.name().unwrap_or_default())
+            && self.covers_labels(metadata.labels.as_ref().unwrap_or(&Map::new()))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+struct Namespace(String);
+
+impl TryFrom<String> for Namespace {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        names::namespace(&name).map(|()| Self(name))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Tuning {
+    /// Replaces `runtime.scope` for this kind.
+    pub scope: Option<Scope>,
+    /// Objects worked on at once. Defaults to 8.
+    pub workers: NonZeroUsize,
+    /// `namespace` gives each namespace a queue and serves them in turn; `none` keeps one queue. Defaults to `namespace`.
+    pub split_by: Split,
+    /// The most reconciles a second, with bursts of as many. Defaults to 2000.
+    pub rate_limit: NonZeroU32,
+    /// The wait after an object's first failure. It doubles with each further one. Defaults to 100ms.
+    pub min_backoff: Span,
+    /// The longest wait after a failure. Defaults to 30s.
+    pub max_backoff: Span,
+}
+
+impl Default for Tuning {
+    fn default() -> Self {
+        Self {
+            scope: None,
+            workers: const { NonZeroUsize::new(8).unwrap() },
+            split_by: Split::Namespace,
+            rate_limit: const { NonZeroU32::new(2000).unwrap() },
+            min_backoff: Span(std::time::Duration::from_millis(100)),
+            max_backoff: Span::seconds(30),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Split {
+    Namespace,
+    None,
+}

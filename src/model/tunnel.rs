@@ -1,0 +1,48 @@
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::{decode::decode, destination::Destination, fault::Faults, names, transit_port::TransitPort};
+use crate::api::tunnel::TunnelSpec;
+
+pub const DEFAULT_PROXY: &str = "default";
+
+/// What a valid Tunnel asks for.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Tunnel {
+    pub destination: Destination,
+}
+
+impl Tunnel {
+    /// Records every fault. It gives a value whenever the destination is sound, so that
+    /// the policy's faults can be shown beside the others.
+    pub fn check(name: &str, spec: &Value, faults: &mut Faults) -> Option<Self> {
+        faults.check("metadata.name", names::service_name(name));
+        let given: TunnelSpec = decode("spec", spec, faults);
+        let destination = Destination::parse(given.host.as_deref(), given.port, faults);
+        faults.check("spec.proxy.name", names::label_sized_name(proxy_name(spec)));
+        Some(Self { destination: destination? })
+    }
+}
+
+/// The Proxy that a Tunnel names, whether or not the rest of it is valid.
+pub fn proxy_name(spec: &Value) -> &str {
+    spec["proxy"]["name"].as_str().map(str::trim).filter(|name| !name.is_empty()).unwrap_or(DEFAULT_PROXY)
+}
+
+/// A Tunnel as its Proxy serves it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Route {
+    pub name: Arc<str>,
+    pub port: TransitPort,
+    pub tunnel: Arc<Tunnel>,
+}
+
+impl Route {
+    /// The name of the route's cluster in Envoy. It changes with the destination, which changes
+    /// the listener too, and only a changed listener closes the connections to the old host.
+    pub fn cluster(&self) -> String {
+        let identity = format!("{} {}", self.port, self.tunnel.destination);
+        format!("{}_{:08x}", self.name, names::digest(identity) >> 32)
+    }
+}

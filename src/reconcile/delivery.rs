@@ -1,0 +1,143 @@
+//! Gets a Proxy's ConfigMap into its pods at once, and asks them what they have loaded.
+
+use std::{
+    collections::HashMap,
+    net::SocketAddr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use futures::{FutureExt, future::join_all};
+use http_body_util::{BodyExt, Empty, Limited};
+use hyper::body::Bytes;
+use hyper_util::{
+    client::legacy::{Client, connect::HttpConnector},
+    rt::TokioExecutor,
+};
+use parking_lot::Mutex;
+use serde_json::json;
+
+use super::Context;
+use crate::{
+    api::{Kind, keys},
+    caches::{owner, records::PodRecord},
+    model::tunnel::Route,
+    render::envoy::ADMIN_PORT,
+    runtime::{
+        Key,
+        controller::{Failure, Flow, Outcome, Reconciler, Step},
+        write::{self, Target},
+    },
+    status::delivery::{Answer, Changed, Delivery, Fleet, Report, RouteState},
+};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+/// Envoy answers from the thread that also loads the configuration.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
+/// A full Proxy answers with a fifth of this. Users choose the image, so the answer could be anything.
+const MAX_ANSWER_BYTES: usize = 1 << 20;
+
+/// The state of delivery, by Proxy.
+#[derive(Default)]
+pub struct Deliveries(Mutex<HashMap<Key, Delivery>>);
+
+impl Deliveries {
+    pub fn with<T>(&self, proxy: &Key, work: impl FnOnce(&mut Delivery) -> T) -> T {
+        work(self.0.lock().entry(proxy.clone()).or_default())
+    }
+
+    fn if_known<T>(&self, proxy: &Key, work: impl FnOnce(&mut Delivery) -> T) -> Option<T> {
+        self.0.lock().get_mut(proxy).map(work)
+    }
+
+    pub fn state(&self, proxy: &Key, route: &Route) -> RouteState {
+        self.if_known(proxy, |delivery| delivery.state(route)).unwrap_or(RouteState::Unknown)
+    }
+
+    pub fn forget(&self, proxy: &Key) {
+        self.0.lock().remove(proxy);
+    }
+}
+
+pub struct Courier {
+    context: Arc<Context>,
+    http: Client<HttpConnector, Empty<Bytes>>,
+}
+
+pub struct Pass {
+    proxy: Key,
+    pods: Vec<Arc<PodRecord>>,
+}
+
+pub const STEPS: &[Step<Courier>] =
+    &[("nudge", |this, pass| this.nudge(pass).boxed()), ("confirm", |this, pass| this.confirm(pass).boxed())];
+
+impl Reconciler for Courier {
+    type Pass = Pass;
+
+    fn read(&self, proxy: &Key) -> Option<Pass> {
+        self.context.deliveries.if_known(proxy, |_| ())?;
+        let mut pods = self.context.caches.pods.find(owner(Kind::Proxy, proxy).index());
+        pods.retain(|pod| pod.ready && !pod.deleting);
+        Some(Pass { proxy: proxy.clone(), pods })
+    }
+
+    async fn report(&self, pass: Pass, _: Option<&Failure>) -> Result<Option<Duration>, write::Error> {
+        let next = self.context.deliveries.if_known(&pass.proxy, |delivery| delivery.next_poll(Instant::now()));
+        Ok(next.filter(|_| !pass.pods.is_empty()))
+    }
+}
+
+impl Courier {
+    pub fn new(context: Arc<Context>) -> Self {
+        let mut connector = HttpConnector::new();
+        connector.set_connect_timeout(Some(CONNECT_TIMEOUT));
+        connector.set_nodelay(true);
+        // A pod's address is reused, and a kept connection would outlive a new NetworkPolicy.
+        Self { context, http: Client::builder(TokioExecutor::new()).pool_max_idle_per_host(0).build(connector) }
+    }
+
+    async fn nudge(&self, Pass { proxy, pods }: &mut Pass) -> Outcome {
+        let Context { client, caches, deliveries, .. } = &*self.context;
+        let nudges = deliveries.if_known(proxy, |delivery| delivery.take_nudges(Instant::now())).unwrap_or_default();
+        let patches = nudges.iter().filter_map(|(uid, value)| {
+            let pod = pods.iter().find(|pod| pod.uid == *uid)?;
+            let patch = json!({"metadata": {"annotations": {keys::NUDGE: value}}});
+            Some(async move { Target::new(client, &caches.pods.resource, &pod.key).merge(&patch).await })
+        });
+        join_all(patches).await.into_iter().try_for_each(|result| result.map(drop))?;
+        Ok(Flow::Continue)
+    }
+
+    async fn confirm(&self, Pass { proxy, pods }: &mut Pass) -> Outcome {
+        let context = &self.context;
+        let replicas = context.proxy_workload(proxy).map(|workload| workload.rollout.replicas);
+        // Ready pods of an older template that we cannot see are ktunnels', which lack our label.
+        let has_foreign =
+            replicas.is_some_and(|replicas| replicas.current > replicas.updated && replicas.ready > pods.len() as i64);
+        let fleet = match () {
+            () if has_foreign => Fleet::Foreign,
+            () if pods.is_empty() => Fleet::None,
+            () => Fleet::Asked(join_all(pods.iter().map(|pod| async { (pod.uid.clone(), self.ask(pod).await) })).await),
+        };
+        let patience = context.settings().envoy.unconfirmed_after.0;
+        match context.deliveries.if_known(proxy, |delivery| delivery.observe(fleet, patience, Instant::now())) {
+            Some(Changed::Routes(names)) => context.queues.tunnel.add_all(names.iter().map(|name| proxy.sibling(name))),
+            Some(Changed::All) => context.wake_tunnels_on(proxy),
+            None => {}
+        }
+        Ok(Flow::Continue)
+    }
+
+    async fn ask(&self, pod: &PodRecord) -> Answer {
+        let request = async {
+            let uri = format!("http://{}{}", SocketAddr::new(pod.address?, ADMIN_PORT), Report::PATH).parse().ok()?;
+            let response = self.http.get(uri).await.ok().filter(|response| response.status().is_success())?;
+            Some(Limited::new(response.into_body(), MAX_ANSWER_BYTES).collect().await.ok()?.to_bytes())
+        };
+        match tokio::time::timeout(ANSWER_TIMEOUT, request).await {
+            Ok(Some(stats)) => Report::parse(&String::from_utf8_lossy(&stats)).map_or(Answer::Loading, Answer::Report),
+            _ => Answer::Unreachable,
+        }
+    }
+}

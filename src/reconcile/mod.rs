@@ -1,0 +1,177 @@
+//! The reconcilers: read, check, render, apply, report.
+
+mod delivery;
+mod events;
+mod grant;
+mod lookup;
+mod proxy;
+mod screen;
+mod subject;
+mod tunnel;
+mod wake;
+
+use std::{num::NonZeroUsize, sync::Arc, time::Duration};
+
+use kube::Client;
+use prometheus::Gauge;
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    caches::{Caches, ktunnels},
+    config,
+    model::settings::{Settings, runtime::Tuning},
+    runtime::{
+        controller::{Controller, ControllerMetrics, DuplicateStep, Inbox},
+        lease::Election,
+        metrics::Metrics,
+        queue::Queue,
+    },
+};
+
+/// Lookups and polls spend their time waiting, and one that hangs should not delay the rest.
+const WAITING_WORKERS: NonZeroUsize = NonZeroUsize::new(128).unwrap();
+
+/// What the reconcilers share. It lasts one term of leadership, as what it remembers goes stale under another leader.
+struct Context {
+    client: Client,
+    caches: Arc<Caches>,
+    settings: config::Current,
+    /// Whether the cluster's Services are IPv6.
+    ipv6: bool,
+    queues: Queues,
+    deliveries: delivery::Deliveries,
+    lookups: lookup::Lookups,
+    ledger: grant::Ledger,
+    events: events::Events,
+}
+
+struct Queues {
+    proxy: Arc<Queue>,
+    tunnel: Arc<Queue>,
+    delivery: Arc<Queue>,
+    lookup: Arc<Queue>,
+}
+
+impl Context {
+    fn settings(&self) -> Arc<Settings> {
+        self.settings.borrow().clone()
+    }
+}
+
+pub struct Leader {
+    client: Client,
+    caches: Arc<Caches>,
+    settings: config::Current,
+    ipv6: bool,
+    resolver: Arc<lookup::Resolver>,
+    metrics: ControllerMetrics,
+    leading: Gauge,
+    waiting: Gauge,
+}
+
+impl Leader {
+    pub fn new(
+        client: Client,
+        caches: Arc<Caches>,
+        settings: config::Current,
+        namespace: &str,
+        ipv6: bool,
+        metrics: &Metrics,
+    ) -> anyhow::Result<Self> {
+        Ok(Self {
+            client,
+            caches,
+            settings,
+            ipv6,
+            resolver: lookup::Resolver::from_system(namespace)?.into(),
+            metrics: ControllerMetrics::new(metrics)?,
+            leading: metrics.single_gauge("tollgate_leader", "1 on the replica that holds the Lease.")?,
+            waiting: metrics
+                .single_gauge("tollgate_waiting_for_ktunnels", "1 while the leader waits for ktunnels to stop.")?,
+        })
+    }
+
+    /// Reconciles whenever this replica holds the Lease. It returns on `shutdown`, or if a controller dies.
+    pub async fn run(self, mut election: Election, shutdown: CancellationToken) {
+        let terms = async {
+            self.caches.synced().await;
+            loop {
+                election.acquire().await;
+                tracing::info!("leading");
+                self.leading.set(1.0);
+                tokio::select! {
+                    () = election.hold() => tracing::warn!("lost the Lease; no longer writing"),
+                    () = self.lead() => return,
+                }
+                self.leading.set(0.0);
+                self.waiting.set(0.0);
+            }
+        };
+        shutdown.run_until_cancelled(terms).await;
+        self.leading.set(0.0);
+        election.release().await;
+    }
+
+    async fn lead(&self) {
+        loop {
+            if self.caches.ktunnels_is_running() {
+                tracing::warn!("{}", ktunnels::WAITING);
+                self.waiting.set(1.0);
+                self.until_ktunnels_runs(false).await;
+                self.waiting.set(0.0);
+                tracing::info!("ktunnels has stopped; taking over");
+            }
+            tokio::select! {
+                () = self.until_ktunnels_runs(true) => {}
+                result = self.reconcile() => return tracing::error!(?result, "a controller died"),
+            }
+        }
+    }
+
+    /// Polls memory, as a Lease expires without any event.
+    async fn until_ktunnels_runs(&self, running: bool) {
+        while self.caches.ktunnels_is_running() != running {
+            tokio::time::sleep(Duration::from_millis(250)).await;
+        }
+    }
+
+    async fn reconcile(&self) -> Result<(), DuplicateStep> {
+        let runtime = self.settings.borrow().runtime.clone();
+        let inbox = |name, tuning| Inbox::new(name, tuning, &self.metrics);
+        let waiting = || Tuning { workers: WAITING_WORKERS, ..Tuning::default() };
+        let (proxy, tunnel) = (inbox("proxy", runtime.proxy), inbox("tunnel", runtime.tunnel));
+        let (delivery, lookup) = (inbox("delivery", waiting()), inbox("lookup", waiting()));
+        let context = Arc::new(Context {
+            client: self.client.clone(),
+            caches: self.caches.clone(),
+            settings: self.settings.clone(),
+            ipv6: self.ipv6,
+            queues: Queues {
+                proxy: proxy.queue.clone(),
+                tunnel: tunnel.queue.clone(),
+                delivery: delivery.queue.clone(),
+                lookup: lookup.queue.clone(),
+            },
+            deliveries: delivery::Deliveries::default(),
+            lookups: lookup::Lookups::default(),
+            ledger: grant::Ledger::default(),
+            events: events::Events::new(self.client.clone()),
+        });
+        let proxy = Controller::new(proxy, proxy::Proxies(context.clone()), proxy::STEPS)?;
+        let tunnel = Controller::new(tunnel, tunnel::Tunnels(context.clone()), tunnel::STEPS)?;
+        let delivery = Controller::new(delivery, delivery::Courier::new(context.clone()), delivery::STEPS)?;
+        let lookup = Controller::new(
+            lookup,
+            lookup::Watchman { context: context.clone(), resolver: self.resolver.clone() },
+            lookup::STEPS,
+        )?;
+        tokio::select! {
+            () = wake::run(context) => {}
+            () = proxy.run() => {}
+            () = tunnel.run() => {}
+            () = delivery.run() => {}
+            () = lookup.run() => {}
+        }
+        Ok(())
+    }
+}

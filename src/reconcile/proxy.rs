@@ -1,0 +1,167 @@
+//! A Proxy gets a ConfigMap with its Tunnels' routes, and a Deployment of Envoy.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use futures::FutureExt;
+
+use super::{
+    Context, grant,
+    subject::{DECORATE, Subject, enforce, failed, invalid},
+};
+use crate::{
+    api::{Kind, proxy::ProxyStatus},
+    caches::{
+        owner,
+        records::{ProxyRecord, TunnelRecord},
+    },
+    model::{names::proxy_child, proxy::IMAGE_FIELD, settings::Settings, tunnel::Route},
+    render::{self, envoy},
+    runtime::{
+        Key,
+        children::Additions,
+        controller::{Failure, Flow, Outcome, Reconciler, Step},
+        write,
+    },
+    status::{
+        conditions::{Finding, POLICY_WARNING, READY},
+        reason::Reason,
+        workload::Workload,
+    },
+};
+
+/// How soon to look again at a change that was held back.
+const HOLD_BACK: Duration = Duration::from_millis(20);
+
+pub struct Proxies(pub Arc<Context>);
+
+pub struct Pass {
+    subject: Subject,
+    record: Arc<ProxyRecord>,
+    settings: Arc<Settings>,
+    ipv6: bool,
+    /// Why its Deployment must not be made or changed.
+    obstacle: Option<Finding>,
+    warning: Option<Finding>,
+}
+
+pub const STEPS: &[Step<Proxies>] = &[
+    ("config-map", |this, pass| this.config_map(pass).boxed()),
+    ("deployment", |this, pass| this.deployment(pass).boxed()),
+    (DECORATE, |this, pass| {
+        async { pass.subject.write_metadata(&this.0, &this.0.caches.proxies).await.map(|()| Flow::Continue) }.boxed()
+    }),
+];
+
+impl Reconciler for Proxies {
+    type Pass = Pass;
+
+    fn read(&self, key: &Key) -> Option<Pass> {
+        let context = &self.0;
+        let Some(record) = context.caches.proxies.get(key).filter(|record| !record.stored.deleting) else {
+            context.deliveries.forget(key);
+            context.events.forget(Kind::Proxy, key);
+            return None;
+        };
+        let settings = context.settings();
+        let violation = record.proxy.image.as_ref().and_then(|image| settings.policy.judge_image(IMAGE_FIELD, image));
+        let (warning, obstacle) = match enforce(violation, Reason::Denied) {
+            _ if !record.stored.faults.is_empty() => (None, Some(invalid(&record.stored.faults))),
+            Ok(warning) => (warning, None),
+            Err(denied) => (None, Some(denied)),
+        };
+        let ipv6 = settings.envoy.ipv6.unwrap_or(context.ipv6);
+        Some(Pass {
+            subject: Subject::new(context, Kind::Proxy, &record.stored),
+            record,
+            settings,
+            ipv6,
+            obstacle,
+            warning,
+        })
+    }
+
+    async fn report(&self, pass: Pass, failure: Option<&Failure>) -> Result<Option<Duration>, write::Error> {
+        let Pass { subject, obstacle, warning, .. } = pass;
+        let workload = self.0.proxy_workload(&subject.key);
+        let ready = obstacle.or_else(|| failed(failure)).or_else(|| Some(workload.as_ref()?.available()));
+        let ready = ready.unwrap_or_else(|| Finding::no(Reason::NoReadyPod, "its Deployment is being created"));
+        self.0
+            .deliveries
+            .with(&subject.key, |delivery| delivery.trouble = (!ready.holds).then(|| ready.message.clone()));
+        self.0.queues.delivery.add(subject.key.clone());
+
+        let mut status: ProxyStatus = subject.status();
+        status.ready = Some(ready.holds);
+        status.observed_generation = Some(subject.generation);
+        subject.stamp().set(&mut status.conditions, READY, Some(&ready));
+        subject.stamp().set(&mut status.conditions, POLICY_WARNING, warning.as_ref());
+        subject.finish(&self.0, &self.0.caches.proxies, status, Some(&ready)).await
+    }
+}
+
+impl Proxies {
+    /// It runs for an invalid Proxy too, whose pods must still lose the Tunnels that are withdrawn.
+    async fn config_map(&self, pass: &mut Pass) -> Outcome {
+        let (context, key) = (&self.0, pass.subject.key.clone());
+        if pass.record.stored.faults.touches("metadata.name") {
+            return Ok(Flow::Continue);
+        }
+        if context.deliveries.with(&key, |delivery| delivery.is_busy(Instant::now())) {
+            pass.subject.again_after(HOLD_BACK);
+            return Ok(Flow::Continue);
+        }
+        let routes = self.routes(pass);
+        let config = envoy::Config::new(&routes, pass.ipv6);
+        // ktunnels' pods read their own keys until the last of them is replaced.
+        let rolled_out = context.proxy_workload(&key).is_some_and(|workload| workload.rollout.complete);
+        let additions = if rolled_out { Additions::Remove } else { Additions::Keep };
+        let manifest = render::proxy::config_map(&pass.subject.parent(), &config);
+        context.caches.config_maps.apply_with(&pass.subject.owner, manifest, additions).await?;
+
+        let changed = context
+            .deliveries
+            .with(&key, |delivery| delivery.publish(&config.version, &routes, config.routes, Instant::now()));
+        context.queues.tunnel.add_all(changed.iter().map(|name| key.sibling(name)));
+        context.queues.delivery.add(key);
+        Ok(Flow::Continue)
+    }
+
+    /// The oldest first, so that a newcomer can never push one out of a full ConfigMap.
+    fn routes(&self, Pass { subject, record: proxy, settings, .. }: &Pass) -> Vec<Route> {
+        let tunnels = &self.0.caches.tunnels;
+        let mut records = tunnels.find(TunnelRecord::on_proxy(&subject.key.namespace, &subject.key.name));
+        records.sort_by(|a, b| (a.stored.created, &a.stored.key).cmp(&(b.stored.created, &b.stored.key)));
+        let routes = records.iter().filter(|record| !record.stored.deleting).filter_map(|record| {
+            let port = grant::held(record, tunnels)?.port;
+            let tunnel = self.0.screen(record, Some(&proxy.proxy), &settings.policy).ok()?.tunnel;
+            Some(Route { name: record.stored.key.name.clone(), port, tunnel })
+        });
+        routes.collect()
+    }
+
+    async fn deployment(&self, Pass { subject, record, settings, ipv6, obstacle, .. }: &mut Pass) -> Outcome {
+        if obstacle.is_none() {
+            let manifest =
+                render::proxy::deployment(&subject.parent(), &record.proxy, &settings.envoy, &envoy::bootstrap(*ipv6));
+            self.0.caches.deployments.apply(&subject.owner, manifest).await?;
+        }
+        Ok(Flow::Continue)
+    }
+}
+
+impl Context {
+    pub(super) fn proxy_workload(&self, proxy: &Key) -> Option<Workload> {
+        self.workload(Kind::Proxy, proxy, &proxy.sibling(&proxy_child(&proxy.name)))
+    }
+
+    pub(super) fn workload(&self, kind: Kind, key: &Key, deployment: &Key) -> Option<Workload> {
+        let owner = owner(kind, key);
+        let deployment = self.caches.deployments.owned(&owner, deployment)?;
+        let pods = self.caches.pods.find(owner.index());
+        let trouble = pods.iter().filter(|pod| !pod.deleting).filter_map(|pod| pod.trouble.clone()).min();
+        Some(Workload::new(&deployment.value(), trouble))
+    }
+}

@@ -1,0 +1,160 @@
+//! The object that a pass works on, and the writes that all kinds make to their own.
+
+use std::time::Duration;
+
+use k8s_openapi::jiff::Timestamp;
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+
+use super::Context;
+use crate::{
+    admission::{
+        Neighbours,
+        decorate::{Chain, Decoration},
+    },
+    api::{Kind, Map, Metadata, Object},
+    caches::{owner, records::Stored},
+    model::{decode, fault::Faults, policy::Violation},
+    render::Parent,
+    runtime::{
+        Key,
+        cache::{Cache, Record, version_of},
+        child::Owner,
+        controller::Failure,
+        write::{Error, Target},
+    },
+    status::{
+        conditions::{Finding, Stamp},
+        reason::Reason,
+    },
+};
+
+pub struct Subject {
+    pub kind: Kind,
+    pub key: Key,
+    pub uid: String,
+    pub owner: Owner,
+    pub generation: i64,
+    /// The object as the decorators would have it.
+    pub object: Object,
+    stored_metadata: Metadata,
+    decoration: Decoration,
+    version: u64,
+    now: String,
+    again: Option<Duration>,
+}
+
+impl Subject {
+    pub fn new(context: &Context, kind: Kind, stored: &Stored) -> Self {
+        let mut object = stored.object();
+        let stored_metadata = object.metadata.clone();
+        let namespace = &stored.key.namespace;
+        let decoration = Chain::new(kind, namespace, &context.caches.namespace_labels(namespace), &context.settings())
+            .run(&mut object);
+        Self {
+            kind,
+            key: stored.key.clone(),
+            uid: stored.uid.to_string(),
+            owner: owner(kind, &stored.key),
+            generation: stored.generation,
+            object,
+            stored_metadata,
+            decoration,
+            version: stored.version,
+            now: format!("{:.0}", Timestamp::now()),
+            again: None,
+        }
+    }
+
+    pub fn parent(&self) -> Parent<'_> {
+        Parent {
+            kind: self.kind,
+            namespace: &self.key.namespace,
+            name: &self.key.name,
+            uid: &self.uid,
+            decoration: &self.decoration,
+        }
+    }
+
+    pub fn stamp(&self) -> Stamp<'_> {
+        Stamp { generation: self.generation, now: &self.now }
+    }
+
+    /// What is readable of the stored status.
+    pub fn status<S: DeserializeOwned + Default>(&self) -> S {
+        decode::decode("status", &self.object.status, &mut Faults::default())
+    }
+
+    pub fn again_after(&mut self, delay: Duration) {
+        self.again = Some(self.again.map_or(delay, |sooner| sooner.min(delay)));
+    }
+
+    /// Brings labels and annotations up to date after the rules change, or on an object that was never admitted.
+    pub async fn write_metadata<T: Record>(&mut self, context: &Context, cache: &Cache<T>) -> Result<(), Error> {
+        let (stored, wanted) = (&self.stored_metadata, &self.object.metadata);
+        let (labels, annotations) =
+            (merge_patch(&stored.labels, &wanted.labels), merge_patch(&stored.annotations, &wanted.annotations));
+        if labels.is_empty() && annotations.is_empty() {
+            return Ok(());
+        }
+        let patch = json!({"metadata": {"resourceVersion": self.version.to_string(), "labels": labels, "annotations": annotations}});
+        self.version = version_of(&Target::new(&context.client, &cache.resource, &self.key).merge(&patch).await?);
+        cache.caught_up(&self.key, self.version).await;
+        // A replica whose settings are not reloaded yet may have admitted the patch and undone it.
+        self.again_after(Duration::from_secs(10));
+        Ok(())
+    }
+
+    /// Writes `status` if it differs, records an Event if `ready` stays false, and says when to look again.
+    pub async fn finish<T: Record>(
+        mut self,
+        context: &Context,
+        cache: &Cache<T>,
+        status: impl Serialize,
+        ready: Option<&Finding>,
+    ) -> Result<Option<Duration>, Error> {
+        let mut status = json!(status);
+        decode::drop_nulls(&mut status);
+        if status != self.object.status {
+            let written =
+                Target::new(&context.client, &cache.resource, &self.key).set_status(self.version, &status).await?;
+            cache.caught_up(&self.key, version_of(&written)).await;
+        }
+        if let Some(wait) = context.events.readiness(&self, ready).await {
+            self.again_after(wait);
+        }
+        Ok(self.again)
+    }
+}
+
+fn merge_patch(stored: &Option<Map>, wanted: &Option<Map>) -> serde_json::Map<String, Value> {
+    fn get<'a>(map: &'a Option<Map>, key: &str) -> Option<&'a String> {
+        map.as_ref()?.get(key)
+    }
+    let keys = stored.iter().chain(wanted).flat_map(Map::keys);
+    keys.filter(|key| get(stored, key) != get(wanted, key)).map(|key| (key.clone(), json!(get(wanted, key)))).collect()
+}
+
+/// The step that writes the object's own labels. The object works without them.
+pub const DECORATE: &str = "decorate";
+
+/// Why a failed step makes the object not ready, if it does.
+pub fn failed(failure: Option<&Failure>) -> Option<Finding> {
+    match failure.filter(|failure| failure.step != DECORATE)? {
+        Failure { error: error @ Error::Foreign { .. }, .. } => Some(Finding::no(Reason::Conflict, error.to_string())),
+        failure => Some(Finding::no(Reason::StepFailed, failure.to_string())),
+    }
+}
+
+pub fn invalid(faults: &Faults) -> Finding {
+    Finding::no(Reason::Invalid, faults.to_string())
+}
+
+/// A violation that is enforced as the error, and one that is waived as the PolicyWarning condition.
+pub fn enforce(violation: Option<Violation>, reason: Reason) -> Result<Option<Finding>, Finding> {
+    match violation {
+        None => Ok(None),
+        Some(Violation { fault, enforced: true }) => Err(Finding::no(reason, fault.to_string())),
+        Some(Violation { fault, enforced: false }) => Ok(Some(Finding::yes(reason, fault.to_string()))),
+    }
+}

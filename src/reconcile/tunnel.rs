@@ -1,0 +1,161 @@
+//! A Tunnel gets a transit port and a Service, and its status says whether Envoy serves it.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::FutureExt;
+
+use super::{
+    Context, grant,
+    subject::{DECORATE, Subject, failed},
+};
+use crate::{
+    admission::Neighbours,
+    api::{Kind, keys, tunnel::TunnelStatus},
+    caches::records::{ProxyRecord, TunnelRecord},
+    model::{transit_port::Grant, tunnel::Route},
+    render,
+    runtime::{
+        Key,
+        controller::{Failure, Flow, Outcome, Reconciler, Step},
+        write,
+    },
+    status::{
+        self,
+        conditions::{Finding, POLICY_WARNING, READY},
+        delivery::RouteState,
+        reason::Reason,
+    },
+};
+
+pub struct Tunnels(pub Arc<Context>);
+
+pub struct Pass {
+    subject: Subject,
+    record: Arc<TunnelRecord>,
+    proxy: Option<Arc<ProxyRecord>>,
+    /// The grant that the stored status holds. Only this may be used for a Service.
+    held: Option<Grant>,
+    /// A new grant, for the report to write.
+    reserved: Option<Grant>,
+    /// Why it cannot be served, whatever its Proxy does.
+    obstacle: Option<Finding>,
+    warning: Option<Finding>,
+}
+
+pub const STEPS: &[Step<Tunnels>] = &[
+    ("grant", |this, pass| this.grant(pass).boxed()),
+    ("service", |this, pass| this.service(pass).boxed()),
+    (DECORATE, |this, pass| this.decorate(pass).boxed()),
+];
+
+impl Reconciler for Tunnels {
+    type Pass = Pass;
+
+    fn read(&self, key: &Key) -> Option<Pass> {
+        let (context, settings) = (&self.0, self.0.settings());
+        let record = context.caches.tunnels.get(key).filter(|record| {
+            let Key { namespace, name } = &record.proxy;
+            let in_scope = settings.runtime.scope(Kind::Tunnel).covers_name(namespace, name);
+            !record.stored.deleting && in_scope && !context.caches.proxy_is_deselected(namespace, name)
+        });
+        let Some(record) = record else {
+            context.ledger.release(key);
+            context.events.forget(Kind::Tunnel, key);
+            return None;
+        };
+        let proxy = context.caches.proxies.get(&record.proxy).filter(|proxy| !proxy.stored.deleting);
+        let screened = context.screen(&record, proxy.as_ref().map(|proxy| &*proxy.proxy), &settings.policy);
+        // The first lookup wakes the Tunnel. Waiting for it keeps a denied name from being served at all.
+        if screened.is_ok() && context.lookups.is_pending(&record) {
+            return None;
+        }
+        let (warning, obstacle) =
+            screened.map_or_else(|obstacle| (None, Some(obstacle)), |cleared| (cleared.warning, None));
+        Some(Pass {
+            subject: Subject::new(context, Kind::Tunnel, &record.stored),
+            held: grant::held(&record, &context.caches.tunnels).cloned(),
+            reserved: None,
+            record,
+            proxy,
+            obstacle,
+            warning,
+        })
+    }
+
+    async fn report(&self, pass: Pass, failure: Option<&Failure>) -> Result<Option<Duration>, write::Error> {
+        let mut status: TunnelStatus = pass.subject.status();
+        let ready = pass.obstacle.clone().or_else(|| failed(failure)).or_else(|| self.readiness(&pass, &status));
+        let Pass { subject, held, reserved, warning, .. } = pass;
+
+        let grant = held.or(reserved);
+        status.transit_port = grant.as_ref().map(|grant| grant.port.number().into());
+        status.proxy = grant.map(|grant| grant.proxy);
+        if let Some(ready) = &ready {
+            status.ready = Some(ready.holds);
+            status.observed_generation = Some(subject.generation);
+            subject.stamp().set(&mut status.conditions, READY, Some(ready));
+        }
+        subject.stamp().set(&mut status.conditions, POLICY_WARNING, warning.as_ref());
+        subject.finish(&self.0, &self.0.caches.tunnels, status, ready.as_ref()).await
+    }
+}
+
+impl Tunnels {
+    async fn grant(&self, pass: &mut Pass) -> Outcome {
+        if pass.held.is_some() || pass.obstacle.is_some() {
+            self.0.ledger.release(&pass.subject.key);
+            return Ok(Flow::Continue);
+        }
+        pass.reserved = self.0.ledger.reserve(&pass.record, &self.0.caches.tunnels);
+        if pass.reserved.is_some() {
+            // The status is written first, and the pass which that causes uses the port.
+            return Ok(Flow::Stop);
+        }
+        pass.obstacle = Some(status::tunnel::full(&pass.record.proxy.name));
+        pass.subject.again_after(Duration::from_secs(30));
+        Ok(Flow::Continue)
+    }
+
+    async fn service(&self, Pass { subject, record, held, .. }: &mut Pass) -> Outcome {
+        let services = &self.0.caches.services;
+        match (&record.tunnel, held) {
+            (Some(tunnel), Some(grant)) => {
+                services.apply(&subject.owner, render::tunnel::service(&subject.parent(), tunnel, grant)).await?
+            }
+            // A Service without a grant points at a port that may go to someone else's database.
+            _ => services.prune(&subject.owner, None).await?,
+        }
+        Ok(Flow::Continue)
+    }
+
+    async fn decorate(&self, Pass { subject, held, .. }: &mut Pass) -> Outcome {
+        // Backups often leave out the status, and the annotation then brings the port back.
+        if let Some(grant) = held {
+            subject.object.metadata.set_annotation(keys::TRANSIT_PORT, Some(grant.port.to_string()));
+        }
+        subject.write_metadata(&self.0, &self.0.caches.tunnels).await.map(|()| Flow::Continue)
+    }
+
+    fn readiness(
+        &self,
+        Pass { subject, record, proxy, held, reserved, .. }: &Pass,
+        status: &TunnelStatus,
+    ) -> Option<Finding> {
+        let (grant, tunnel) = (held.as_ref().or(reserved.as_ref())?, record.tunnel.clone()?);
+        if proxy.is_none() {
+            let message = format!("no Proxy {} in this namespace; create it, or correct spec.proxy.name", grant.proxy);
+            return Some(Finding::no(Reason::ProxyNotFound, message));
+        }
+        let route = Route { name: subject.key.name.clone(), port: grant.port, tunnel };
+        let state = match self.0.deliveries.state(&record.proxy, &route) {
+            // A Tunnel that was deleted and applied again can find its route still loaded, and has no Service yet.
+            RouteState::Loaded(_) | RouteState::Unconfirmed if held.is_none() => RouteState::NotLoaded,
+            state => state,
+        };
+        status::tunnel::readiness(
+            &state,
+            grant,
+            held.is_some() && status::tunnel::was_ready(status, subject.generation),
+        )
+    }
+}

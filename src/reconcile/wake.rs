@@ -1,0 +1,119 @@
+//! Which change wakes which reconciler.
+
+use std::sync::Arc;
+
+use super::Context;
+use crate::{
+    api::Kind,
+    caches::records::TunnelRecord,
+    runtime::{
+        Key,
+        cache::{Cache, Record, Subscription},
+        child::{Child, Owner},
+    },
+};
+
+/// Queues everything once, and from then on what changes.
+pub async fn run(context: Arc<Context>) {
+    let _subscriptions = subscribe(&context);
+    let mut settings = context.settings.clone();
+    context.queues.lookup.add_all(context.caches.tunnels.keys(None));
+    loop {
+        context.wake_namespace(None);
+        if settings.changed().await.is_err() {
+            return;
+        }
+    }
+}
+
+fn subscribe(context: &Arc<Context>) -> Vec<Subscription> {
+    let caches = &context.caches;
+    vec![
+        on(context, &caches.tunnels, Context::tunnel_changed),
+        on(context, &caches.proxies, |context, key, old, new| {
+            context.queues.proxy.add(key.clone());
+            let [old, new] =
+                [old, new].map(|proxy| proxy.map(|proxy| (&proxy.proxy.allowed_destinations, proxy.stored.deleting)));
+            if old != new {
+                context.wake_tunnels_on(key);
+            }
+        }),
+        on(context, &caches.proxy_labels, |context, key, old, new| {
+            if old != new {
+                context.wake_tunnels_on(key);
+            }
+        }),
+        on(context, &caches.namespaces, |context, key, old, new| {
+            if old != new {
+                context.wake_namespace(Some(&key.name));
+            }
+        }),
+        on(context, &caches.pods, |context, _, old, new| {
+            if old != new {
+                [old, new].into_iter().flatten().for_each(|pod| context.wake_owner(pod.owner.as_ref()));
+            }
+        }),
+        // A name that is freed ends a conflict.
+        on(context, &caches.service_names, |context, key, _, new| {
+            if new.is_none() {
+                context.queues.tunnel.add(key.clone());
+            }
+        }),
+        on(context, &caches.services.cache, Context::child_changed),
+        on(context, &caches.deployments.cache, Context::child_changed),
+        on(context, &caches.config_maps.cache, Context::child_changed),
+    ]
+}
+
+fn on<T: Record>(
+    context: &Arc<Context>,
+    cache: &Cache<T>,
+    wake: fn(&Context, &Key, Option<&T>, Option<&T>),
+) -> Subscription {
+    let context = context.clone();
+    cache.subscribe(move |key, old, new| wake(&context, key, old, new))
+}
+
+impl Context {
+    fn tunnel_changed(&self, key: &Key, old: Option<&TunnelRecord>, new: Option<&TunnelRecord>) {
+        self.queues.tunnel.add(key.clone());
+        let both = [old, new];
+        let [was, is] = both.map(|record| record.map(|record| (&record.tunnel, &record.proxy)));
+        if was != is {
+            self.queues.lookup.add(key.clone());
+        }
+        // A Tunnel that moves wakes the Proxy that it left too.
+        let [had, has] =
+            both.map(|record| record.map(|record| (&record.grant, &record.withdrawn, record.stored.deleting)));
+        if was != is || had != has {
+            let granted = both.into_iter().flatten().filter(|record| record.current_grant().is_some());
+            self.queues.proxy.add_all(granted.map(|record| record.proxy.clone()));
+        }
+    }
+
+    fn child_changed(&self, _: &Key, old: Option<&Child>, new: Option<&Child>) {
+        [old, new].into_iter().flatten().for_each(|child| self.wake_owner(child.owner.as_ref()));
+    }
+
+    fn wake_owner(&self, owner: Option<&Owner>) {
+        let Some(Owner { kind, key, .. }) = owner else { return };
+        match Kind::ALL.into_iter().find(|ours| ours.name() == &**kind) {
+            Some(Kind::Tunnel) => self.queues.tunnel.add(key.clone()),
+            Some(Kind::Proxy) => {
+                self.queues.proxy.add(key.clone());
+                self.queues.delivery.add(key.clone());
+            }
+            None => {}
+        }
+    }
+
+    pub(super) fn wake_tunnels_on(&self, proxy: &Key) {
+        let tunnels = self.caches.tunnels.find(TunnelRecord::on_proxy(&proxy.namespace, &proxy.name));
+        self.queues.tunnel.add_all(tunnels.iter().map(|tunnel| tunnel.stored.key.clone()));
+    }
+
+    fn wake_namespace(&self, namespace: Option<&str>) {
+        self.queues.proxy.add_all(self.caches.proxies.keys(namespace));
+        self.queues.tunnel.add_all(self.caches.tunnels.keys(namespace));
+    }
+}

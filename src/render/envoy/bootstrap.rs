@@ -1,0 +1,86 @@
+use serde_json::{Value, json};
+
+use super::{ADMIN_PORT, CLUSTERS_FILE, DIRECTORY, LISTENERS_FILE, listen_address};
+
+/// An abstract Unix socket. A TCP port would be open to any port-forward, and to any Tunnel
+/// whose host resolves to loopback.
+const ADMIN_SOCKET: &str = "@envoy-admin";
+
+/// Envoy keeps over a hundred statistics for each Tunnel, and they are most of its memory.
+const KEPT_PREFIXES: [&str; 3] = ["server.", "cluster_manager.", "listener_manager."];
+const KEPT_SUFFIXES: [&str; 12] = [
+    ".downstream_cx_total",
+    ".downstream_cx_rx_bytes_total",
+    ".downstream_cx_tx_bytes_total",
+    ".idle_timeout",
+    ".upstream_cx_total",
+    ".upstream_cx_active",
+    ".upstream_cx_connect_fail",
+    ".upstream_cx_none_healthy",
+    ".upstream_cx_overflow",
+    ".membership_total",
+    ".membership_healthy",
+    ".health_check.attempt",
+];
+
+pub fn bootstrap(ipv6: bool) -> Value {
+    let prefixes = KEPT_PREFIXES.iter().map(|prefix| json!({"prefix": prefix}));
+    let suffixes = KEPT_SUFFIXES.iter().map(|suffix| json!({"suffix": suffix}));
+    json!({
+        "node": {"id": "tollgate", "cluster": "tollgate"},
+        "admin": {"address": {"pipe": {"path": ADMIN_SOCKET}}},
+        "dynamic_resources": {"cds_config": watched(CLUSTERS_FILE), "lds_config": watched(LISTENERS_FILE)},
+        "static_resources": {"listeners": [admin_listener(ipv6)], "clusters": [admin_cluster()]},
+        "stats_config": {"stats_matcher": {"inclusion_list": {"patterns": prefixes.chain(suffixes).collect::<Vec<_>>()}}},
+        "layered_runtime": {"layers": [{
+            "name": "tollgate",
+            "static_layer": {
+                // A database's reset would otherwise reach kubectl, which ends the whole port-forward.
+                "envoy.reloadable_features.propagate_upstream_rst_through_tunneled_tcp_proxy": false,
+            },
+        }]},
+    })
+}
+
+/// The kubelet swaps a symbolic link in the directory, and never touches the file itself.
+fn watched(file: &str) -> Value {
+    json!({
+        "resource_api_version": "V3",
+        "path_config_source": {"path": format!("{DIRECTORY}/{file}"), "watched_directory": {"path": DIRECTORY}},
+    })
+}
+
+fn admin_listener(ipv6: bool) -> Value {
+    let routes = ["/ready", "/stats", "/stats/prometheus"].map(|path| {
+        json!({
+            "match": {"path": path, "headers": [{"name": ":method", "string_match": {"exact": "GET"}}]},
+            "route": {"cluster": "envoy_admin"},
+        })
+    });
+    json!({
+        "name": "envoy_admin",
+        "address": listen_address(ADMIN_PORT, ipv6),
+        "filter_chains": [{"filters": [{
+            "name": "http",
+            "typed_config": {
+                "@type": "type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager",
+                "stat_prefix": "envoy_admin",
+                "route_config": {"virtual_hosts": [{"name": "admin", "domains": ["*"], "routes": routes}]},
+                "http_filters": [{
+                    "name": "router",
+                    "typed_config": {"@type": "type.googleapis.com/envoy.extensions.filters.http.router.v3.Router"},
+                }],
+            },
+        }]}],
+    })
+}
+
+fn admin_cluster() -> Value {
+    json!({
+        "name": "envoy_admin",
+        "load_assignment": {
+            "cluster_name": "envoy_admin",
+            "endpoints": [{"lb_endpoints": [{"endpoint": {"address": {"pipe": {"path": ADMIN_SOCKET}}}}]}],
+        },
+    })
+}

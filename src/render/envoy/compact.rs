@@ -1,0 +1,89 @@
+//! Writes a YAML list one item a line, with anchors for what the items repeat.
+//!
+//! As JSON, 1,000 Tunnels do not fit in a ConfigMap. Every value is still written by the JSON
+//! encoder, so no user's text can become structure.
+
+use std::fmt::Write;
+
+use serde_json::Value;
+
+pub struct List {
+    shared_fields: &'static [&'static str],
+    /// The values written so far under a shared field. Each one's position names its anchor.
+    anchors: Vec<Value>,
+}
+
+impl List {
+    pub fn new(shared_fields: &'static [&'static str]) -> Self {
+        Self { shared_fields, anchors: Vec::new() }
+    }
+
+    /// The next line of the list. Null fields are left out.
+    pub fn item(&mut self, value: &Value) -> String {
+        let mut line = String::from("- ");
+        self.write(value, &mut line);
+        line + "\n"
+    }
+
+    fn write(&mut self, value: &Value, out: &mut String) {
+        match value {
+            Value::Object(fields) => {
+                out.push('{');
+                for (index, (key, value)) in fields.iter().filter(|(_, value)| !value.is_null()).enumerate() {
+                    out.push_str(if index > 0 { "," } else { "" });
+                    let is_plain = key.starts_with(char::is_alphabetic)
+                        && key.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'_');
+                    let _ =
+                        if is_plain { write!(out, "{key}: ") } else { write!(out, "{}: ", Value::from(key.as_str())) };
+                    if self.shared_fields.contains(&key.as_str()) {
+                        self.share(value, out)
+                    } else {
+                        self.write(value, out)
+                    }
+                }
+                out.push('}');
+            }
+            Value::Array(items) => {
+                out.push('[');
+                for (index, item) in items.iter().enumerate() {
+                    out.push_str(if index > 0 { "," } else { "" });
+                    self.write(item, out);
+                }
+                out.push(']');
+            }
+            scalar => drop(write!(out, "{scalar}")),
+        }
+    }
+
+    fn share(&mut self, value: &Value, out: &mut String) {
+        if let Some(anchor) = self.anchors.iter().position(|known| known == value) {
+            let _ = write!(out, "*{anchor}");
+        } else {
+            let _ = write!(out, "&{} ", self.anchors.len());
+            self.anchors.push(value.clone());
+            self.write(value, out);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::{model::decode::drop_nulls, testing};
+
+    proptest! {
+        #![proptest_config(testing::seeded())]
+
+        #[test]
+        fn a_yaml_reader_gets_back_what_was_written(values in prop::collection::vec(testing::any_json(), 1..4)) {
+            let items: Vec<_> = values.iter().chain(&values).map(|value| serde_json::json!({"host": [value], "b": value})).collect();
+            let mut list = List::new(&["host", "port"]);
+            let text: String = items.iter().map(|item| list.item(item)).collect();
+            let mut expected = Value::from(items);
+            drop_nulls(&mut expected);
+            prop_assert_eq!(testing::value(&text), expected);
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! Envoy's configuration: a fixed bootstrap, and files of listeners and clusters that it reloads.
+
+mod bootstrap;
+mod compact;
+mod route;
+
+use serde_json::{Value, json};
+
+use crate::model::{names::hex_digest, tunnel::Route};
+
+pub const DIRECTORY: &str = "/etc/envoy";
+// ktunnels' pods read bootstrap.json, cds.json and lds.json from the same ConfigMap during a takeover.
+pub const BOOTSTRAP_FILE: &str = "envoy.json";
+pub const CLUSTERS_FILE: &str = "clusters.yaml";
+pub const LISTENERS_FILE: &str = "listeners.yaml";
+
+/// Serves readiness and statistics, and nothing else of the admin interface.
+pub const ADMIN_PORT: u16 = 9901;
+
+/// A ConfigMap holds 1 MiB. The rest is left for the bootstrap and the files' headers.
+const MAX_ROUTE_BYTES: usize = (1 << 20) - (16 << 10);
+
+pub struct Config {
+    pub bootstrap: String,
+    pub clusters: String,
+    pub listeners: String,
+    /// What Envoy reports once it has loaded both files.
+    pub version: String,
+    /// How many of the routes fitted. The rest are left out.
+    pub routes: usize,
+}
+
+impl Config {
+    pub fn new(routes: &[Route], ipv6: bool) -> Self {
+        let mut clusters = compact::List::new(&route::SHARED_CLUSTER_FIELDS);
+        let mut listeners = compact::List::new(&route::SHARED_LISTENER_FIELDS);
+        let (mut cluster_lines, mut listener_lines) = (String::new(), String::new());
+        let mut fitted = 0;
+        for route in routes {
+            let name = route.cluster();
+            let cluster = clusters.item(&route::cluster(route, &name));
+            let listener = listeners.item(&route::listener(route, &name, ipv6));
+            if cluster_lines.len() + listener_lines.len() + cluster.len() + listener.len() > MAX_ROUTE_BYTES {
+                break;
+            }
+            cluster_lines += &cluster;
+            listener_lines += &listener;
+            fitted += 1;
+        }
+        let version = hex_digest(hex_digest(&cluster_lines) + &hex_digest(&listener_lines));
+        let file = |lines: &str| {
+            format!("version_info: \"v{version}\"\nresources:{}\n{lines}", if lines.is_empty() { " []" } else { "" })
+        };
+        Self {
+            bootstrap: bootstrap(ipv6),
+            clusters: file(&cluster_lines),
+            listeners: file(&listener_lines),
+            version: format!("v{version}"),
+            routes: fitted,
+        }
+    }
+}
+
+pub fn bootstrap(ipv6: bool) -> String {
+    format!("{:#}\n", bootstrap::bootstrap(ipv6))
+}
+
+fn listen_address(port: u16, ipv6: bool) -> Value {
+    // A node with IPv6 switched off cannot bind `::`, so it is used only where it is needed.
+    json!({"socket_address": match ipv6 {
+        true => json!({"address": "::", "port_value": port, "ipv4_compat": true}),
+        false => json!({"address": "0.0.0.0", "port_value": port}),
+    }})
+}

@@ -1,0 +1,79 @@
+//! The listener and the cluster of one Tunnel.
+
+use std::sync::LazyLock;
+
+use serde_json::{Value, json};
+
+use super::listen_address;
+use crate::model::{destination::Host, tunnel::Route};
+
+pub const SHARED_LISTENER_FIELDS: [&str; 2] = ["@type", "access_log"];
+pub const SHARED_CLUSTER_FIELDS: [&str; 2] = ["@type", "upstream_connection_options"];
+
+/// Envoy's default of 1 MiB would let a few slow downloads fill the pod's memory.
+const BUFFER_BYTES: u32 = 128 << 10;
+
+/// The same for every Tunnel, so that it is written once: Envoy fills in the names.
+static ACCESS_LOG: LazyLock<Value> = LazyLock::new(|| {
+    json!([{
+        "name": "stdout",
+        "typed_config": {
+            "@type": "type.googleapis.com/envoy.extensions.access_loggers.stream.v3.StdoutAccessLog",
+            "log_format": {"json_format": {
+                "time": "%START_TIME%",
+                "tunnel": "%FILTER_CHAIN_NAME%",
+                "client": "%DOWNSTREAM_REMOTE_ADDRESS%",
+                "destination": "%UPSTREAM_HOST%",
+                "bytes_received": "%BYTES_RECEIVED%",
+                "bytes_sent": "%BYTES_SENT%",
+                "duration_ms": "%DURATION%",
+                "flags": "%RESPONSE_FLAGS%",
+            }},
+        },
+    }])
+});
+
+pub fn listener(route: &Route, cluster: &str, ipv6: bool) -> Value {
+    json!({
+        "@type": "type.googleapis.com/envoy.config.listener.v3.Listener",
+        // Envoy refuses to move a listener to another address, so the port is its identity.
+        "name": route.port.to_string(),
+        "address": listen_address(route.port.number(), ipv6),
+        "per_connection_buffer_limit_bytes": BUFFER_BYTES,
+        "filter_chains": [{
+            "name": route.name,
+            "filters": [{
+                "name": "tcp",
+                "typed_config": {
+                    "@type": "type.googleapis.com/envoy.extensions.filters.network.tcp_proxy.v3.TcpProxy",
+                    "stat_prefix": route.name,
+                    "cluster": cluster,
+                    "access_log": *ACCESS_LOG,
+                },
+            }],
+        }],
+    })
+}
+
+pub fn cluster(route: &Route, name: &str) -> Value {
+    let destination = &route.tunnel.destination;
+    let address = json!({"socket_address": {"address": destination.host.to_string(), "port_value": destination.port}});
+    let mut cluster = json!({
+        "@type": "type.googleapis.com/envoy.config.cluster.v3.Cluster",
+        "name": name,
+        "load_assignment": {"cluster_name": "-", "endpoints": [{"lb_endpoints": [{"endpoint": {"address": address}}]}]},
+        "per_connection_buffer_limit_bytes": BUFFER_BYTES,
+        // AWS NAT gateways and load balancers drop a connection after 350 s of silence.
+        "upstream_connection_options": {
+            "tcp_keepalive": {"keepalive_time": 60, "keepalive_interval": 15, "keepalive_probes": 4},
+        },
+    });
+    if let Host::Name(_) = destination.host {
+        // A logical cluster follows the newest answer, keeps the last one through an outage, and cuts no connection.
+        cluster["type"] = "LOGICAL_DNS".into();
+        cluster["dns_lookup_family"] = "ALL".into();
+        // A name that never answers must not hold up the other Tunnels.
+        cluster["wait_for_warm_on_init"] = false.into();
+    }
+    cluster
+}

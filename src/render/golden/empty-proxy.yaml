@@ -1,0 +1,2 @@
+kind: Proxy
+metadata: {name: default}

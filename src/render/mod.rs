@@ -1,0 +1,71 @@
+//! The objects that Tollgate makes. Nothing rendered holds a time or a random value.
+
+pub mod envoy;
+pub mod proxy;
+pub mod tunnel;
+
+use serde_json::{Value, json};
+
+use crate::{
+    admission::decorate::Decoration,
+    api::{Kind, Map, keys},
+    model::decode::drop_nulls,
+};
+
+/// The object that children are rendered for.
+pub struct Parent<'a> {
+    pub kind: Kind,
+    pub namespace: &'a str,
+    pub name: &'a str,
+    pub uid: &'a str,
+    pub decoration: &'a Decoration,
+}
+
+impl Parent<'_> {
+    /// The labels by which caches find our children and pods.
+    fn owner_labels(&self) -> Map {
+        Map::from([(keys::OWNER_KIND.into(), self.kind.name().into()), (keys::OWNER_NAME.into(), self.name.into())])
+    }
+
+    /// `body` with the name, labels and owner of a child. A null in it stands for an absent field.
+    fn child(&self, name: &str, mut body: Value) -> Value {
+        let mut labels = self.decoration.labels.clone();
+        labels.extend(self.owner_labels());
+        let metadata = json!({"metadata": {
+            "name": name,
+            "namespace": self.namespace,
+            "labels": labels,
+            "annotations": self.decoration.annotations,
+            "ownerReferences": [{
+                "apiVersion": self.kind.resource().api_version,
+                "kind": self.kind,
+                "name": self.name,
+                "uid": self.uid,
+                "controller": true,
+                "blockOwnerDeletion": true,
+            }],
+        }});
+        json_patch::merge(&mut body, &metadata);
+        drop_nulls(&mut body);
+        body
+    }
+}
+
+/// Null for an empty list or map, which the API server would not store.
+fn unless_empty(value: impl serde::Serialize) -> Value {
+    match json!(value) {
+        Value::Array(items) if items.is_empty() => Value::Null,
+        Value::Object(fields) if fields.is_empty() => Value::Null,
+        value => value,
+    }
+}
+
+fn references(names: &[String]) -> Value {
+    unless_empty(names.iter().map(|name| json!({"name": name})).collect::<Vec<_>>())
+}
+
+/// The user of distroless images. The kubelet can verify `runAsNonRoot` only for a number.
+const NON_ROOT: u32 = 65532;
+
+#[cfg(test)]
+mod tests;

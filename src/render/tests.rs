@@ -1,0 +1,98 @@
+//! A golden case is a file in `golden/`: a Proxy, its Tunnels, and optionally settings.
+//! The e2e tests load each case's output into the real Envoy.
+
+use std::sync::Arc;
+
+use super::*;
+use crate::{
+    admission::{Request, decorate::Chain, offline::Offline},
+    api::Object,
+    model::{
+        fault::Faults,
+        proxy::{MAX_TUNNELS, Proxy},
+        settings::Settings,
+        transit_port::{Grant, TransitPort},
+        tunnel::{Route, Tunnel, proxy_name},
+        yaml,
+    },
+};
+
+fn render(input: &[u8]) -> Vec<Value> {
+    let (mut settings, neighbours) = (Settings::default(), Offline::default());
+    let (mut routes, mut children) = (Vec::new(), Vec::new());
+    for yaml::Document { value, .. } in yaml::read(input).unwrap() {
+        let Ok(kind) = serde_json::from_value(value["kind"].clone()) else {
+            settings = crate::testing::settings(&value.to_string());
+            continue;
+        };
+        let request = Request {
+            kind,
+            namespace: "dev",
+            user: Some("creator"),
+            old: None,
+            settings: &settings,
+            neighbours: &neighbours,
+        };
+        let mut object: Object = request.mutate(&serde_json::from_value(value).unwrap());
+        let decoration = Chain::new(kind, "dev", &Map::new(), &settings).run(&mut object);
+        let name = object.metadata.name().unwrap();
+        let parent = Parent { kind, namespace: "dev", name, uid: "uid", decoration: &decoration };
+        let mut faults = Faults::default();
+        match kind {
+            Kind::Tunnel => {
+                let tunnel = Arc::new(Tunnel::check(name, &object.spec, &mut faults).unwrap());
+                let grant =
+                    Grant { proxy: proxy_name(&object.spec).into(), port: TransitPort::annotated(&object).unwrap() };
+                children.push(tunnel::service(&parent, &tunnel, &grant));
+                routes.push(Route { name: name.into(), port: grant.port, tunnel });
+            }
+            Kind::Proxy => {
+                let proxy = Proxy::check(name, &object.spec, &mut faults);
+                let config = envoy::Config::new(&routes, settings.envoy.ipv6 == Some(true));
+                children.push(proxy::config_map(&parent, &config));
+                children.push(proxy::deployment(&parent, &proxy, &settings.envoy, &config.bootstrap));
+            }
+        }
+        assert_eq!(faults.to_string(), "");
+    }
+    children
+}
+
+#[test]
+fn children_match_their_golden_files() {
+    insta::glob!("golden/*.yaml", |path| {
+        let output = serde_saphyr::to_string_multiple(&render(&std::fs::read(path).unwrap())).unwrap();
+        let name = path.file_stem().unwrap().to_str().unwrap();
+        let mut settings = insta::Settings::new();
+        settings.set_snapshot_path("golden");
+        settings.set_prepend_module_to_snapshot(false);
+        settings.set_omit_expression(true);
+        settings.bind(|| insta::assert_snapshot!(name, output));
+    });
+}
+
+fn config_of(count: usize, name_length: usize, host_labels: usize) -> envoy::Config {
+    let routes: Vec<_> = (0..count)
+        .map(|index| {
+            let name = format!("t{index:0width$}", width = name_length - 1);
+            let host =
+                format!("{name}{}.eu-central-1.rds.amazonaws.com", ".cluster-ro-c9akciq32xyz".repeat(host_labels));
+            let tunnel = Tunnel::check(&name, &json!({"host": host, "port": 5432}), &mut Faults::default()).unwrap();
+            Route { name: name.into(), port: TransitPort::new(10_000 + index as i64).unwrap(), tunnel: tunnel.into() }
+        })
+        .collect();
+    envoy::Config::new(&routes, false)
+}
+
+#[test]
+fn a_full_proxy_fits_with_the_longest_names_and_rds_hosts() {
+    assert_eq!(config_of(MAX_TUNNELS, 63, 1).routes, MAX_TUNNELS);
+}
+
+#[test]
+fn routes_that_would_overflow_the_config_map_are_left_out() {
+    let config = config_of(2 * MAX_TUNNELS, 63, 6);
+    assert!((800..2 * MAX_TUNNELS).contains(&config.routes));
+    assert!(config.bootstrap.len() + config.clusters.len() + config.listeners.len() < 1 << 20);
+    assert_eq!([config.clusters.lines().count(), config.listeners.lines().count()], [config.routes + 2; 2]);
+}

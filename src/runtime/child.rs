@@ -1,0 +1,110 @@
+//! What the caches keep of objects that are not of our kinds.
+
+use std::sync::atomic::AtomicU64;
+
+use kube::api::{DynamicObject, ObjectMeta};
+use serde_json::Value;
+
+use super::{
+    Key,
+    cache::{Index, Record, version_of},
+    ownership,
+};
+use crate::api::keys;
+
+/// The object that another one belongs to.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Owner {
+    /// Known from an owner reference, and not from labels.
+    pub group: Option<Box<str>>,
+    pub kind: Box<str>,
+    pub key: Key,
+}
+
+impl Owner {
+    /// The controlling owner reference decides. Without one, as after a restore or an orphaning delete, our labels do.
+    fn of(key: &Key, metadata: &ObjectMeta) -> Option<Self> {
+        let Some(reference) = metadata.owner_references.iter().flatten().find(|owner| owner.controller == Some(true))
+        else {
+            return Self::labelled(key, metadata);
+        };
+        let group = reference.api_version.rsplit_once('/').map_or("", |(group, _)| group);
+        let key = if reference.name == *key.name { key.clone() } else { key.sibling(&reference.name) };
+        Some(Self { group: Some(group.into()), kind: reference.kind.as_str().into(), key })
+    }
+
+    pub fn labelled(key: &Key, metadata: &ObjectMeta) -> Option<Self> {
+        let labels = metadata.labels.as_ref()?;
+        Some(Self {
+            group: None,
+            kind: labels.get(keys::OWNER_KIND)?.as_str().into(),
+            key: key.sibling(labels.get(keys::OWNER_NAME)?),
+        })
+    }
+
+    /// Whether an object that names `claimed` as its owner is this one's. The uid is not compared,
+    /// so an owner that is deleted and applied again takes its children back.
+    pub fn is(&self, claimed: Option<&Self>) -> bool {
+        claimed.is_some_and(|claimed| {
+            (&claimed.kind, &claimed.key) == (&self.kind, &self.key)
+                && (claimed.group.is_none() || claimed.group == self.group)
+        })
+    }
+
+    pub fn index(&self) -> Index {
+        Index::of((&self.kind, &self.key))
+    }
+}
+
+/// A whole object, without `managedFields`, as JSON text: a tenth of its size as a tree.
+pub struct Child {
+    pub key: Key,
+    pub uid: Box<str>,
+    pub version: u64,
+    pub owner: Option<Owner>,
+    pub deleting: bool,
+    /// Whether someone else has set fields that only the owner should.
+    pub(super) intruded: bool,
+    /// The digest of a manifest that this version is known to satisfy.
+    pub(super) satisfies: AtomicU64,
+    json: Box<str>,
+}
+
+impl Child {
+    pub fn value(&self) -> Value {
+        serde_json::from_str(&self.json).unwrap_or_default()
+    }
+}
+
+impl Record for Child {
+    fn new(key: &Key, mut object: DynamicObject) -> Self {
+        let managed_fields = object.metadata.managed_fields.take().unwrap_or_default();
+        Self {
+            key: key.clone(),
+            uid: object.metadata.uid.as_deref().unwrap_or_default().into(),
+            version: version_of(&object),
+            owner: Owner::of(key, &object.metadata),
+            deleting: object.metadata.deletion_timestamp.is_some(),
+            intruded: ownership::reclaim(managed_fields).is_some(),
+            satisfies: AtomicU64::new(0),
+            json: serde_json::to_string(&object).unwrap_or_default().as_str().into(),
+        }
+    }
+
+    fn indexes(&self) -> Vec<Index> {
+        self.owner.iter().map(Owner::index).collect()
+    }
+}
+
+/// That a name is taken, and by whom.
+pub struct Name {
+    pub owner: Option<Owner>,
+}
+
+impl Record for Name {
+    const METADATA_ONLY: bool = true;
+
+    fn new(key: &Key, object: DynamicObject) -> Self {
+        Self { owner: Owner::of(key, &object.metadata) }
+    }
+}

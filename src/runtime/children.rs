@@ -1,0 +1,168 @@
+//! Makes the children of one kind match their manifests. It touches only what the owner owns,
+//! and writes nothing that is unchanged.
+
+use std::sync::{Arc, atomic::Ordering::Relaxed};
+
+use kube::{Client, api::DynamicObject};
+use serde_json::{Value, json};
+
+use super::{
+    Key,
+    cache::{Cache, Record, version_of},
+    child::{Child, Name, Owner},
+    ownership,
+    write::{Error, Target},
+};
+use crate::{
+    api::keys,
+    model::{names::digest, quantity},
+};
+
+pub struct Children {
+    pub client: Client,
+    /// The objects that carry our label.
+    pub cache: Arc<Cache<Child>>,
+    /// All names of the kind, where they are watched. It saves a read before each create.
+    pub names: Option<Arc<Cache<Name>>>,
+}
+
+/// What to do about fields that others added to a child.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Additions {
+    Remove,
+    Keep,
+}
+
+impl Children {
+    pub async fn apply(&self, owner: &Owner, manifest: Value) -> Result<(), Error> {
+        self.apply_with(owner, manifest, Additions::Remove).await
+    }
+
+    pub async fn apply_with(&self, owner: &Owner, mut manifest: Value, additions: Additions) -> Result<(), Error> {
+        let text = |field: &str| manifest["metadata"][field].as_str().unwrap_or_default();
+        let key = Key::new(text("namespace"), text("name"));
+        let wanted = digest(manifest.to_string());
+        manifest["metadata"]["annotations"][keys::APPLIED] = format!("{wanted:016x}").into();
+        let target = Target::new(&self.client, &self.cache.resource, &key);
+        let is_tidy = |child: &Child| !child.intruded || additions == Additions::Keep;
+
+        let cached = self.cache.get(&key);
+        if let Some(child) = &cached {
+            self.check_owner(owner, &key, child.owner.as_ref())?;
+            if is_tidy(child) && (child.satisfies.load(Relaxed) == wanted || contains(&child.value(), &manifest, false))
+            {
+                child.satisfies.store(wanted, Relaxed);
+                return Ok(());
+            }
+        }
+        let existing = match cached {
+            Some(child) if is_tidy(&child) => Some(child.uid.clone()),
+            None if self.is_free(owner, &key)? => None,
+            _ => self.adopt(owner, &key, &target, additions).await?,
+        };
+        let applied = match existing {
+            None => target.create(manifest).await?,
+            Some(uid) => {
+                // An object that has since taken the name has another uid, and is left alone.
+                manifest["metadata"]["uid"] = json!(uid);
+                target.apply(&manifest).await?
+            }
+        };
+        tracing::debug!(kind = self.cache.resource.kind, object = %key, "applied");
+        self.settle(&key, &applied, wanted).await;
+        Ok(())
+    }
+
+    /// Deletes the owner's children, except the one named `keep`.
+    pub async fn prune(&self, owner: &Owner, keep: Option<&Key>) -> Result<(), Error> {
+        for child in self.cache.find(owner.index()) {
+            if owner.is(child.owner.as_ref()) && !child.deleting && keep != Some(&child.key) {
+                Target::new(&self.client, &self.cache.resource, &child.key).delete(&child.uid).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The child at `key`, if it is the owner's.
+    pub fn owned(&self, owner: &Owner, key: &Key) -> Option<Arc<Child>> {
+        self.cache.get(key).filter(|child| owner.is(child.owner.as_ref()))
+    }
+
+    fn is_free(&self, owner: &Owner, key: &Key) -> Result<bool, Error> {
+        match self.names.as_ref().map(|names| names.get(key)) {
+            Some(Some(name)) => self.check_owner(owner, key, name.owner.as_ref()).map(|()| false),
+            Some(None) => Ok(true),
+            None => Ok(false),
+        }
+    }
+
+    /// Reads an object that lacks our label or has others' fields, and makes those ours. Gives its uid if it exists.
+    async fn adopt(
+        &self,
+        owner: &Owner,
+        key: &Key,
+        target: &Target<'_>,
+        additions: Additions,
+    ) -> Result<Option<Box<str>>, Error> {
+        let Some(mut live) = target.get().await? else { return Ok(None) };
+        let reclaimed = ownership::reclaim(live.metadata.managed_fields.take().unwrap_or_default());
+        let child = Child::new(key, live);
+        self.check_owner(owner, key, child.owner.as_ref())?;
+        if let Some(entries) = reclaimed.filter(|_| additions == Additions::Remove) {
+            target
+                .merge(&json!({"metadata": {"resourceVersion": child.version.to_string(), "managedFields": entries}}))
+                .await?;
+        }
+        Ok(Some(child.uid))
+    }
+
+    /// Remembers that this version is what the manifest gives, even if a webhook changed it on the way.
+    async fn settle(&self, key: &Key, applied: &DynamicObject, wanted: u64) {
+        let version = version_of(applied);
+        self.cache.caught_up(key, version).await;
+        if let Some(child) = self.cache.get(key).filter(|child| child.version == version) {
+            child.satisfies.store(wanted, Relaxed);
+        }
+    }
+
+    fn check_owner(&self, owner: &Owner, key: &Key, claimed: Option<&Owner>) -> Result<(), Error> {
+        if owner.is(claimed) {
+            return Ok(());
+        }
+        Err(Error::Foreign { kind: self.cache.resource.kind.clone(), name: key.name.to_string() })
+    }
+}
+
+/// Whether `live` has everything in `wanted`. The API server fills in defaults, drops what is
+/// empty, and respells the amounts under `resources`.
+fn contains(live: &Value, wanted: &Value, amounts: bool) -> bool {
+    match (live, wanted) {
+        (_, Value::Object(fields)) => {
+            fields.iter().all(|(name, wanted)| contains(&live[name], wanted, amounts || name == "resources"))
+        }
+        (Value::Array(live), Value::Array(wanted)) if wanted.iter().any(Value::is_object) => {
+            wanted.iter().all(|wanted| live.iter().any(|live| contains(live, wanted, amounts)))
+        }
+        (Value::String(live), Value::String(wanted)) if amounts && live != wanted => {
+            quantity::parse(live).is_some_and(|amount| Some(amount) == quantity::parse(wanted))
+        }
+        (Value::Null, Value::String(wanted)) => wanted.is_empty(),
+        _ => live == wanted,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::value;
+
+    #[test]
+    fn defaults_and_respellings_are_no_drift_but_changes_are() {
+        let wanted = value("{args: [a, b], token: false, c: [{name: '1', resources: {cpu: '0.5'}}]}");
+        let live = "{args: [a, b], token: false, added: 1, c: [{name: '1', added: 1, resources: {cpu: 500m}}]}";
+        assert!(contains(&value(live), &wanted, false));
+        for (from, to) in [("[a, b]", "[b, a]"), ("token: false,", ""), ("500m", "600m"), ("'1'", "'1000m'")] {
+            assert!(!contains(&value(&live.replace(from, to)), &wanted, false), "{to}");
+        }
+    }
+}

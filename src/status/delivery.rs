@@ -1,0 +1,282 @@
+//! Which of a Proxy's routes its pods have loaded, and which pods need a nudge.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use crate::model::tunnel::Route;
+
+/// How long a loaded route may wait for its first DNS answer before it is called unresolved.
+const RESOLUTION_GRACE: Duration = Duration::from_secs(2);
+/// A nudge takes about 0.2 s to reach Envoy. It can outrun the kubelet's copy of the ConfigMap, and then is repeated.
+const FIRST_RENUDGE: Duration = Duration::from_millis(450);
+/// With the wait doubling, these span half a minute. After that the kubelet's own sync is as quick.
+const MAX_NUDGES: u32 = 7;
+/// How long a newer version may be held back while pods load the last one.
+const MAX_HOLD: Duration = Duration::from_secs(1);
+/// How often pods are asked at rest, for what their DNS lookups and health checks say.
+const AT_REST: Duration = Duration::from_secs(5);
+
+/// What one pod says it has loaded.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Report {
+    version: String,
+    clusters: HashMap<String, Upstream>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Upstream {
+    pub resolved: bool,
+    pub healthy: bool,
+}
+
+impl Report {
+    /// The request to port 9901 whose answer `parse` reads.
+    pub const PATH: &str = "/stats?filter=(version_text%7Cmembership_total%7Cmembership_healthy)$";
+
+    /// `None` between loading the clusters and the listeners of one version.
+    pub fn parse(stats: &str) -> Option<Self> {
+        let (mut clusters_version, mut listeners_version) = (None, None);
+        let mut clusters = HashMap::<String, Upstream>::new();
+        for (name, value) in stats.lines().filter_map(|line| line.split_once(": ")) {
+            match (name, name.strip_prefix("cluster.").and_then(|name| name.rsplit_once('.'))) {
+                ("cluster_manager.cds.version_text", _) => clusters_version = Some(value),
+                ("listener_manager.lds.version_text", _) => listeners_version = Some(value),
+                (_, Some((cluster, "membership_total"))) => {
+                    clusters.entry(cluster.into()).or_default().resolved = value != "0"
+                }
+                (_, Some((cluster, "membership_healthy"))) => {
+                    clusters.entry(cluster.into()).or_default().healthy = value != "0"
+                }
+                _ => {}
+            }
+        }
+        let version = clusters_version.filter(|_| clusters_version == listeners_version)?;
+        Some(Self { version: version.trim_matches('"').into(), clusters })
+    }
+}
+
+/// The outcome of asking a pod.
+pub enum Answer {
+    Report(Report),
+    Loading,
+    Unreachable,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum RouteState {
+    /// Nothing has been learnt since this process began to lead.
+    Unknown,
+    NoReadyPod(Arc<str>),
+    /// The ConfigMap has no room for the route.
+    LeftOut,
+    NotLoaded,
+    /// A pod cannot be asked, and the kubelet may not have synced yet.
+    Hidden,
+    /// A pod cannot be asked, but the kubelet must have synced.
+    Unconfirmed,
+    Loaded(Upstream),
+}
+
+/// The ready pods of a Proxy.
+pub enum Fleet {
+    /// Each pod by uid, with its answer.
+    Asked(Vec<(String, Answer)>),
+    None,
+    /// Some are ktunnels', which say nothing of what they serve.
+    Foreign,
+}
+
+/// The Tunnels whose status is now out of date.
+pub enum Changed {
+    All,
+    Routes(Vec<Arc<str>>),
+}
+
+#[derive(Default)]
+pub struct Delivery {
+    /// Why the Proxy is not ready, as its own status says.
+    pub trouble: Option<String>,
+    /// The state of every route, published or not, while no pod is ready.
+    stopped: Option<RouteState>,
+    published: Option<(String, Instant)>,
+    routes: BTreeMap<Arc<str>, Tracked>,
+    pods: HashMap<String, Pod>,
+    /// Whether every pod has the published version, and every route its first DNS answer.
+    settled: bool,
+}
+
+struct Tracked {
+    route: Route,
+    cluster: String,
+    since: Instant,
+    /// When the pods were first known to serve this very route. A cluster's name in a report is not
+    /// enough for that: a removed cluster keeps its statistics while its connections drain.
+    confirmed: Option<Instant>,
+    /// Whether it was in the first version that this process published, which pods may have had for long.
+    inherited: bool,
+    state: RouteState,
+}
+
+#[derive(Default)]
+struct Pod {
+    report: Report,
+    hidden: bool,
+    nudges: u32,
+    nudged: Option<Instant>,
+}
+
+impl Delivery {
+    /// Notes what the ConfigMap now holds: `version`, with the first `fitted` of `routes`.
+    /// Returns the routes that are newly left out.
+    pub fn publish(&mut self, version: &str, routes: &[Route], fitted: usize, now: Instant) -> Vec<Arc<str>> {
+        let mut left_out = Vec::new();
+        let inherited = self.published.is_none();
+        let mut before = std::mem::take(&mut self.routes);
+        for (index, route) in routes.iter().enumerate() {
+            let fits = index < fitted;
+            let kept = before
+                .remove(&route.name)
+                .filter(|old| old.route == *route && fits == (old.state != RouteState::LeftOut));
+            let tracked = kept.unwrap_or_else(|| {
+                left_out.extend((!fits).then(|| route.name.clone()));
+                let state = if fits { RouteState::Unknown } else { RouteState::LeftOut };
+                Tracked {
+                    route: route.clone(),
+                    cluster: route.cluster(),
+                    since: now,
+                    confirmed: None,
+                    inherited,
+                    state,
+                }
+            });
+            self.routes.insert(route.name.clone(), tracked);
+        }
+        if self.version() != Some(version) {
+            self.published = Some((version.into(), now));
+            self.settled = false;
+            self.pods.values_mut().for_each(|pod| (pod.nudges, pod.nudged) = (0, None));
+        }
+        left_out
+    }
+
+    pub fn version(&self) -> Option<&str> {
+        self.published.as_ref().map(|(version, _)| version.as_str())
+    }
+
+    fn is_behind(&self, pod: &Pod) -> bool {
+        self.version().is_some_and(|version| pod.report.version != version)
+    }
+
+    /// Whether to hold back a newer version. It gathers a burst of changes into few writes,
+    /// and keeps a steady stream of them from outrunning every confirmation.
+    pub fn is_busy(&self, now: Instant) -> bool {
+        let Some((_, at)) = &self.published else { return false };
+        let size = Duration::from_millis(self.routes.len() as u64);
+        let is_loading = self.pods.values().any(|pod| self.is_behind(pod));
+        now < *at + if is_loading { MAX_HOLD + 2 * size } else { size.min(MAX_HOLD) }
+    }
+
+    /// The pods that are due a nudge, each with a value that differs from its last.
+    pub fn take_nudges(&mut self, now: Instant) -> Vec<(String, String)> {
+        let Some((version, _)) = &self.published else { return Vec::new() };
+        let first_wait = FIRST_RENUDGE + Duration::from_millis(self.routes.len() as u64);
+        let mut nudges = Vec::new();
+        for (uid, pod) in &mut self.pods {
+            let is_due = pod.nudged.is_none_or(|at| now >= at + first_wait * (1 << (pod.nudges - 1)));
+            if pod.report.version != *version && pod.nudges < MAX_NUDGES && is_due {
+                (pod.nudges, pod.nudged) = (pod.nudges + 1, Some(now));
+                nudges.push((uid.clone(), format!("{version}/{}", pod.nudges)));
+            }
+        }
+        nudges
+    }
+
+    /// Takes in what the pods said.
+    pub fn observe(&mut self, fleet: Fleet, unconfirmed_after: Duration, now: Instant) -> Changed {
+        let why = self.trouble.as_deref().unwrap_or("its pods are starting");
+        let stopped = matches!(fleet, Fleet::None).then(|| RouteState::NoReadyPod(why.into()));
+        let all_changed = std::mem::replace(&mut self.stopped, stopped) != self.stopped;
+        let mut before = std::mem::take(&mut self.pods);
+        let shared = match fleet {
+            Fleet::None | Fleet::Foreign => Some(RouteState::Unknown),
+            Fleet::Asked(answers) => {
+                for (uid, answer) in answers {
+                    let mut pod = before.remove(&uid).unwrap_or_default();
+                    pod.hidden = matches!(answer, Answer::Unreachable);
+                    if let Answer::Report(report) = answer {
+                        pod.report = report;
+                    }
+                    self.pods.insert(uid, pod);
+                }
+                None
+            }
+        };
+        let current = !self.pods.values().any(|pod| !pod.hidden && self.is_behind(pod));
+        self.settled = current;
+        let mut changed = Vec::new();
+        for (name, tracked) in self.routes.iter_mut().filter(|(_, tracked)| tracked.state != RouteState::LeftOut) {
+            let state = shared.clone().unwrap_or_else(|| tracked.judge(&self.pods, current, unconfirmed_after, now));
+            self.settled &= state != RouteState::NotLoaded;
+            if std::mem::replace(&mut tracked.state, state) != tracked.state {
+                changed.push(name.clone());
+            }
+        }
+        if all_changed { Changed::All } else { Changed::Routes(changed) }
+    }
+
+    /// When to ask the pods again: quickly after a change, and ever more slowly if it does not arrive.
+    pub fn next_poll(&self, now: Instant) -> Duration {
+        match &self.published {
+            Some((_, at)) if !self.settled => {
+                ((now - *at) / 16).clamp(Duration::from_millis(10), Duration::from_secs(1))
+            }
+            _ if self.pods.values().any(|pod| self.is_behind(pod) && pod.nudges < MAX_NUDGES) => FIRST_RENUDGE,
+            _ => AT_REST,
+        }
+    }
+
+    pub fn state(&self, route: &Route) -> RouteState {
+        let tracked = self.routes.get(&route.name).filter(|tracked| tracked.route == *route);
+        self.stopped.as_ref().or(tracked.map(|tracked| &tracked.state)).cloned().unwrap_or(RouteState::Unknown)
+    }
+}
+
+impl Tracked {
+    fn judge(
+        &mut self,
+        pods: &HashMap<String, Pod>,
+        current: bool,
+        unconfirmed_after: Duration,
+        now: Instant,
+    ) -> RouteState {
+        let (mut upstream, mut hidden) = (Upstream::default(), false);
+        for pod in pods.values() {
+            match pod.report.clusters.get(&self.cluster) {
+                // A hidden pod's last report still counts for what was confirmed then.
+                Some(found) if !pod.hidden || self.confirmed.is_some() => {
+                    upstream.resolved |= found.resolved;
+                    upstream.healthy |= found.healthy;
+                }
+                _ if pod.hidden => hidden = true,
+                _ => return RouteState::NotLoaded,
+            }
+        }
+        if !(current || self.inherited || self.confirmed.is_some()) {
+            return RouteState::NotLoaded;
+        }
+        if hidden {
+            return if now >= self.since + unconfirmed_after { RouteState::Unconfirmed } else { RouteState::Hidden };
+        }
+        let confirmed = *self.confirmed.get_or_insert(now);
+        if !upstream.resolved && now < confirmed + RESOLUTION_GRACE {
+            return if self.inherited { RouteState::Unknown } else { RouteState::NotLoaded };
+        }
+        RouteState::Loaded(upstream)
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,88 @@
+use serde_json::json;
+
+use super::*;
+use crate::model::{fault::Faults, transit_port::TransitPort, tunnel::Tunnel};
+
+const SECOND: Duration = Duration::from_secs(1);
+const UP: RouteState = RouteState::Loaded(Upstream { resolved: true, healthy: true });
+
+fn route(name: &str) -> Route {
+    let tunnel = Tunnel::check(name, &json!({"host": name, "port": 1}), &mut Faults::default()).unwrap();
+    Route { name: name.into(), port: TransitPort::new(10_000).unwrap(), tunnel: tunnel.into() }
+}
+
+fn serving(version: &str, names: &[&str], hosts: u8) -> Answer {
+    let mut stats =
+        format!("cluster_manager.cds.version_text: \"{version}\"\nlistener_manager.lds.version_text: \"{version}\"\n");
+    for cluster in names.iter().map(|name| route(name).cluster()) {
+        stats +=
+            &format!("cluster.{cluster}.membership_healthy: {hosts}\ncluster.{cluster}.membership_total: {hosts}\n");
+    }
+    Answer::Report(Report::parse(&stats).unwrap())
+}
+
+fn observe<const N: usize>(delivery: &mut Delivery, answers: [Answer; N], now: Instant) -> [RouteState; 2] {
+    let answers = answers.into_iter().enumerate().map(|(index, answer)| (format!("pod{index}"), answer));
+    delivery.observe(Fleet::Asked(answers.collect()), 100 * SECOND, now);
+    ["old", "new"].map(|name| delivery.state(&route(name)))
+}
+
+/// A pod serves `old`, and version 2 has just added `new`.
+fn adding_a_route() -> (Delivery, Instant) {
+    let (mut delivery, now) = (Delivery::default(), Instant::now());
+    delivery.publish("1", &[route("old")], 1, now);
+    observe(&mut delivery, [serving("1", &["old"], 1)], now);
+    delivery.publish("2", &[route("old"), route("new")], 2, now);
+    (delivery, now)
+}
+
+#[test]
+fn a_route_is_loaded_once_every_pod_has_it_and_its_neighbour_never_wavers() {
+    let (mut delivery, now) = adding_a_route();
+    let ahead = || serving("2", &["old", "new"], 1);
+    assert_eq!(observe(&mut delivery, [ahead(), serving("1", &["old"], 1)], now), [UP, RouteState::NotLoaded]);
+    assert_eq!(observe(&mut delivery, [ahead(), Answer::Loading], now), [UP, RouteState::NotLoaded]);
+    assert!(delivery.is_busy(now + SECOND / 2));
+    assert_eq!(observe(&mut delivery, [ahead(), ahead()], now), [UP, UP]);
+    assert!(!delivery.is_busy(now + SECOND / 2));
+}
+
+#[test]
+fn the_statistics_of_a_draining_cluster_confirm_nothing() {
+    let (mut delivery, now) = adding_a_route();
+    assert_eq!(observe(&mut delivery, [serving("1", &["old", "new"], 1)], now), [UP, RouteState::NotLoaded]);
+}
+
+#[test]
+fn clusters_without_their_listeners_are_no_report() {
+    assert_eq!(
+        Report::parse("cluster_manager.cds.version_text: \"2\"\nlistener_manager.lds.version_text: \"1\""),
+        None
+    );
+}
+
+#[test]
+fn a_route_waits_briefly_for_its_first_dns_answer() {
+    let (mut delivery, now) = adding_a_route();
+    let unresolved = || [serving("2", &["old", "new"], 0)];
+    assert_eq!(observe(&mut delivery, unresolved(), now)[1], RouteState::NotLoaded);
+    assert_eq!(
+        observe(&mut delivery, unresolved(), now + RESOLUTION_GRACE)[1],
+        RouteState::Loaded(Upstream::default())
+    );
+}
+
+#[test]
+fn a_hidden_pod_is_trusted_once_the_kubelet_must_have_synced() {
+    let (mut delivery, now) = adding_a_route();
+    assert_eq!(observe(&mut delivery, [Answer::Unreachable], now + 99 * SECOND), [UP, RouteState::Hidden]);
+    assert_eq!(observe(&mut delivery, [Answer::Unreachable], now + 100 * SECOND), [UP, RouteState::Unconfirmed]);
+}
+
+#[test]
+fn a_pod_that_is_behind_is_nudged_at_once_then_less_often_then_never() {
+    let (mut delivery, now) = adding_a_route();
+    assert_eq!(delivery.take_nudges(now), [("pod0".into(), "2/1".into())]);
+    let later: Vec<_> = (0..600).filter(|second| !delivery.take_nudges(now + *second * SECOND).is_empty()).collect();
+    assert_eq!(later, [1, 2, 4, 8, 16, 31]);
+}

@@ -1,0 +1,72 @@
+//! Why a pod is not ready.
+
+use serde_json::Value;
+
+use crate::model::fault::clip;
+
+pub fn condition<'a>(object: &'a Value, type_: &str) -> Option<&'a Value> {
+    object["status"]["conditions"].as_array()?.iter().find(|condition| condition["type"] == type_)
+}
+
+pub fn is_ready(pod: &Value) -> bool {
+    condition(pod, "Ready").is_some_and(|ready| ready["status"] == "True")
+}
+
+/// The cause that a person can act on, if the pod has one. A pod that is only starting has none.
+///
+/// The words stay the same while the kubelet goes back and forth between trying and backing off,
+/// as each change would be written to every Tunnel of the Proxy.
+pub fn trouble(pod: &Value) -> Option<String> {
+    if let Some(scheduled) = condition(pod, "PodScheduled").filter(|scheduled| scheduled["status"] == "False") {
+        return Some(format!("cannot be scheduled: {}", text(&scheduled["message"])));
+    }
+    let statuses = ["initContainerStatuses", "containerStatuses"].map(|list| pod["status"][list].as_array());
+    statuses.into_iter().flatten().flatten().filter(|container| container["ready"] != true).find_map(container_trouble)
+}
+
+fn container_trouble(container: &Value) -> Option<String> {
+    let (waiting, name) = (&container["state"]["waiting"], text(&container["name"]));
+    let ended = [&container["state"], &container["lastState"]].into_iter().find_map(|state| state.get("terminated"));
+    Some(match (waiting["reason"].as_str(), ended) {
+        (Some("ErrImagePull" | "ImagePullBackOff" | "ErrImageNeverPull" | "InvalidImageName"), _) => {
+            format!("cannot pull image {}; check its name and imagePullSecrets", text(&container["image"]))
+        }
+        (Some("CreateContainerConfigError" | "CreateContainerError"), _) => {
+            format!("cannot start: {}", text(&waiting["message"]))
+        }
+        (_, Some(ended)) if ended["reason"] == "OOMKilled" => {
+            "ran out of memory (OOMKilled); raise its memory limit".into()
+        }
+        (_, Some(ended)) => format!("has container {name} exiting with code {}; see `kubectl logs`", ended["exitCode"]),
+        _ => return None,
+    })
+}
+
+fn text(value: &Value) -> String {
+    clip(value.as_str().unwrap_or_default(), 300)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::value;
+
+    #[test]
+    fn each_cause_is_named() {
+        let container = |state: &str| format!("status: {{containerStatuses: [{{name: c, image: i, {state}}}]}}");
+        for (pod, expected) in [
+            (container("state: {waiting: {reason: ContainerCreating}}"), None),
+            (container("ready: true, lastState: {terminated: {exitCode: 1}}"), None),
+            (container("state: {waiting: {reason: ImagePullBackOff}}"), Some("cannot pull image i")),
+            (container("lastState: {terminated: {reason: OOMKilled}}"), Some("ran out of memory")),
+            (container("state: {terminated: {exitCode: 3}}"), Some("has container c exiting with code 3")),
+            (
+                "status: {conditions: [{type: PodScheduled, status: 'False', message: full}]}".into(),
+                Some("cannot be scheduled: full"),
+            ),
+        ] {
+            let found = trouble(&value(&pod));
+            assert_eq!(found.as_deref().map(|text| &text[..expected.map_or(0, str::len)]), expected, "{pod}");
+        }
+    }
+}

@@ -1,0 +1,40 @@
+use schemars::JsonSchema;
+
+/// The reasons that conditions give. The comments become docs/troubleshooting.md.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, JsonSchema)]
+pub enum Reason {
+    /// Every ready pod of the Proxy has confirmed the Tunnel's port. Nothing to do.
+    Loaded,
+    /// The Tunnel should be ready, but Tollgate cannot reach port 9901 of the Proxy's pods to confirm it.
+    /// Let Tollgate's pods through the NetworkPolicy, and Ready comes in a fraction of a second.
+    Unconfirmed,
+    /// Envoy serves the port, but has no address for the host, so connections close at once.
+    /// Check `spec.host`, and that the cluster's DNS knows the name.
+    HostNotResolved,
+    /// Envoy has not loaded the Tunnel yet. If it lasts, read the Proxy's pod log, and see `Unconfirmed`.
+    PortNotLoaded,
+    /// The Tunnel names a Proxy that is not in its namespace. Create it, or correct `spec.proxy.name`.
+    ProxyNotFound,
+    /// The Proxy's ConfigMap or its ports are used up. Add a Proxy and move the Tunnel to it.
+    ProxyFull,
+    /// No pod is ready. The message gives the cause: the image, memory, scheduling, a quota or zero replicas.
+    NoReadyPod,
+    /// At least one pod is ready. Nothing to do.
+    PodsReady,
+    /// The stored object breaks a rule. The message gives each field and its remedy.
+    Invalid,
+    /// The policy refuses the destination or the image. The message names the rule.
+    Denied,
+    /// The host resolves to an address that the policy refuses. The Tunnel returns once the answer changes.
+    ResolvesToDenied,
+    /// An object of the same name is not Tollgate's, and is left alone. Delete it, or choose another name.
+    Conflict,
+    /// A call to the API server failed, and is being retried. The message names the step and the error.
+    StepFailed,
+}
+
+impl std::fmt::Display for Reason {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        std::fmt::Debug::fmt(self, f)
+    }
+}

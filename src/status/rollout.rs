@@ -1,0 +1,125 @@
+//! The state of a Deployment's rollout, by kubectl's rules.
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::pod::condition;
+use crate::api::keys;
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Rollout {
+    pub complete: bool,
+    pub deadline_exceeded: bool,
+    pub detail: String,
+    /// Init containers first.
+    pub images: Vec<String>,
+    pub restarted_at: Option<String>,
+    pub replicas: Replicas,
+    pub strategy: String,
+    /// In pods. Under `Recreate` all go at once.
+    pub max_unavailable: i64,
+    pub max_surge: i64,
+    pub readiness_probes: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Replicas {
+    pub wanted: i64,
+    pub current: i64,
+    pub updated: i64,
+    pub ready: i64,
+    pub available: i64,
+}
+
+impl Rollout {
+    pub fn of(deployment: &Value) -> Self {
+        let (spec, status) = (&deployment["spec"], &deployment["status"]);
+        let count = |field: &str| status[field].as_i64().unwrap_or(0);
+        let replicas = Replicas {
+            wanted: spec["replicas"].as_i64().unwrap_or(1),
+            current: count("replicas"),
+            updated: count("updatedReplicas"),
+            ready: count("readyReplicas"),
+            available: count("availableReplicas"),
+        };
+        let Replicas { wanted, current, updated, available, .. } = replicas;
+        let observed = deployment["metadata"]["generation"].as_i64().unwrap_or(0) <= count("observedGeneration");
+        let deadline_exceeded = observed
+            && condition(deployment, "Progressing").is_some_and(|found| found["reason"] == "ProgressDeadlineExceeded");
+        let pending = match () {
+            () if !observed => Some("the update is not observed yet".into()),
+            () if deadline_exceeded => Some("the progress deadline was exceeded".into()),
+            () if updated < wanted => Some(format!("{updated} of {wanted} new replicas are updated")),
+            () if current > updated => Some(format!("{} old replicas are pending termination", current - updated)),
+            () if available < updated => Some(format!("{available} of {updated} updated replicas are available")),
+            () => None,
+        };
+
+        let strategy = spec["strategy"]["type"].as_str().unwrap_or("RollingUpdate");
+        let (max_unavailable, max_surge) =
+            if strategy == "Recreate" { (wanted, 0) } else { bounds(&spec["strategy"]["rollingUpdate"], wanted) };
+        let pod = &spec["template"]["spec"];
+        let containers =
+            || ["initContainers", "containers"].into_iter().filter_map(|list| pod[list].as_array()).flatten();
+        Self {
+            complete: pending.is_none(),
+            deadline_exceeded,
+            detail: pending.unwrap_or_else(|| format!("rolled out, with {available} of {wanted} replicas available")),
+            images: containers().filter_map(|container| container["image"].as_str()).map(String::from).collect(),
+            restarted_at: spec["template"]["metadata"]["annotations"][keys::RESTARTED_AT].as_str().map(String::from),
+            replicas,
+            strategy: strategy.into(),
+            max_unavailable,
+            max_surge,
+            readiness_probes: containers().filter(|container| container["readinessProbe"].is_object()).count(),
+        }
+    }
+}
+
+fn bounds(rolling_update: &Value, replicas: i64) -> (i64, i64) {
+    let resolve = |field: &str, rounding: i64| {
+        let bound = &rolling_update[field];
+        let percent = bound.as_str().and_then(|text| text.strip_suffix('%')?.parse().ok()).unwrap_or(25);
+        bound.as_i64().unwrap_or(replicas.saturating_mul(percent).saturating_add(rounding) / 100)
+    };
+    match (resolve("maxUnavailable", 0), resolve("maxSurge", 99)) {
+        (0, 0) => (1, 0),
+        bounds => bounds,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::value;
+
+    #[test]
+    fn the_first_matching_rule_decides() {
+        let late = "conditions: [{type: Progressing, reason: ProgressDeadlineExceeded}]";
+        for (status, detail, complete, deadline_exceeded) in [
+            (&*format!("observedGeneration: 1, {late}"), "the update is not observed yet", false, false),
+            (&format!("observedGeneration: 2, {late}"), "the progress deadline was exceeded", false, true),
+            ("observedGeneration: 2, replicas: 1", "0 of 1 new replicas are updated", false, false),
+            ("observedGeneration: 2, replicas: 3, updatedReplicas: 1", "2 old replicas are pending", false, false),
+            ("observedGeneration: 2, replicas: 1, updatedReplicas: 1", "0 of 1 updated replicas are", false, false),
+            ("observedGeneration: 2, replicas: 1, updatedReplicas: 1, availableReplicas: 1", "rolled out", true, false),
+        ] {
+            let rollout = Rollout::of(&value(&format!("{{metadata: {{generation: 2}}, status: {{{status}}}}}")));
+            assert!(rollout.detail.starts_with(detail), "{status}: {}", rollout.detail);
+            assert_eq!((rollout.complete, rollout.deadline_exceeded), (complete, deadline_exceeded), "{status}");
+        }
+    }
+
+    #[test]
+    fn unavailable_rounds_down_surge_rounds_up_and_they_are_never_both_zero() {
+        for (rolling_update, replicas, expected) in [
+            ("{}", 1, (0, 1)),
+            ("{}", 10, (2, 3)),
+            ("{maxSurge: 0}", 1, (1, 0)),
+            ("{maxUnavailable: 2, maxSurge: 50%}", 3, (2, 2)),
+        ] {
+            assert_eq!(bounds(&value(rolling_update), replicas), expected, "{rolling_update} of {replicas}");
+        }
+    }
+}

@@ -1,0 +1,193 @@
+//! The routes that the API server calls.
+
+mod access;
+mod body;
+mod review;
+
+use std::{sync::Arc, time::Instant};
+
+use axum::{
+    Router,
+    extract::{Request, State},
+    http::{StatusCode, header::CONTENT_TYPE},
+    response::{IntoResponse, Response},
+    routing::post,
+};
+use kube::Client;
+use prometheus::{HistogramVec, IntCounterVec};
+
+use self::{
+    body::{Budget, Rejection},
+    review::{Answer, Review, Unreadable},
+};
+use crate::{
+    admission::{self, Verdict, Warning, patch::Operation},
+    api::Kind,
+    caches::{Caches, ktunnels},
+    config,
+    model::fault::{Cause, quote},
+    runtime::metrics::Metrics,
+};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Hook {
+    Mutate,
+    Validate,
+}
+
+pub struct Webhook {
+    client: Client,
+    caches: Arc<Caches>,
+    settings: config::Current,
+    budget: Budget,
+    admissions: IntCounterVec,
+    duration: HistogramVec,
+    rejected: IntCounterVec,
+    waived: IntCounterVec,
+}
+
+impl Webhook {
+    pub fn new(
+        client: Client,
+        caches: Arc<Caches>,
+        settings: config::Current,
+        metrics: &Metrics,
+    ) -> prometheus::Result<Self> {
+        let labels = ["webhook", "kind", "operation", "result"];
+        let webhook = Self {
+            client,
+            caches,
+            settings,
+            budget: Budget::default(),
+            admissions: metrics.counter("tollgate_admissions_total", "Reviews answered.", &labels)?,
+            duration: metrics.seconds(
+                "tollgate_admission_duration_seconds",
+                "Time to answer a review.",
+                &labels[..2],
+            )?,
+            rejected: metrics.counter(
+                "tollgate_bad_requests_total",
+                "Requests that were not usable reviews.",
+                &["code"],
+            )?,
+            waived: metrics.counter("tollgate_policy_warnings_total", "Refusals waived by mode: warn.", &["kind"])?,
+        };
+        webhook.rejected.with_label_values(&["400"]);
+        for kind in Kind::ALL {
+            webhook.waived.with_label_values(&[kind.name()]);
+        }
+        Ok(webhook)
+    }
+
+    pub fn router(self) -> Router {
+        let route = |hook| {
+            post(move |State(webhook): State<Arc<Self>>, request: Request| async move {
+                webhook.respond(hook, request).await.unwrap_or_else(|rejection| {
+                    webhook.rejected.with_label_values(&[rejection.0.as_str()]).inc();
+                    rejection.into_response()
+                })
+            })
+        };
+        Router::new()
+            .route("/mutate", route(Hook::Mutate))
+            .route("/validate", route(Hook::Validate))
+            .with_state(self.into())
+    }
+
+    async fn respond(&self, hook: Hook, request: Request) -> Result<Response, Rejection> {
+        let started = Instant::now();
+        let (head, body) = request.into_parts();
+        let (body, _share) = self.budget.read(&head.headers, body).await?;
+        let json = match Review::parse(&body) {
+            Ok(review) => self.answer(hook, &review, started).await.into_json(),
+            Err(Unreadable::Request(uid)) => {
+                Answer::fail(&uid, 400, "the review's request has the wrong shape").into_json()
+            }
+            Err(Unreadable::NotAReview) => {
+                return Err((StatusCode::BAD_REQUEST, "send an AdmissionReview with a request.uid\n"));
+            }
+        };
+        Ok(([(CONTENT_TYPE, "application/json")], json).into_response())
+    }
+
+    async fn answer<'a>(&self, hook: Hook, review: &'a Review<'_>, started: Instant) -> Answer<'a> {
+        let kind = Kind::find(&review.kind.group, &review.kind.kind).filter(|_| review.sub_resource.is_empty());
+        let (Some(kind), operation @ ("CREATE" | "UPDATE")) = (kind, &*review.operation) else {
+            return Answer::allow(&review.uid, &[]);
+        };
+        let answer = self.admit(hook, kind, review).await;
+        let name = if hook == Hook::Mutate { "mutate" } else { "validate" };
+        self.admissions.with_label_values(&[name, kind.name(), operation, answer.result()]).inc();
+        self.duration.with_label_values(&[name, kind.name()]).observe(started.elapsed().as_secs_f64());
+        answer
+    }
+
+    async fn admit<'a>(&self, hook: Hook, kind: Kind, review: &'a Review<'_>) -> Answer<'a> {
+        let (patch, mut verdict) = self.judge(hook, kind, review);
+        // `/mutate` refuses too, as the schema's terser errors would otherwise come first. What it
+        // lets through reaches `/validate`, which then asks and warns, so that each happens once.
+        if hook == Hook::Mutate && verdict.faults.is_empty() {
+            return Answer::allow(&review.uid, &patch);
+        }
+        if let Err(error) = self.check_rights(review, &mut verdict).await {
+            tracing::warn!(%error, "cannot check a user's rights");
+            return Answer::fail(&review.uid, 500, &format!("{error}; try again"));
+        }
+        let mut answer = if verdict.faults.is_empty() {
+            self.waived.with_label_values(&[kind.name()]).inc_by(verdict.waived as u64);
+            Answer::allow(&review.uid, &[])
+        } else {
+            let fields: Vec<_> = verdict.faults.iter().map(|fault| &fault.field).collect();
+            let (namespace, name, user) =
+                (quote(&review.namespace), quote(review.name()), quote(&review.user_info.username));
+            tracing::info!(%kind, %namespace, %name, %user, ?fields, "refused");
+            Answer::refuse(&review.uid, kind, review.name(), &verdict.faults)
+        };
+        answer.warnings = verdict.warnings.iter().map(Warning::line).collect();
+        if self.caches.ktunnels_is_running() {
+            answer.warnings.push(ktunnels::WAITING.into());
+        }
+        answer
+    }
+
+    fn judge(&self, hook: Hook, kind: Kind, review: &Review<'_>) -> (Vec<Operation>, Verdict) {
+        let (object, old) = match review.objects() {
+            Ok(objects) => objects,
+            Err(fault) => {
+                let mut verdict = Verdict::default();
+                verdict.faults.push(fault);
+                return (Vec::new(), verdict);
+            }
+        };
+        let settings = self.settings.borrow().clone();
+        let request = admission::Request {
+            kind,
+            namespace: &review.namespace,
+            user: Some(&review.user_info.username),
+            old: old.as_ref(),
+            settings: &settings,
+            neighbours: &*self.caches,
+        };
+        match hook {
+            Hook::Validate => (Vec::new(), request.validate(&object)),
+            Hook::Mutate => {
+                let admitted = request.mutate(&object);
+                (admission::patch::between(&object, &admitted), request.validate(&admitted))
+            }
+        }
+    }
+
+    async fn check_rights(&self, review: &Review<'_>, verdict: &mut Verdict) -> Result<(), access::Error> {
+        if verdict.privileged.is_empty()
+            || access::may_run_pods(&self.client, &review.user_info, &review.namespace).await?
+        {
+            return Ok(());
+        }
+        for field in &verdict.privileged {
+            let message = "decides what a pod runs, so it needs the right to create pods or Deployments in this \
+                           namespace; ask for that right, or leave the field as it was";
+            verdict.faults.add(Cause::Forbidden, *field, message);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,134 @@
+//! The commands that need no cluster, run as a user runs them.
+#![allow(clippy::unwrap_used)]
+
+use std::{fs, path::Path, process::Command};
+
+use serde_json::{Value, json};
+
+const TUNNEL: &str = "apiVersion: ktunnels.int128.github.io/v1\nkind: Tunnel\nmetadata:\n  name: db\nspec:\n  host: db.test\n  port: 5432\n";
+const PROXY: &str = "apiVersion: ktunnels.int128.github.io/v1\nkind: Proxy\nmetadata: {name: default}\n";
+
+/// The exit status, and all output, of a command in a directory that holds `files`.
+fn tollgate(arguments: &str, files: &[(&str, &[u8])]) -> (i32, String, String) {
+    let directory = tempfile::tempdir().unwrap();
+    for (name, content) in files {
+        let path = directory.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, content).unwrap();
+    }
+    let output = Command::new(env!("CARGO_BIN_EXE_tollgate"))
+        .args(arguments.split(' '))
+        .current_dir(&directory)
+        .output()
+        .unwrap();
+    (
+        output.status.code().unwrap(),
+        String::from_utf8(output.stdout).unwrap(),
+        String::from_utf8(output.stderr).unwrap(),
+    )
+}
+
+fn check(text: &str) -> (i32, String) {
+    let (status, output, _) = tollgate("check a.yaml", &[("a.yaml", text.as_bytes())]);
+    (status, output)
+}
+
+#[test]
+fn findings_give_the_file_the_line_and_the_field() {
+    let text = format!("{PROXY}---\n{}", TUNNEL.replace("5432", "'5432'").replace("host", "hots"));
+    let expected = "a.yaml:9: error: Tunnel/db: spec.host: is required; give the destination's name or address, such as db.example.com\n\
+                    a.yaml:10: error: Tunnel/db: spec.hots: is an unknown field; did you mean host?\n\
+                    a.yaml:11: error: Tunnel/db: spec.port: must be a number, not text; remove the quotes\n\
+                    2 checked, 1 refused, 0 of other kinds skipped\n";
+    assert_eq!(check(&text), (1, expected.into()));
+}
+
+#[test]
+fn a_directory_is_searched_and_lists_json_and_utf16_are_read() {
+    let tunnel = |name: &str, port: i32| json!({"apiVersion": "ktunnels.int128.github.io/v1", "kind": "Tunnel", "metadata": {"name": name}, "spec": {"host": name, "port": port}});
+    let list =
+        format!("{:#}", json!({"kind": "List", "items": [tunnel("good", 1), tunnel("bad", 0), {"kind": "Secret"}]}));
+    let windows: Vec<u8> =
+        format!("\u{feff}{PROXY}").replace('\n', "\r\n").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let files =
+        [("d/list.json", list.as_bytes()), ("d/z/proxy.YML", &windows), ("d/notes.txt", b"{"), ("d/.git/x.yaml", b"{")];
+    let (status, output, _) = tollgate("check -o json d", &files);
+    let line = list.lines().position(|line| line.contains("\"port\": 0")).unwrap() + 1;
+    let finding = json!({"file": "d/list.json", "line": line, "severity": "error", "object": "Tunnel/bad", "field": "spec.port", "message": "0 is not a TCP port; use 1 to 65535"});
+    assert_eq!(
+        (status, serde_json::from_str::<Value>(&output).unwrap()),
+        (1, json!({"checked": 3, "refused": 1, "skipped": 1, "findings": [finding]}))
+    );
+}
+
+#[test]
+fn yaml_output_is_the_admitted_objects_which_pass_again_unchanged() {
+    let settings = ("settings.yaml", &b"decorators: {rules: [{labels: {team: '${namespace}'}}]}"[..]);
+    let admit = |text: &str| {
+        tollgate("check --config settings.yaml -n dev -o yaml a.yaml", &[settings, ("a.yaml", text.as_bytes())]).1
+    };
+    let output = admit(TUNNEL);
+    let admitted: Value = serde_saphyr::from_str(&output).unwrap();
+    assert_eq!([&admitted["metadata"]["labels"]["team"], &admitted["spec"]["proxy"]["name"]], ["dev", "default"]);
+    assert_eq!(admit(&output), output);
+}
+
+#[test]
+fn a_near_miss_of_our_kinds_is_refused_and_another_projects_is_skipped() {
+    for (from, to, expected) in [
+        ("kind: Tunnel", "kind: tunnel", "a.yaml:2: error: tunnel/db: kind: must be Proxy or Tunnel"),
+        ("/v1", "/v2", "a.yaml:1: error: Tunnel/db: apiVersion: must be ktunnels.int128.github.io/v1"),
+        ("ktunnels.", "ktunnel.", "a.yaml:1: error: Tunnel/db: apiVersion: must be"),
+        ("ktunnels.int128.github.io", "networking.example.com", "0 checked, 0 refused, 1 of other kinds skipped"),
+        ("name: db", "name: db\n  labels: {a: 1}", "a.yaml:5: error: Tunnel/db: metadata.labels.a: must be text"),
+    ] {
+        let (_, output) = check(&TUNNEL.replace(from, to));
+        assert!(output.starts_with(expected), "{output}");
+    }
+}
+
+#[test]
+fn unreadable_input_is_exit_2_and_the_rest_is_still_checked() {
+    let files =
+        [("bad.yaml", &b"a: b\n c: [d\n"[..]), ("binary.yaml", b"\xff\xff\xff"), ("good.yaml", PROXY.as_bytes())];
+    let (status, output, _) = tollgate("check bad.yaml binary.yaml absent.yaml good.yaml", &files);
+    let starts = [
+        "bad.yaml:2: error: ",
+        "binary.yaml:1: error: is neither UTF-8",
+        "absent.yaml:1: error: cannot be read",
+        "1 checked, 0 refused",
+    ];
+    assert_eq!((status, output.lines().count()), (2, 4));
+    assert!(output.lines().zip(starts).all(|(line, start)| line.starts_with(start)), "{output}");
+}
+
+#[test]
+fn a_bad_settings_file_is_refused_at_start_with_its_line_and_key() {
+    for (command, expected) in [("serve --config s.yaml", 1), ("check --config s.yaml -", 2)] {
+        let (status, _, error) = tollgate(command, &[("s.yaml", b"policy:\n  denny: []\n")]);
+        assert!(
+            status == expected && error.starts_with("error: settings file s.yaml, line 2: policy.denny: unknown field"),
+            "{error}"
+        );
+    }
+}
+
+#[test]
+fn every_example_passes_check() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let (status, output, _) = tollgate(&format!("check {}", root.join("examples").display()), &[]);
+    assert!(status == 0 && !output.starts_with("0 checked"), "{output}");
+
+    let pages =
+        fs::read_dir(root.join("docs")).unwrap().map(|entry| entry.unwrap().path()).chain([root.join("README.md")]);
+    for page in pages.filter(|page| page.extension().is_some_and(|extension| extension == "md")) {
+        for block in fs::read_to_string(&page).unwrap().split("```yaml\n").skip(1) {
+            let example = block.split("```").next().unwrap();
+            // An example without a kind is a settings file.
+            let is_manifest = example.lines().any(|line| line.starts_with("kind:"));
+            let arguments = if is_manifest { "check example" } else { "check --config example example" };
+            let (status, output, error) = tollgate(arguments, &[("example", example.as_bytes())]);
+            assert_eq!(status, 0, "{}:\n{example}{output}{error}", page.display());
+        }
+    }
+}
