@@ -1,0 +1,23 @@
+.PHONY: demo down test lint generate
+
+# Install Tollgate in a throwaway cluster and show it at work.
+demo:
+	@e2e/demo
+
+# Stop the demo's cluster.
+down:
+	@e2e/cluster down
+
+# The unit, golden, property and e2e tests.
+test:
+	cargo test --locked
+	e2e/run
+
+lint:
+	cargo fmt --check
+	cargo clippy --locked --all-targets --test e2e -- -D warnings
+	git grep -lIE '^#!/usr/bin/env bash' | xargs shellcheck
+
+# Rewrite the CRDs, the references and the golden files from the code.
+generate:
+	TOLLGATE_GENERATE=1 INSTA_UPDATE=always cargo test --lib

@@ -1,0 +1,127 @@
+use super::{Restore, scale_to_zero};
+use crate::support::{net::*, tollgate::Audit, *};
+
+fn lease_holder() -> Value {
+    tollgate::get("lease/tollgate")["spec"]["holderIdentity"].take()
+}
+
+#[track_caller]
+fn serves_a_new_tunnel_within_a_minute(sandbox: &Sandbox, name: &str) {
+    let manifest = tunnel(name, NODE, database(name));
+    within(60, "new Tunnel", || {
+        sandbox.pipe("apply --request-timeout 10s -f -", &manifest).result()?;
+        sandbox.kubectl(&format!("wait --for condition=Ready --timeout 1s tunnel/{name}")).result()
+    });
+    assert_eq!(sandbox.forward(name).connect().greeting, name);
+}
+
+#[test]
+fn a_rolling_restart_fails_no_admission_and_rewrites_nothing() {
+    let sandbox = Sandbox::new("restart").with_database();
+    set_host("named.test", Some(NODE));
+    sandbox.apply(&(tunnel("named", "named.test", 1) + &tunnel("unresolved", "absent.test", 1)));
+    sandbox.apply(&proxy(
+        "rounded",
+        "{template: {spec: {envoy: {resources: {requests: {cpu: '0.010', memory: 1024Ki}}}}}}",
+    ));
+    sandbox.ready("tunnels,proxies --all");
+    let own =
+        |writes: Vec<String>| writes.into_iter().filter(|write| write.contains(&sandbox.name)).collect::<Vec<_>>();
+    eventually("rest", || ensure(Audit::from_now().writes_over_renewals(2), Vec::is_empty));
+
+    let (audit, old) = (Audit::from_now(), tollgate::leader());
+    assert_eq!(throughout(tollgate::admits, tollgate::restart), [""; 0]);
+    assert_ne!(tollgate::leader().name, old.name);
+    // Longer than a round of lookups and of polls, and it includes a watch being renewed.
+    assert_eq!(Audit::from_now().writes_over_renewals(11), [""; 0], "at rest only the Lease is written");
+    assert_eq!(own(audit.writes()), [""; 0], "so no empty or partial configuration was published either");
+}
+
+#[test]
+fn a_leader_that_loses_the_lease_stops_writing_and_one_that_quits_hands_it_over() {
+    let _restore = Restore;
+    let sandbox = Sandbox::new("lease").with_database();
+    let usurp = || {
+        tollgate::kubectl(&format!(
+        r#"patch lease tollgate --type merge -p '{{"spec": {{"holderIdentity": "usurper", "renewTime": "{:.6}"}}}}'"#,
+        k8s_openapi::jiff::Timestamp::now()
+    )).result().map(drop)
+    };
+    let failures = throughout(usurp, || {
+        eventually("no leader", || ensure(tollgate::total("tollgate_leader"), |leaders| *leaders == 0.0));
+        let audit = Audit::from_now();
+        sandbox.apply(&tunnel("waiting", NODE, 1));
+        eventually("warm caches", || {
+            ensure(tollgate::total("tollgate_objects{kind=\"Tunnel\",ready=\"false\"}"), |count| *count >= 2.0)
+        });
+        assert_eq!((audit.writes(), &sandbox.get("tunnel/waiting")["status"]), (Vec::new(), &Value::Null));
+    });
+    assert_eq!(failures, [""; 0]);
+    sandbox.ready("tunnel/waiting");
+
+    let (old, audit) = (tollgate::leader(), Audit::from_now());
+    let mut holders = Background::start(
+        "kubectl -n tollgate-system get lease tollgate --watch -o custom-columns=H:.spec.holderIdentity",
+    );
+    holders.line_with(&old.name);
+    tollgate::kubectl(&format!("delete pod {} --wait=false", old.name)).ok();
+    // Released, and not left to expire.
+    holders.line_with("<none>");
+    within(10, "successor", || {
+        ensure(lease_holder(), |holder| holder.as_str().is_some_and(|holder| holder != old.name))
+    });
+    assert!(audit.writes().iter().all(|write| !write.contains(&sandbox.name)));
+}
+
+#[test]
+fn work_resumes_after_the_api_server_dies_or_the_watches_go_silent() {
+    let _restore = Restore;
+    let sandbox = Sandbox::new("outage").with_database();
+    let replicas = tollgate::replicas();
+
+    let sockets = run("ss -Htn state established sport = :6443").ok();
+    let peers = sockets.lines().filter_map(|line| line.split_whitespace().last()?.rsplit_once(':'));
+    let peers = peers.map(|(address, port)| (address.trim_start_matches("[::ffff:").trim_end_matches(']'), port));
+    let ours: Vec<_> =
+        peers.filter(|(address, _)| replicas.iter().any(|replica| replica.address == *address)).collect();
+    assert!(ours.len() > 20, "{sockets}");
+    let rules = ours.iter().flat_map(|(address, port)| {
+        [
+            format!("INPUT -s {address} -p tcp --sport {port} -j DROP"),
+            format!("OUTPUT -d {address} -p tcp --dport {port} -j DROP"),
+        ]
+    });
+    let silence: Vec<_> = rules.map(|rule| Firewall::add(&rule)).collect();
+    serves_a_new_tunnel_within_a_minute(&sandbox, "after-silence");
+    drop(silence);
+
+    run("e2e/cluster crash").ok();
+    serves_a_new_tunnel_within_a_minute(&sandbox, "after-crash");
+    assert_eq!(tollgate::replicas(), replicas, "no replica restarted");
+}
+
+#[test]
+fn with_tollgate_scaled_to_zero_everything_else_carries_on() {
+    let _restore = Restore;
+    let (sandbox, doomed) = (Sandbox::new("zero").with_database(), Sandbox::new("doomed"));
+    doomed.apply(
+        &(proxy("default", "{replicas: 0}") + &with_metadata(&tunnel("db", NODE, 1), "finalizers: [example.com/hold]")),
+    );
+    let address = sandbox.service_address("db");
+    let mut connection = eventually("traffic", || Connection::open(&address));
+    scale_to_zero();
+
+    assert!(connection.is_open());
+    assert_contains(
+        &sandbox.dry_run(&tunnel("new", NODE, 1)).refusal(),
+        &["failed calling webhook \"mutate.tollgate.dev\""],
+    );
+    sandbox.kubectl("create configmap other").ok();
+    sandbox.kubectl("create service clusterip other --tcp 80").ok();
+    run(&format!("kubectl delete namespace {} --wait=false", doomed.name)).ok();
+    sandbox.kubectl("delete pods --all").ok();
+    eventually("traffic", || reaches(&address, "db"));
+    doomed.until("tunnel/db", |tunnel| tunnel["metadata"]["deletionTimestamp"].is_string());
+    doomed.patch("tunnel/db", json!({"metadata": {"finalizers": null}}));
+    doomed.until(&format!("namespace/{}", doomed.name), Value::is_null);
+}

@@ -1,0 +1,46 @@
+//! Tests that break, reconfigure or load Tollgate itself, and so run one at a time.
+
+mod certificates;
+mod faults;
+mod load;
+mod settings;
+mod takeover;
+
+use crate::support::*;
+
+/// Puts Tollgate back as it was installed when the test ends, however it ends.
+struct Restore;
+
+impl Drop for Restore {
+    fn drop(&mut self) {
+        let restore = || {
+            let overlay = "resources: [../../manifests]\npatches: [{path: patch.json}]";
+            let metadata = json!({"name": "tollgate", "namespace": "tollgate-system"});
+            let patch = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"config.yaml": tollgate::COMMON_SETTINGS}});
+            if !tollgate::get("configmap/tollgate").is_null() {
+                tollgate::configure(tollgate::COMMON_SETTINGS);
+            }
+            apply_overlay(overlay, &patch);
+            tollgate::rolled_out();
+            if tollgate::total("tollgate_settings_in_force") < 2.0 {
+                tollgate::restart();
+            }
+            tollgate::leader();
+        };
+        // A second panic in a thread that is unwinding would abort all the tests.
+        assert!(std::thread::spawn(restore).join().is_ok() || std::thread::panicking());
+    }
+}
+
+fn apply_overlay(kustomization: &str, patch: &Value) {
+    // Kustomize takes only relative paths.
+    let directory = tempfile::tempdir_in("e2e").unwrap();
+    std::fs::write(directory.path().join("kustomization.yaml"), kustomization).unwrap();
+    std::fs::write(directory.path().join("patch.json"), patch.to_string()).unwrap();
+    run(&format!("kubectl apply -k {}", directory.path().display())).ok();
+}
+
+fn scale_to_zero() {
+    tollgate::kubectl("scale deployment/tollgate --replicas 0").ok();
+    eventually("no pods", || ensure(items(&tollgate::get("pods")["items"]).len(), |count| *count == 0));
+}

@@ -1,0 +1,82 @@
+use super::Restore;
+use crate::support::{net::*, *};
+
+#[test]
+fn settings_reload_and_a_bad_file_leaves_the_old_ones_in_force() {
+    let _restore = Restore;
+    let sandbox = Sandbox::new("reload").with_database();
+    let (replicas, pods) = (tollgate::replicas(), sandbox.pods());
+    let rule = format!("deny: [{{name: trial, cidrs: [{NODE}], namespaces: [{}]}}]", sandbox.name);
+    let another = tunnel("another", NODE, 1);
+
+    tollgate::configure(&format!("policy: {{mode: warn, {rule}}}\ndecorators: {{rules: [{{labels: {{added: x}}}}]}}"));
+    let waived = tollgate::total("tollgate_policy_warnings_total");
+    assert_contains(
+        &sandbox.dry_run(&another).warnings(),
+        &["Warning: spec.host: would be refused: rule \"trial\" denies"],
+    );
+    assert_eq!(tollgate::total("tollgate_policy_warnings_total"), waived + 1.0);
+    assert_eq!(
+        sandbox.until("tunnel/db", |tunnel| condition(tunnel, "PolicyWarning")["status"] == "True")["status"]["ready"],
+        true
+    );
+    sandbox.until("service/db", |service| service["metadata"]["labels"]["added"] == "x");
+
+    tollgate::configure(&format!("policy: {{{rule}}}"));
+    sandbox.reason("tunnel/db", "Denied", "rule \"trial\" denies");
+    sandbox.until("tunnel/db", |tunnel| tunnel["metadata"]["labels"]["added"].is_null());
+
+    tollgate::configure("policy:\n  denny: []");
+    assert_contains(&sandbox.dry_run(&another).refusal(), &["spec.host: rule \"trial\" denies"]);
+    assert_eq!(tollgate::total("tollgate_settings_in_force"), 0.0);
+    assert_contains(&replicas[0].log(), &["keeping the old settings", "line 2: policy.denny: unknown field"]);
+
+    tollgate::configure("policy: {maxTunnelsPerNamespace: 1}");
+    assert_contains(
+        &sandbox.dry_run(&another).refusal(),
+        &["metadata.namespace: is at its policy.maxTunnelsPerNamespace of 1"],
+    );
+    sandbox.ready("tunnel/db");
+    assert_eq!(tollgate::replicas(), replicas);
+    assert_eq!(sandbox.pods()[0]["metadata"]["uid"], pods[0]["metadata"]["uid"]);
+}
+
+#[test]
+fn an_object_out_of_scope_is_left_alone_and_tunnels_follow_their_proxy() {
+    let _restore = Restore;
+    let (inside, outside) = (Sandbox::new("inside"), Sandbox::new("outside"));
+    let scope =
+        format!("{{namespaces: [{}], labelSelector: '!ignored', fieldSelector: metadata.name!=skipped}}", inside.name);
+    tollgate::configure(&format!("runtime: {{proxy: {{scope: {scope}, workers: 1}}}}"));
+    assert_contains(&tollgate::leader().log(), &["takes effect at the next restart"]);
+    tollgate::restart();
+
+    let ignored = |manifest: &str| with_metadata(manifest, "labels: {ignored: x}");
+    let left_alone = [
+        (&outside, proxy("default", "{}")),
+        (&outside, tunnel("db", NODE, 1)),
+        (&inside, ignored(&proxy("labelled", "{}"))),
+        (&inside, proxy("skipped", "{}")),
+        (&inside, tunnel_on("skipped", "on-skipped", NODE, 1)),
+        (&inside, tunnel_on("labelled", "on-labelled", NODE, 1)),
+    ];
+    for (sandbox, manifest) in &left_alone {
+        assert_contains(&sandbox.pipe("apply -f -", manifest).warnings(), &["is outside Tollgate's runtime.scope"]);
+    }
+    inside.apply(&(proxy("default", "{}") + &ignored(&tunnel("db", NODE, 1))));
+    inside.ready("tunnel/db");
+    for (sandbox, manifest) in &left_alone {
+        let object = sandbox.send("get", manifest);
+        assert_eq!(
+            (&object["status"], &object["metadata"]["labels"]["app.kubernetes.io/name"]),
+            (&Value::Null, &Value::Null)
+        );
+    }
+    assert_eq!(
+        [inside.list("deployments").len(), inside.list("services").len(), outside.list("deployments,services").len()],
+        [1, 1, 0]
+    );
+
+    inside.kubectl("label proxy/labelled ignored-").ok();
+    inside.ready("tunnel/on-labelled");
+}

@@ -1,0 +1,20 @@
+# The settings that the e2e tests share. Each rule is confined to the namespaces of the tests that need it.
+policy:
+  allow:
+    - {name: test-network, namespaces: [policy-*], hosts: ["*.allowed.test"], cidrs: [10.244.0.0/24]}
+  deny:
+    - {name: vault, namespaces: [policy-*], hosts: ["vault.*"], cidrs: [10.244.0.250]}
+    - {namespaces: [policy-*], ports: [22]}
+  imagePrefixes: [localhost, docker.io/envoyproxy]
+decorators:
+  rules:
+    - match: {namespaces: [decorated-*]}
+      labels:
+        id: ${namespace}.${name}
+        tier: gold
+        cost-centre: {fromNamespaceLabel: cost-centre}
+    - match: {namespaces: [decorated-*], kinds: [Tunnel], labels: tier=gold}
+      annotations: {example.com/audited: "true"}
+      enforce: true
+envoy:
+  unconfirmedAfter: 10s

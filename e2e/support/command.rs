@@ -1,0 +1,107 @@
+use std::{
+    io::{BufRead, BufReader, Write},
+    path::PathBuf,
+    process::{Child, ChildStdout, Command, Stdio},
+};
+
+pub const TOLLGATE: &str = env!("CARGO_BIN_EXE_tollgate");
+
+pub fn cluster_dir() -> PathBuf {
+    std::env::var_os("CLUSTER_DIR").expect("run these tests with e2e/run").into()
+}
+
+#[derive(Debug)]
+pub struct Output {
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Output {
+    #[track_caller]
+    pub fn ok(self) -> String {
+        assert_eq!(self.code, 0, "{}{}", self.stdout, self.stderr);
+        self.stdout
+    }
+
+    /// What a command that succeeded wrote to standard error.
+    #[track_caller]
+    pub fn warnings(self) -> String {
+        assert_eq!(self.code, 0, "{}", self.stderr);
+        self.stderr
+    }
+
+    #[track_caller]
+    pub fn refusal(self) -> String {
+        assert_ne!(self.code, 0, "it succeeded: {}", self.stdout);
+        self.stderr
+    }
+
+    pub fn result(self) -> Result<String, String> {
+        if self.code == 0 { Ok(self.stdout) } else { Err(self.stderr) }
+    }
+}
+
+/// Splits `line` at spaces, except within single quotes.
+pub fn command(line: &str) -> Command {
+    cluster_dir();
+    let parts = line.split('\'').enumerate();
+    let mut words =
+        parts.flat_map(|(index, part)| if index % 2 == 1 { vec![part] } else { part.split_whitespace().collect() });
+    let mut command = Command::new(words.next().unwrap());
+    command.args(words);
+    command
+}
+
+pub fn run(line: &str) -> Output {
+    pipe(line, "")
+}
+
+pub fn pipe(line: &str, input: &str) -> Output {
+    let child = command(line).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+    let mut child = child.unwrap_or_else(|error| panic!("cannot run {line}: {error}"));
+    let mut stdin = child.stdin.take().unwrap();
+    let output = std::thread::scope(|scope| {
+        scope.spawn(move || stdin.write_all(input.as_bytes()));
+        child.wait_with_output().unwrap()
+    });
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    Output { code: output.status.code().unwrap_or(-1), stdout: text(output.stdout), stderr: text(output.stderr) }
+}
+
+/// A process that ends with the test.
+pub struct Background {
+    pub child: Child,
+    stdout: BufReader<ChildStdout>,
+}
+
+impl Background {
+    pub fn start(line: &str) -> Self {
+        let mut child =
+            command(line).stdout(Stdio::piped()).spawn().unwrap_or_else(|error| panic!("cannot run {line}: {error}"));
+        Self { stdout: BufReader::new(child.stdout.take().unwrap()), child }
+    }
+
+    /// The next line of output that contains `part`.
+    pub fn line_with(&mut self, part: &str) -> String {
+        let mut lines = (&mut self.stdout).lines().map(Result::unwrap);
+        lines.find(|line| line.contains(part)).unwrap_or_else(|| panic!("it ended without printing {part:?}"))
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+/// Installs another project's CRDs: the real ones if `UPSTREAM_CRDS` names them, and otherwise schemaless stand-ins.
+pub fn install_crds(project: &str) {
+    let path =
+        std::env::var("UPSTREAM_CRDS").map_or(format!("e2e/crds/{project}.yaml"), |root| format!("{root}/{project}"));
+    run(&format!("kubectl apply --server-side -f {path}")).ok();
+    super::eventually("established CRDs", || {
+        run(&format!("kubectl wait --for condition=Established -f {path}")).result()
+    });
+}

@@ -1,0 +1,171 @@
+//! Servers and clients on the test cluster's own network.
+
+use std::{
+    io::{self, BufRead, BufReader, Read, Write},
+    net::{TcpListener, TcpStream, ToSocketAddrs},
+    sync::Mutex,
+    time::Duration,
+};
+
+use super::*;
+
+/// The node's address. A server there plays a database outside the cluster.
+pub const NODE: &str = "10.244.0.1";
+
+/// Starts a server that greets with `name` and then echoes, and gives its port. A `!` makes it reset the connection.
+pub fn database(name: &str) -> u16 {
+    database_at(NODE, 0, name)
+}
+
+pub fn database_at(address: &str, port: u16, name: &str) -> u16 {
+    let (listener, greeting) = (TcpListener::bind((address, port)).unwrap(), format!("{name}\n"));
+    let port = listener.local_addr().unwrap().port();
+    std::thread::spawn(move || {
+        for stream in listener.incoming().flatten() {
+            let greeting = greeting.clone();
+            std::thread::spawn(move || echo(stream, &greeting));
+        }
+    });
+    port
+}
+
+fn echo(mut stream: TcpStream, greeting: &str) -> io::Result<()> {
+    stream.write_all(greeting.as_bytes())?;
+    let mut buffer = vec![0; 64 << 10];
+    // Closing with unread data sends a reset.
+    while stream.peek(&mut buffer[..1])? > 0 && buffer[0] != b'!' {
+        let length = stream.read(&mut buffer)?;
+        stream.write_all(&buffer[..length])?;
+    }
+    Ok(())
+}
+
+/// Gives the node one more address, from those that pods never get.
+pub fn extra_address(last_byte: u8) -> String {
+    let address = format!("10.244.0.{last_byte}");
+    run(&format!("ip addr replace {address}/32 dev cni0")).ok();
+    address
+}
+
+/// Sets or removes a name under `.test`, and waits until the cluster's DNS agrees.
+pub fn set_host(name: &str, address: Option<&str>) {
+    static FILE: Mutex<()> = Mutex::new(());
+    {
+        let (_guard, path) = (FILE.lock(), cluster_dir().join("hosts"));
+        let old = std::fs::read_to_string(&path).unwrap();
+        let kept = old.lines().filter(|line| !line.ends_with(&format!(" {name}"))).map(|line| format!("{line}\n"));
+        let new: String = kept.chain(address.map(|address| format!("{address} {name}\n"))).collect();
+        std::fs::write(path.with_extension("new"), new).unwrap();
+        std::fs::rename(path.with_extension("new"), path).unwrap();
+    }
+    eventually("DNS change", || {
+        ensure(run(&format!("busybox nslookup {name} {NODE}")).stdout, |answer| match address {
+            Some(address) => answer.contains(&format!("Address: {address}\n")),
+            None => !answer.contains("Name:"),
+        })
+    });
+}
+
+pub struct Connection {
+    stream: BufReader<TcpStream>,
+    pub greeting: String,
+}
+
+impl Connection {
+    pub fn open(address: &str) -> io::Result<Self> {
+        let stream = TcpStream::connect_timeout(&address.to_socket_addrs()?.next().unwrap(), Duration::from_secs(10))?;
+        stream.set_read_timeout(Some(Duration::from_secs(30)))?;
+        let mut connection = Self { stream: BufReader::new(stream), greeting: String::new() };
+        connection.greeting = connection.line()?;
+        Ok(connection)
+    }
+
+    pub fn say(&mut self, line: &str) -> io::Result<String> {
+        self.stream.get_mut().write_all(format!("{line}\n").as_bytes())?;
+        self.line()
+    }
+
+    pub fn is_open(&mut self) -> bool {
+        self.say("ping").is_ok_and(|echo| echo == "ping")
+    }
+
+    #[track_caller]
+    pub fn closes_within(&mut self, seconds: u64) {
+        within(seconds, "close", || ensure(self.is_open(), |open| !open));
+    }
+
+    fn line(&mut self) -> io::Result<String> {
+        let mut line = String::new();
+        match self.stream.read_line(&mut line)? {
+            0 => Err(io::ErrorKind::UnexpectedEof.into()),
+            _ => Ok(line.trim_end().into()),
+        }
+    }
+}
+
+/// Whether a new connection to `address` reaches the database called `name`.
+pub fn reaches(address: &str, name: &str) -> Result<(), String> {
+    ensure(Connection::open(address).map_err(|error| error.to_string())?.greeting, |greeting| greeting == name)
+        .map(drop)
+}
+
+/// A running `kubectl port-forward`.
+pub struct Forward {
+    _process: Background,
+    pub address: String,
+}
+
+impl Forward {
+    pub fn start(line: &str) -> Self {
+        let mut process = Background::start(line);
+        let address = process.line_with("Forwarding from").split(' ').nth(2).unwrap().into();
+        Self { _process: process, address }
+    }
+
+    #[track_caller]
+    pub fn connect(&self) -> Connection {
+        Connection::open(&self.address).unwrap()
+    }
+}
+
+/// Sends one HTTP/1.1 request, and gives the status and the body.
+pub fn http(mut stream: impl Read + Write, head: &str, body: &[u8]) -> io::Result<(u16, String)> {
+    // A server may answer and close before it has the whole body.
+    let _ = stream
+        .write_all(format!("{head}\r\nConnection: close\r\n\r\n").as_bytes())
+        .and_then(|()| stream.write_all(body));
+    let mut response = Vec::new();
+    let read = stream.read_to_end(&mut response);
+    let response = String::from_utf8_lossy(&response);
+    let (head, body) =
+        response.split_once("\r\n\r\n").ok_or_else(|| read.err().unwrap_or(io::ErrorKind::UnexpectedEof.into()))?;
+    Ok((head[9..12].parse().unwrap(), body.into()))
+}
+
+pub fn tcp(address: &str, port: u16) -> io::Result<TcpStream> {
+    let stream =
+        TcpStream::connect_timeout(&(address, port).to_socket_addrs()?.next().unwrap(), Duration::from_secs(10))?;
+    stream.set_read_timeout(Some(Duration::from_secs(30)))?;
+    stream.set_write_timeout(Some(Duration::from_secs(30)))?;
+    Ok(stream)
+}
+
+pub fn get(address: &str, port: u16, path: &str) -> io::Result<(u16, String)> {
+    http(tcp(address, port)?, &format!("GET {path} HTTP/1.1\r\nHost: test"), b"")
+}
+
+/// An iptables rule in the cluster's network, for as long as this lives.
+pub struct Firewall(String);
+
+impl Firewall {
+    pub fn add(rule: &str) -> Self {
+        run(&format!("iptables -w -I {rule}")).ok();
+        Self(rule.into())
+    }
+}
+
+impl Drop for Firewall {
+    fn drop(&mut self) {
+        run(&format!("iptables -w -D {}", self.0));
+    }
+}

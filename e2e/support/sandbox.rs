@@ -1,0 +1,146 @@
+use super::{net::Forward, *};
+
+/// A namespace for one test. It enforces Pod Security `restricted`, so every test shows that pods pass it.
+pub struct Sandbox {
+    pub name: String,
+}
+
+pub fn manifest(kind: &str, name: &str, spec: &str) -> String {
+    format!("---\napiVersion: ktunnels.int128.github.io/v1\nkind: {kind}\nmetadata: {{name: {name}}}\nspec: {spec}\n")
+}
+
+pub fn proxy(name: &str, spec: &str) -> String {
+    manifest("Proxy", name, spec)
+}
+
+pub fn tunnel(name: &str, host: &str, port: u16) -> String {
+    tunnel_on("default", name, host, port)
+}
+
+pub fn tunnel_on(proxy: &str, name: &str, host: &str, port: u16) -> String {
+    manifest("Tunnel", name, &format!("{{host: \"{host}\", port: {port}, proxy: {{name: {proxy}}}}}"))
+}
+
+/// `manifest` with more fields in its metadata.
+pub fn with_metadata(manifest: &str, fields: &str) -> String {
+    manifest.replacen("metadata: {", &format!("metadata: {{{fields}, "), 1)
+}
+
+pub fn annotated_port(tunnel: &Value) -> u64 {
+    text(&tunnel["metadata"]["annotations"]["tollgate.dev/transit-port"]).parse().unwrap()
+}
+
+impl Sandbox {
+    /// Names that start with `policy-` or `decorated-` have rules in `e2e/settings.yaml`.
+    pub fn new(name: &str) -> Self {
+        tollgate::use_common_settings();
+        let name = format!("{name}-{}", std::process::id());
+        let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
+        let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}});
+        pipe("kubectl create -f -", &namespace.to_string()).ok();
+        Self { name }
+    }
+
+    pub fn kubectl(&self, arguments: &str) -> Output {
+        self.pipe(arguments, "")
+    }
+
+    pub fn pipe(&self, arguments: &str, input: &str) -> Output {
+        pipe(&format!("kubectl -n {} {arguments}", self.name), input)
+    }
+
+    #[track_caller]
+    pub fn apply(&self, manifests: &str) {
+        self.pipe("apply -f -", manifests).ok();
+    }
+
+    pub fn dry_run(&self, manifests: &str) -> Output {
+        self.pipe("apply --dry-run=server -f -", manifests)
+    }
+
+    /// The object that a command such as `create` or `replace` gives back.
+    #[track_caller]
+    pub fn send(&self, verb: &str, manifest: &str) -> Value {
+        serde_json::from_str(&self.pipe(&format!("{verb} -o json -f -"), manifest).ok()).unwrap()
+    }
+
+    #[track_caller]
+    pub fn patch(&self, object: &str, patch: Value) {
+        self.pipe(&format!("patch {object} --type merge --patch-file /dev/stdin"), &patch.to_string()).ok();
+    }
+
+    /// Null if it does not exist.
+    pub fn get(&self, object: &str) -> Value {
+        let output = self.kubectl(&format!("get {object} -o json --ignore-not-found --show-managed-fields"));
+        serde_json::from_str(&output.ok()).unwrap_or_default()
+    }
+
+    pub fn list(&self, what: &str) -> Vec<Value> {
+        items(&self.get(what)["items"])
+    }
+
+    #[track_caller]
+    pub fn until(&self, object: &str, holds: impl Fn(&Value) -> bool) -> Value {
+        eventually(&format!("wanted state of {object}"), || {
+            ensure(self.get(object), &holds).map_err(|seen| seen.to_string())
+        })
+    }
+
+    #[track_caller]
+    pub fn ready(&self, objects: &str) {
+        let waited = self.kubectl(&format!("wait --for condition=Ready --timeout 120s {objects}"));
+        assert_eq!(waited.code, 0, "{}{}", waited.stderr, self.kubectl(&format!("describe {objects}")).stdout);
+    }
+
+    /// Waits for the Ready condition of the current generation to have `reason` and mention `part`.
+    #[track_caller]
+    pub fn reason(&self, object: &str, reason: &str, part: &str) -> Value {
+        self.until(object, |object| {
+            let ready = condition(object, "Ready");
+            ready["reason"] == reason
+                && text(&ready["message"]).contains(part)
+                && ready["observedGeneration"] == object["metadata"]["generation"]
+        })
+    }
+
+    /// Waits until `count` Tunnels exist and all are Ready, without the request for each that `kubectl wait` makes.
+    #[track_caller]
+    pub fn all_ready(&self, count: usize) -> Vec<Value> {
+        within(240, "ready Tunnels", || {
+            let table = self.kubectl("get tunnels --no-headers").result()?;
+            let ready = table.lines().filter(|line| line.split_whitespace().nth(1) == Some("true")).count();
+            ensure(ready, |ready| *ready == count).map_err(|ready| format!("{ready} of {count}"))
+        });
+        self.list("tunnels")
+    }
+
+    /// The pods that are not being deleted.
+    pub fn pods(&self) -> Vec<Value> {
+        self.list("pods").into_iter().filter(|pod| pod["metadata"]["deletionTimestamp"].is_null()).collect()
+    }
+
+    pub fn forward(&self, tunnel: &str) -> Forward {
+        Forward::start(&format!("kubectl -n {} port-forward --address 127.0.0.1 svc/{tunnel} :proxy", self.name))
+    }
+
+    /// The Tunnel's Service, as another pod would reach it.
+    pub fn service_address(&self, name: &str) -> String {
+        let spec = self.get(&format!("service/{name}"))["spec"].take();
+        format!("{}:{}", text(&spec["clusterIP"]), spec["ports"][0]["port"])
+    }
+
+    /// Applies a Proxy and a Tunnel `db` to a new server that greets with "db", and waits for them.
+    pub fn with_database(self) -> Self {
+        self.apply(&(proxy("default", "{}") + &tunnel("db", net::NODE, net::database("db"))));
+        self.ready("tunnel/db");
+        self
+    }
+}
+
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        if !(std::thread::panicking() && std::env::var_os("KEEP").is_some()) {
+            run(&format!("kubectl delete namespace {} --wait=false", self.name));
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! One table of cases, through `tollgate check` and through the API server.
+
+use crate::support::*;
+
+/// A kind, a name and a spec; and each refused field with a part of its reason.
+type Case = (&'static str, &'static str, &'static str, &'static [(&'static str, &'static str)]);
+
+const LONG: &str = "a123456789b123456789c123456789d123456789e123456789f123456789abcd";
+
+#[rustfmt::skip]
+const CASES: &[Case] = &[
+    ("Tunnel", "db", "{host: db.allowed.test, port: 5432}", &[]),
+    ("Tunnel", "db", "{host: ' DB_1.Allowed.Test. ', port: 5432.0, proxy: {}}", &[]),
+    ("Tunnel", "db", "{host: bücher.allowed.test, port: 0x1538, proxy: null}", &[]),
+    ("Tunnel", "db", "{host: '[::ffff:10.244.0.7]', port: 1}", &[]),
+    ("Tunnel", "db", "null", &[("spec.host", "is required"), ("spec.port", "is required")]),
+    ("Tunnel", "db", "[db, 5432]", &[("spec", "must be a map")]),
+    ("Tunnel", "1.db", "{host: 'a b', port: 70000, proxy: {name: Edge}}", &[
+        ("metadata.name", "cannot name a Service"), ("spec.host", "must be a DNS name"),
+        ("spec.port", "use 1 to 65535"), ("spec.proxy.name", "lower-case"),
+    ]),
+    ("Tunnel", LONG, "{host: db.allowed.test, port: 1}", &[("metadata.name", "at most 63")]),
+    ("Tunnel", "db", "{host: 'db:5432'}", &[("spec.host", "write host: \"db\" and port: 5432"), ("spec.port", "is required")]),
+    ("Tunnel", "db", "{host: 'postgres://user:hunter2@db/app', port: '5432'}", &[
+        ("spec.host", "write host: \"db\" and port: 5432"), ("spec.port", "remove the quotes"),
+    ]),
+    ("Tunnel", "db", "{host: no, port: 99999999999, proxy: edge}", &[
+        ("spec.host", "put it in quotes"), ("spec.port", "out of range"), ("spec.proxy", "must be a map"),
+    ]),
+    ("Tunnel", "db", "{host: db.allowed.test, port: 1, prot: 2}", &[("spec.prot", "unknown field")]),
+    ("Tunnel", "db", "{host: LOCALHOST., port: 1}", &[("spec.host", "a loopback name")]),
+    ("Tunnel", "db", "{host: '0xA9FEA9FE', port: 80}", &[("spec.host", "a link-local address")]),
+    ("Tunnel", "db", "{host: vault.allowed.test, port: 1}", &[("spec.host", "rule \"vault\" denies")]),
+    ("Tunnel", "db", "{host: db.allowed.test, port: 22}", &[("spec.port", "rule policy.deny[1] denies")]),
+    ("Tunnel", "db", "{host: 192.0.2.1, port: 1}", &[("spec.host", "no allow rule (\"test-network\")")]),
+    ("Proxy", "a.b", "null", &[]),
+    ("Proxy", "edge", "{replicas: 0, template: {spec: {imagePullSecrets: [{}], envoy: {image: envoyproxy/envoy:v1, resources: {limits: {cpu: 1}}}}}}", &[]),
+    ("Proxy", LONG, "{replicas: -1}", &[("metadata.name", "cannot go in a label"), ("spec.replicas", "use 0 to 100")]),
+    ("Proxy", "edge", "{template: {spec: {nodeSelector: {a: b c}, envoy: {image: Envoy}}}}", &[
+        ("spec.template.spec.nodeSelector.a", "not a valid label value"), ("spec.template.spec.envoy.image", "not an image reference"),
+    ]),
+    ("Proxy", "edge", "{template: {spec: {envoy: {image: example.com/envoy}}}}", &[("spec.template.spec.envoy.image", "policy.imagePrefixes")]),
+    ("Proxy", "edge", "{template: {spec: {envoy: {resources: {requests: {cpu: 2, memory: 64MB}, limits: {cpu: 500m, gpu: 1, memory: 0.5}}}}}}", &[
+        ("spec.template.spec.envoy.resources.requests.cpu", "more than the limit of 500m"),
+        ("spec.template.spec.envoy.resources.requests.memory", "not a quantity"),
+        ("spec.template.spec.envoy.resources.limits.gpu", "not a resource"),
+        ("spec.template.spec.envoy.resources.limits.memory", "must be quoted"),
+    ]),
+    ("Proxy", "edge", "{allowedDestinations: [{}, {cidrs: [10/8], ports: [0]}]}", &[
+        ("spec.allowedDestinations[0]", "would allow everything"),
+        ("spec.allowedDestinations[1].cidrs[0]", "not an address range"),
+        ("spec.allowedDestinations[1].ports[0]", "not a port"),
+    ]),
+];
+
+#[test]
+fn check_and_the_api_server_give_the_same_verdicts() {
+    let sandbox = Sandbox::new("policy-verdicts");
+    for (kind, name, spec, expected) in CASES {
+        let manifest = manifest(kind, &format!("\"{name}\""), spec);
+        let checked =
+            pipe(&format!("{TOLLGATE} check --config e2e/settings.yaml -n {} -o json -", sandbox.name), &manifest);
+        let applied = sandbox.dry_run(&manifest);
+        let context = format!("{manifest}{}{}", checked.stdout, applied.stderr);
+        assert_eq!([checked.code, applied.code], [i32::from(!expected.is_empty()); 2], "{context}");
+        assert!(!(checked.stdout.clone() + &applied.stderr).contains("hunter2"), "{context}");
+
+        let mut errors = items(&serde_json::from_str::<Value>(&checked.stdout).unwrap()["findings"]);
+        errors.retain(|finding| finding["severity"] == "error");
+        assert_eq!(errors.len(), expected.len(), "{context}");
+        for (field, reason) in *expected {
+            let message = text(&errors.iter().find(|error| error["field"] == *field).expect(&context)["message"]);
+            assert_contains(&message, &[reason]);
+            // Unknown fields are the API server's own refusal, in its own words.
+            let printed = if *reason == "unknown field" {
+                format!("unknown field \"{field}\"")
+            } else {
+                format!("{field}: {message}")
+            };
+            assert_contains(&applied.stderr, &[&printed]);
+        }
+    }
+    assert!(tollgate::replicas().iter().all(|replica| !replica.log().contains("hunter2")));
+}
