@@ -62,7 +62,7 @@ fn someone_elses_object_is_never_changed_or_deleted() {
     sandbox.reason("proxy/a", "Conflict", "ConfigMap ktunnels-proxy-a exists");
     sandbox.reason("proxy/b", "Conflict", "Deployment ktunnels-proxy-b exists");
     sandbox.reason("tunnel/db", "Conflict", "Service db exists");
-    sandbox.kubectl("delete proxy/b --cascade foreground").ok();
+    sandbox.kubectl("delete proxy/b --cascade=foreground").ok();
     assert_eq!(contents(), before);
 
     sandbox.kubectl("delete service/db").ok();

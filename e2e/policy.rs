@@ -42,8 +42,21 @@ fn a_short_name_is_resolved_in_the_proxys_namespace_before_it_is_served() {
     let lookup = format!("busybox nslookup -type=a alias.{}.svc.cluster.local {NODE}", sandbox.name);
     eventually("DNS", || ensure(run(&lookup).stdout, |answer| answer.contains("10.244.0.250")));
     sandbox.apply(&(proxy("default", "{replicas: 0}") + &tunnel("db", "alias", 1)));
-    let tunnel = sandbox.reason("tunnel/db", "ResolvesToDenied", "alias (resolved to 10.244.0.250)");
-    assert_eq!(tunnel["status"]["transitPort"], Value::Null);
+    let denied = sandbox.reason("tunnel/db", "ResolvesToDenied", "alias (resolved to 10.244.0.250)");
+    assert_eq!(denied["status"]["transitPort"], Value::Null);
+
+    sandbox.apply(&tunnel("edited", NODE, 1));
+    sandbox.reason("tunnel/edited", "NoReadyPod", "");
+    let mut versions =
+        Background::start(&format!("kubectl -n {} get configmap ktunnels-proxy-default --watch -o json", sandbox.name));
+    versions.line_with("edited_");
+    sandbox.apply(&(tunnel("edited", "alias", 1) + &tunnel("later", NODE, 2)));
+    sandbox.reason("tunnel/edited", "ResolvesToDenied", "");
+    while let Ok(clusters) = ensure(versions.line_with("\"clusters.yaml\": \""), |clusters| {
+        !clusters.contains("later_") || clusters.contains("edited_")
+    }) {
+        assert!(!clusters.contains("alias"), "an edited host was published before its lookup");
+    }
 }
 
 #[test]

@@ -80,8 +80,9 @@ fn psql_talks_tls_to_postgresql_several_times_over_one_forward() {
     run(&format!("{unprivileged} initdb --no-sync -U app -D {path}/data")).ok();
     let options = format!("-c ssl=on -c ssl_cert_file={path}/crt -c ssl_key_file={path}/key -c hba_file={path}/hba");
     let address = extra_address(202);
-    let _postgres =
-        Background::start(&format!("{unprivileged} postgres -D {path}/data -k {path} -h {address} {options}"));
+    let _postgres = Background::start(&format!(
+        "{unprivileged} postgres -D {path}/data -k {path} -h {address} {options} -c log_min_messages=panic"
+    ));
     eventually("PostgreSQL", || run(&format!("pg_isready -h {address}")).result());
 
     let sandbox = Sandbox::new("psql");

@@ -39,7 +39,7 @@ impl Admin {
         metrics: &Metrics,
     ) -> prometheus::Result<Self> {
         #[cfg(target_os = "linux")]
-        metrics.0.register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))?;
+        metrics.registry.register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))?;
         let version = metrics.gauge("tollgate_build_info", "Always 1.", &["version"])?;
         version.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1.0);
         Ok(Self {
@@ -94,7 +94,7 @@ impl Admin {
         self.ports.set(ports.values().sum::<usize>() as f64);
         self.fullest.set(ports.values().max().map_or(0.0, |most| *most as f64 / MAX_TUNNELS as f64));
 
-        let text = TextEncoder::new().encode_to_string(&self.metrics.0.gather());
+        let text = TextEncoder::new().encode_to_string(&self.metrics.registry.gather());
         text.map(|text| ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text))
             .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
     }

@@ -140,6 +140,19 @@ fn identity() -> String {
     }
 }
 
+/// Builds every part that has metrics, and runs none.
+#[cfg(test)]
+pub fn all_metrics() -> Metrics {
+    let metrics = Metrics::default();
+    let client = kube::Client::try_from(kube::Config::new("http://127.0.0.1:1".parse().unwrap())).unwrap();
+    let settings = Reloader::new(None, Default::default(), &metrics).unwrap().current();
+    let caches = Arc::new(Caches::new(&client, &Default::default()));
+    Admin::new(caches.clone(), Served::new(&metrics).unwrap(), Default::default(), &metrics).unwrap();
+    Webhook::new(client.clone(), caches.clone(), settings.clone(), &metrics).unwrap();
+    Leader::new(client, caches, settings, "", false, &metrics).unwrap();
+    metrics
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -15,8 +15,9 @@ mod caches;
 mod config;
 
 mod http;
-mod runtime;
 mod tls;
+
+mod runtime;
 
 // From here down: no I/O, no async, no clock, no environment.
 mod admission;

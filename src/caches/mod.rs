@@ -14,7 +14,7 @@ use k8s_openapi::api::{
 };
 use kube::{Client, Resource, api::ApiResource};
 
-use self::records::{Labels, PodRecord, ProxyRecord, TunnelRecord};
+use self::records::{Labels, PodRecord, ProxyRecord, Stored, TunnelRecord};
 use crate::{
     api::{Kind, keys},
     model::settings::runtime::{Runtime, Scope},
@@ -120,6 +120,12 @@ impl Caches {
             self.config_maps.cache.clone(),
             self.ktunnels_lease.clone(),
         ]
+    }
+
+    /// Whether the object or its namespace is being deleted. The API server would refuse any new child.
+    pub fn is_going(&self, object: &Stored) -> bool {
+        object.deleting
+            || self.namespaces.get(&Key::new("", &object.key.namespace)).is_some_and(|namespace| namespace.deleting)
     }
 
     /// The kinds that are not loaded yet.

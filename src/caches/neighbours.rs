@@ -17,7 +17,7 @@ impl Neighbours for Caches {
 
     fn proxy_is_deselected(&self, namespace: &str, name: &str) -> bool {
         self.proxy_scope.label_selector.as_ref().is_some_and(|selector| {
-            self.proxy_labels.get(&Key::new(namespace, name)).is_some_and(|labels| !selector.matches(&labels.0))
+            self.proxy_labels.get(&Key::new(namespace, name)).is_some_and(|proxy| !selector.matches(&proxy.labels))
         })
     }
 
@@ -51,6 +51,6 @@ impl Neighbours for Caches {
     }
 
     fn namespace_labels(&self, namespace: &str) -> Map {
-        self.namespaces.get(&Key::new("", namespace)).map(|labels| labels.0.clone()).unwrap_or_default()
+        self.namespaces.get(&Key::new("", namespace)).map(|namespace| namespace.labels.clone()).unwrap_or_default()
     }
 }

@@ -32,6 +32,8 @@ pub struct Stored {
     pub created: i64,
     pub deleting: bool,
     pub ready: bool,
+    /// Whether the status describes an earlier spec.
+    pub edited: bool,
     /// Whether `mode: warn` is all that lets it run.
     pub waived: bool,
     pub faults: Faults,
@@ -55,6 +57,9 @@ impl Stored {
             created: dynamic.metadata.creation_timestamp.map_or(0, |time| time.0.as_second()),
             deleting: dynamic.metadata.deletion_timestamp.is_some(),
             ready: object.status["ready"] == true,
+            edited: object.status["observedGeneration"]
+                .as_i64()
+                .is_some_and(|seen| Some(seen) < dynamic.metadata.generation),
             waived,
             faults: Faults::default(),
             json: serde_json::to_string(&object).unwrap_or_default().as_str().into(),
@@ -182,12 +187,18 @@ impl Record for PodRecord {
 }
 
 #[derive(PartialEq)]
-pub struct Labels(pub Map);
+pub struct Labels {
+    pub labels: Map,
+    pub deleting: bool,
+}
 
 impl Record for Labels {
     const METADATA_ONLY: bool = true;
 
     fn new(_: &Key, object: DynamicObject) -> Self {
-        Self(object.metadata.labels.unwrap_or_default())
+        Self {
+            deleting: object.metadata.deletion_timestamp.is_some(),
+            labels: object.metadata.labels.unwrap_or_default(),
+        }
     }
 }

@@ -1,6 +1,8 @@
 //! Flags and output.
 
 mod check;
+#[cfg(test)]
+mod reference;
 mod serve;
 
 use std::{
@@ -71,12 +73,4 @@ fn block_on<T>(future: impl Future<Output = Result<T>>) -> Result<T> {
     let result = runtime.block_on(future);
     runtime.shutdown_background();
     result
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn the_shipped_crds_are_what_the_binary_prints() {
-        crate::testing::assert_generated("manifests/crds/crds.yaml", &super::crds().unwrap());
-    }
 }

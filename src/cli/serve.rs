@@ -32,7 +32,7 @@ pub struct Args {
     #[arg(long, value_name = "FORMAT", default_value = "text")]
     log_format: LogFormat,
     /// What to log, such as debug or tollgate::runtime=debug,info.
-    #[arg(long, value_name = "FILTER", env = "RUST_LOG", default_value = "info")]
+    #[arg(long, value_name = "FILTER", env = "RUST_LOG", hide_env_values = true, default_value = "info")]
     log_level: String,
 }
 

@@ -172,6 +172,9 @@ impl Watchman {
             known.insert(key.clone(), new);
             // If the verdict changes, the Tunnel's new status wakes its Proxy.
             queues.tunnel.add(key.clone());
+            if record.stored.edited {
+                queues.proxy.add(record.proxy.clone());
+            }
         }
     }
 }

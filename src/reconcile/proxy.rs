@@ -60,7 +60,8 @@ impl Reconciler for Proxies {
 
     fn read(&self, key: &Key) -> Option<Pass> {
         let context = &self.0;
-        let Some(record) = context.caches.proxies.get(key).filter(|record| !record.stored.deleting) else {
+        let Some(record) = context.caches.proxies.get(key).filter(|record| !context.caches.is_going(&record.stored))
+        else {
             context.deliveries.forget(key);
             context.events.forget(Kind::Proxy, key);
             return None;
@@ -134,7 +135,9 @@ impl Proxies {
         let tunnels = &self.0.caches.tunnels;
         let mut records = tunnels.find(TunnelRecord::on_proxy(&subject.key.namespace, &subject.key.name));
         records.sort_by(|a, b| (a.stored.created, &a.stored.key).cmp(&(b.stored.created, &b.stored.key)));
-        let routes = records.iter().filter(|record| !record.stored.deleting).filter_map(|record| {
+        // A new host waits for its first lookup. One that was served before a restart must not.
+        records.retain(|record| !(record.stored.deleting || record.stored.edited && self.0.lookups.is_pending(record)));
+        let routes = records.iter().filter_map(|record| {
             let port = grant::held(record, tunnels)?.port;
             let tunnel = self.0.screen(record, Some(&proxy.proxy), &settings.policy).ok()?.tunnel;
             Some(Route { name: record.stored.key.name.clone(), port, tunnel })

@@ -56,7 +56,7 @@ impl Reconciler for Tunnels {
         let record = context.caches.tunnels.get(key).filter(|record| {
             let Key { namespace, name } = &record.proxy;
             let in_scope = settings.runtime.scope(Kind::Tunnel).covers_name(namespace, name);
-            !record.stored.deleting && in_scope && !context.caches.proxy_is_deselected(namespace, name)
+            !context.caches.is_going(&record.stored) && in_scope && !context.caches.proxy_is_deselected(namespace, name)
         });
         let Some(record) = record else {
             context.ledger.release(key);

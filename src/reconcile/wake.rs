@@ -86,8 +86,12 @@ impl Context {
         let [had, has] =
             both.map(|record| record.map(|record| (&record.grant, &record.withdrawn, record.stored.deleting)));
         if was != is || had != has {
+            // The first lookup of a new host wakes the Proxy, which then changes the route in one step.
+            let woken_later = new.filter(|new| new.stored.edited && self.lookups.is_pending(new)).map(|new| &new.proxy);
             let granted = both.into_iter().flatten().filter(|record| record.current_grant().is_some());
-            self.queues.proxy.add_all(granted.map(|record| record.proxy.clone()));
+            self.queues
+                .proxy
+                .add_all(granted.map(|record| &record.proxy).filter(|proxy| Some(*proxy) != woken_later).cloned());
         }
     }
 

@@ -3,7 +3,16 @@
 use prometheus::{GaugeVec, HistogramOpts, HistogramVec, IntCounterVec, Opts, Registry, Result, core::Collector};
 
 #[derive(Clone, Default)]
-pub struct Metrics(pub Registry);
+pub struct Metrics {
+    pub registry: Registry,
+    /// The registry forgets a metric that has no sample yet, and the reference needs them all.
+    #[cfg(test)]
+    catalogue: std::sync::Arc<parking_lot::Mutex<Catalogue>>,
+}
+
+/// The type, labels and help of each metric.
+#[cfg(test)]
+type Catalogue = std::collections::BTreeMap<String, (String, Vec<String>, String)>;
 
 impl Metrics {
     pub fn counter(&self, name: &str, help: &str, labels: &[&str]) -> Result<IntCounterVec> {
@@ -25,6 +34,18 @@ impl Metrics {
     }
 
     fn register<C: Collector + Clone + 'static>(&self, collector: C) -> Result<C> {
-        self.0.register(Box::new(collector.clone())).map(|()| collector)
+        #[cfg(test)]
+        for (about, family) in collector.desc().into_iter().zip(collector.collect()) {
+            let type_ = format!("{:?}", family.get_field_type()).to_lowercase();
+            self.catalogue
+                .lock()
+                .insert(about.fq_name.clone(), (type_, about.variable_labels.clone(), about.help.clone()));
+        }
+        self.registry.register(Box::new(collector.clone())).map(|()| collector)
+    }
+
+    #[cfg(test)]
+    pub fn catalogue(&self) -> Catalogue {
+        self.catalogue.lock().clone()
     }
 }

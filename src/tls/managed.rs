@@ -203,5 +203,6 @@ fn certificates(base64: &Value) -> BTreeSet<Ca> {
 
 fn bundle(certificates: BTreeSet<Ca>) -> Value {
     let blocks: Vec<_> = certificates.into_iter().map(|der| pem::Pem::new("CERTIFICATE", der)).collect();
-    json!(ByteString(pem::encode_many(&blocks).into_bytes()))
+    let text = pem::encode_many_config(&blocks, pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF));
+    json!(ByteString(text.into_bytes()))
 }
