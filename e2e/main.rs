@@ -4,6 +4,7 @@
 mod admission;
 mod children;
 mod exclusive;
+mod functions;
 mod policy;
 mod support;
 mod traffic;

@@ -1,4 +1,4 @@
-# The settings that the e2e tests share. Each rule is confined to the namespaces of the tests that need it.
+# The settings that the e2e tests share. Each policy and decorator rule is confined to the namespaces of the tests that need it.
 policy:
   allow:
     - {name: test-network, namespaces: [policy-*], hosts: ["*.allowed.test"], cidrs: [10.244.0.0/24]}
@@ -7,6 +7,8 @@ policy:
     - {namespaces: [policy-*], ports: [22]}
   imagePrefixes: [localhost, docker.io/envoyproxy]
 decorators:
+  openshift: true
+  dapr: true
   rules:
     - match: {namespaces: [decorated-*]}
       labels:
@@ -18,3 +20,7 @@ decorators:
       enforce: true
 envoy:
   unconfirmedAfter: 10s
+functions:
+  domain: fn.test
+  allowedDomains: [fn.test, example.test]
+  gateway: {name: web, namespace: default}

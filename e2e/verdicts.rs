@@ -51,6 +51,31 @@ const CASES: &[Case] = &[
         ("spec.allowedDestinations[1].cidrs[0]", "not an address range"),
         ("spec.allowedDestinations[1].ports[0]", "not a port"),
     ]),
+    ("Proxy", "edge", "{allowedDestinations: []}", &[("spec.allowedDestinations", "is empty")]),
+    ("Function", "hello", "{image: localhost/a}", &[]),
+    ("Function", "hello", "{image: localhost/a, deployer: keda, volumes: [{secret: tls.example.com, path: /tls}], expose: {type: Route, host: A.Example.Test.}}", &[]),
+    ("Function", "Hello", "null", &[("metadata.name", "cannot name a Service"), ("spec.image", "is required")]),
+    ("Function", "hello", "{image: example.com/a, deployer: knative, port: 0}", &[
+        ("spec.image", "policy.imagePrefixes"), ("spec.deployer", "must be `raw` or `keda`"), ("spec.port", "use 1 to 65535"),
+    ]),
+    ("Function", "hello", "{image: localhost/a, env: [{name: A}, {name: A}, {name: B=hunter2}, {name: C, value: 1}, {name: D, valueFrom: {}}]}", &[
+        ("spec.env[1].name", "A is set twice"), ("spec.env[2].name", "not a variable's name"),
+        ("spec.env[3].value", "put it in quotes"), ("spec.env[4].valueFrom", "exactly one"),
+    ]),
+    ("Function", "hello", "{image: localhost/a, volumes: [{secret: a}, {configMap: b, path: /b}, {emptyDir: {}, path: //b/}, {path: /c}]}", &[
+        ("spec.volumes[0].path", "is required"), ("spec.volumes[2].path", "mounted twice"), ("spec.volumes[3]", "exactly one"),
+    ]),
+    ("Function", "hello", "{image: localhost/a, scale: {min: 3, max: 2}, resources: {requests: {memory: 1Gi}, limits: {memory: 1G}}}", &[
+        ("spec.scale.max", "less than the min"), ("spec.resources.requests.memory", "more than the limit"),
+    ]),
+    ("Function", "hello", "{image: localhost/a, scale: {min: 0, max: 2}, labels: {a: b c, function.knative.dev/name: x}, annotations: {tollgate.dev/x: z}}", &[
+        ("spec.scale.min", "deployer: keda"), ("spec.labels.a", "not a valid label value"),
+        ("spec.labels.function.knative.dev/name", "is reserved"), ("spec.annotations.tollgate.dev/x", "is reserved"),
+    ]),
+    ("Function", "hello", "{image: localhost/a, expose: {host: a.fn.test}}", &[("spec.expose.type", "is required")]),
+    ("Function", "hello", "{image: localhost/a, expose: {type: Ingress, host: evilfn.test, gateway: {name: a}}}", &[
+        ("spec.expose.host", "outside functions.allowedDomains"), ("spec.expose.gateway", "applies only to type HTTPRoute"),
+    ]),
 ];
 
 #[test]

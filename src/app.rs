@@ -99,8 +99,8 @@ async fn start(options: Options, shutdown: &Shutdown) -> Result<(Tasks, Tasks)> 
             .spawn("certificate", Managed::new(clients.clone(), &service, settings.clone(), certificate.clone()).run()),
     }
 
-    let caches = Arc::new(Caches::new(&clients.calls, &settings.borrow().runtime));
-    for cache in caches.required() {
+    let caches = Arc::new(Caches::new(&clients.calls, &settings.borrow()));
+    for cache in caches.all() {
         background.spawn(format!("{} watch", cache.kind()), cache.run(clients.watches.clone()));
     }
 

@@ -1,8 +1,10 @@
 //! An HTTP/1.1 server that slow or stalled clients cannot exhaust.
 
 use std::{
+    cmp::Reverse,
     collections::HashMap,
     convert::Infallible,
+    net::IpAddr,
     pin::pin,
     sync::Arc,
     time::{Duration, Instant},
@@ -52,34 +54,49 @@ pub struct Server {
 }
 
 /// Whether a connection has had a successful answer, and when it was last answered or else accepted.
-/// The least goes first when room is needed, so the API server's connections outlast any flood.
 type Standing = Arc<Mutex<(bool, Instant)>>;
+
+struct Open {
+    peer: IpAddr,
+    standing: Standing,
+    task: AbortHandle,
+}
+
+/// Closes the least useful connection of the client that has the most, so the API server's outlast any flood.
+fn evict(open: &mut HashMap<Id, Open>) {
+    let mut counts = HashMap::<IpAddr, usize>::new();
+    open.values().for_each(|connection| *counts.entry(connection.peer).or_default() += 1);
+    let least =
+        open.values().min_by_key(|connection| (Reverse(counts.get(&connection.peer)), *connection.standing.lock()));
+    if let Some(evicted) = least.map(|connection| connection.task.id()).and_then(|id| open.remove(&id)) {
+        evicted.task.abort();
+    }
+}
 
 impl Server {
     pub async fn run(self, listener: TcpListener) {
         let mut tasks = JoinSet::new();
-        let mut open = HashMap::<Id, (Standing, AbortHandle)>::new();
+        let mut open = HashMap::new();
         loop {
             tokio::select! {
-                biased;
-                () = self.shutdown.stopped.cancelled() => break,
-                Some(ended) = tasks.join_next_with_id() => drop(open.remove(&ended.map_or_else(|error| error.id(), |(id, ())| id))),
-                accepted = listener.accept() => match accepted {
-                    Ok((stream, _)) => {
-                        if open.len() >= MAX_CONNECTIONS {
-                            let least = open.iter().min_by_key(|(_, (standing, _))| *standing.lock()).map(|(id, _)| *id);
-                            least.and_then(|id| open.remove(&id)).inspect(|(_, task)| task.abort());
-                        }
-                        let standing = Arc::new(Mutex::new((false, Instant::now())));
-                        let task = tasks.spawn(self.clone().connect(stream, standing.clone()));
-                        open.insert(task.id(), (standing, task));
-                    }
-                    Err(error) => {
-                        tracing::warn!(%error, "cannot accept a connection");
-                        sleep(Duration::from_millis(100)).await;
-                    }
-                },
+                            biased;
+                            () = self.shutdown.stopped.cancelled() => break,
+                            Some(ended) = tasks.join_next_with_id() => drop(open.remove(&ended.map_or_else(|error| error.id(), |(id, ())| id))),
+                            accepted = listener.accept() => match accepted {
+                                Ok((stream, peer)) => {
+                                    if open.len() >= MAX_CONNECTIONS {
+            evict(&mut open);
             }
+            let standing = Arc::new(Mutex::new((false, Instant::now())));
+                                    let task = tasks.spawn(self.clone().connect(stream, standing.clone()));
+                                    open.insert(task.id(), Open { peer: peer.ip(), standing, task });
+                                }
+                                Err(error) => {
+                                    tracing::warn!(%error, "cannot accept a connection");
+                                    sleep(Duration::from_millis(100)).await;
+                                }
+                            },
+                        }
         }
         drop(listener);
         let _ = timeout(FINISH_TIMEOUT, async { while tasks.join_next().await.is_some() {} }).await;

@@ -36,8 +36,7 @@ pub fn any_json() -> impl Strategy<Value = Value> {
         any::<i64>().prop_map(Value::from),
         "[ -~é\n]{0,8}".prop_map(Value::from),
     ];
-    let key =
-        "host|port|proxy|name|replicas|template|spec|envoy|image|resources|limits|allowedDestinations|[a/~é]{0,3}";
+    let key = "host|port|proxy|name|replicas|template|spec|envoy|image|resources|limits|allowedDestinations|env|volumes|path|expose|scale|min|[a/~é]{0,3}";
     leaf.prop_recursive(4, 24, 4, move |inner| {
         prop_oneof![
             1 => prop::collection::vec(inner.clone(), 0..3).prop_map(Value::from),

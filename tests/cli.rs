@@ -76,7 +76,15 @@ fn yaml_output_is_the_admitted_objects_which_pass_again_unchanged() {
 #[test]
 fn a_near_miss_of_our_kinds_is_refused_and_another_projects_is_skipped() {
     for (from, to, expected) in [
-        ("kind: Tunnel", "kind: tunnel", "a.yaml:2: error: tunnel/db: kind: must be Proxy or Tunnel"),
+        ("kind: Tunnel", "kind: tunnel", "a.yaml:2: error: tunnel/db: kind: must be Tunnel"),
+        ("kind: Tunnel", "kind: Tunel", "a.yaml:2: error: Tunel/db: kind: must be Proxy or Tunnel"),
+        ("port: 5432", "port: 5432\n  proxy: [x]", "a.yaml:8: error: Tunnel/db: spec.proxy: must be a map"),
+        (TUNNEL, "apiVersion:ktunnels.int128.github.io/v1\nkind:Tunnel", "a.yaml:1: error: ?/?: kind: cannot be found"),
+        (
+            TUNNEL,
+            "{apiVersion: ktunnels.int128.github.io/v1, kind: TunnelList, items: [{metadata: {name: a}}]}",
+            "a.yaml:1: error: Tunnel/a: spec.host",
+        ),
         ("/v1", "/v2", "a.yaml:1: error: Tunnel/db: apiVersion: must be ktunnels.int128.github.io/v1"),
         ("ktunnels.", "ktunnel.", "a.yaml:1: error: Tunnel/db: apiVersion: must be"),
         ("ktunnels.int128.github.io", "networking.example.com", "0 checked, 0 refused, 1 of other kinds skipped"),

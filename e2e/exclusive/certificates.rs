@@ -6,8 +6,10 @@ use crate::support::{tollgate::WebhookClient, *};
 const CONFIGURATIONS: [&str; 2] = ["mutatingwebhookconfiguration/tollgate", "validatingwebhookconfiguration/tollgate"];
 
 fn set_bundles(bundle: Value) {
-    let patch = json!([{"op": "add", "path": "/webhooks/0/clientConfig/caBundle", "value": bundle}]);
     for configuration in CONFIGURATIONS {
+        let set =
+            |index| json!({"op": "add", "path": format!("/webhooks/{index}/clientConfig/caBundle"), "value": bundle});
+        let patch: Value = (0..items(&tollgate::get(configuration)["webhooks"]).len()).map(set).collect();
         run(&format!("kubectl patch {configuration} --type json -p '{patch}'")).ok();
     }
 }

@@ -1,6 +1,7 @@
 //! Tests that break, reconfigure or load Tollgate itself, and so run one at a time.
 
 mod certificates;
+mod exposure;
 mod faults;
 mod load;
 mod settings;

@@ -153,6 +153,7 @@ fn tollgate_takes_over_without_a_failed_connection_and_bad_objects_affect_only_t
                     || pod["metadata"]["deletionTimestamp"].is_string()
                     || condition(pod, "Ready")["status"] == "True"
             );
+            assert_eq!(sandbox.get("tunnel/db")["status"]["ready"], true);
             pod.is_null()
         });
         sandbox.ready("tunnel/db tunnel/cache");
@@ -164,11 +165,9 @@ fn tollgate_takes_over_without_a_failed_connection_and_bad_objects_affect_only_t
     sandbox.until(&format!("configmap/{NAME}"), |config_map| config_map["data"]["lds.json"].is_null());
     fresh.apply(&proxy("default", ""));
     let deployment = format!("deployment/{NAME}");
-    assert_eq!(
-        sandbox.get(&deployment)["spec"],
-        fresh.until(&deployment, |found| !found.is_null())["spec"],
-        "no stale field"
-    );
+    let without_stale_fields = fresh.until(&deployment, |found| !found.is_null())["spec"].take();
+    sandbox.until(&deployment, |adopted| adopted["spec"] == without_stale_fields);
+    sandbox.until("service/db", |service| service["spec"]["selector"] == json!({SELECTOR: "default"}));
 
     for (name, transit, _) in routes {
         let stored = sandbox.get(&format!("tunnel/{name}"));

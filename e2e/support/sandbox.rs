@@ -6,11 +6,18 @@ pub struct Sandbox {
 }
 
 pub fn manifest(kind: &str, name: &str, spec: &str) -> String {
-    format!("---\napiVersion: ktunnels.int128.github.io/v1\nkind: {kind}\nmetadata: {{name: {name}}}\nspec: {spec}\n")
+    let version =
+        if ["Proxy", "Tunnel"].contains(&kind) { "ktunnels.int128.github.io/v1" } else { "tollgate.dev/v1alpha1" };
+    format!("---\napiVersion: {version}\nkind: {kind}\nmetadata: {{name: {name}}}\nspec: {spec}\n")
 }
 
 pub fn proxy(name: &str, spec: &str) -> String {
     manifest("Proxy", name, spec)
+}
+
+/// A Function that runs `e2e/hello`, with more fields in its spec.
+pub fn function(name: &str, fields: &str) -> String {
+    manifest("Function", name, &format!("{{image: localhost/hello:1, {fields}}}"))
 }
 
 pub fn tunnel(name: &str, host: &str, port: u16) -> String {

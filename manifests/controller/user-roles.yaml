@@ -8,6 +8,9 @@ rules:
   - apiGroups: [ktunnels.int128.github.io]
     resources: [proxies, tunnels]
     verbs: [get, list, watch]
+  - apiGroups: [tollgate.dev]
+    resources: [functions]
+    verbs: [get, list, watch]
 ---
 # No status: whoever writes it chooses a transit port.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -20,4 +23,7 @@ metadata:
 rules:
   - apiGroups: [ktunnels.int128.github.io]
     resources: [proxies, tunnels]
+    verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+  - apiGroups: [tollgate.dev]
+    resources: [functions]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]

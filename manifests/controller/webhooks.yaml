@@ -21,6 +21,31 @@ webhooks:
         apiVersions: [v1]
         resources: [proxies, tunnels]
         operations: [CREATE, UPDATE]
+      - apiGroups: [tollgate.dev]
+        apiVersions: [v1alpha1]
+        resources: [functions]
+        operations: [CREATE, UPDATE]
+  # Decorates what `func deploy` makes. These objects are not Tollgate's, so it fails open.
+  - name: func.tollgate.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Ignore
+    timeoutSeconds: 2
+    clientConfig:
+      service: {name: tollgate, namespace: tollgate-system, path: /mutate}
+    objectSelector:
+      matchExpressions:
+        - {key: boson.dev/function, operator: In, values: ["true"]}
+        - {key: tollgate.dev/owner-kind, operator: DoesNotExist}
+    rules:
+      - apiGroups: [apps]
+        apiVersions: [v1]
+        resources: [deployments]
+        operations: [CREATE, UPDATE]
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [services]
+        operations: [CREATE, UPDATE]
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
@@ -41,4 +66,8 @@ webhooks:
       - apiGroups: [ktunnels.int128.github.io]
         apiVersions: [v1]
         resources: [proxies, tunnels]
+        operations: [CREATE, UPDATE]
+      - apiGroups: [tollgate.dev]
+        apiVersions: [v1alpha1]
+        resources: [functions]
         operations: [CREATE, UPDATE]

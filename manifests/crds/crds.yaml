@@ -124,7 +124,7 @@ spec:
             description: What Tollgate last saw of the Proxy.
             properties:
               conditions:
-                description: Ready, with the reason when it is false.
+                description: Ready, Available and Progressing.
                 items:
                   description: One aspect of the object's state.
                   properties:
@@ -297,6 +297,348 @@ spec:
                 type: integer
             type: object
         title: Tunnel
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: functions.tollgate.dev
+spec:
+  group: tollgate.dev
+  names:
+    categories:
+    - tollgate
+    kind: Function
+    plural: functions
+    singular: function
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.url
+      name: URL
+      type: string
+    - jsonPath: .status.address
+      name: Address
+      type: string
+    - jsonPath: .status.readyReplicas
+      name: Pods
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A Function is a container that answers HTTP, with a Deployment, a Service and
+          optionally a public URL.
+        properties:
+          spec:
+            description: What the Function runs, how it scales, and who can reach it.
+            properties:
+              annotations:
+                additionalProperties:
+                  type: string
+                description: Annotations for the Deployment, its pods and the Service.
+                type: object
+              deployer:
+                description: "`raw` scales on CPU; `keda` scales on requests, down to zero, and needs KEDA's HTTP add-on. Defaults to `raw`."
+                enum:
+                - raw
+                - keda
+                type: string
+              env:
+                description: Environment variables. `ADDRESS` is `0.0.0.0` unless it is given.
+                items:
+                  properties:
+                    name:
+                      description: The variable's name.
+                      type: string
+                    value:
+                      description: Its value.
+                      type: string
+                    valueFrom:
+                      description: Where its value comes from instead.
+                      properties:
+                        configMapKeyRef:
+                          description: A key of a ConfigMap.
+                          properties:
+                            key:
+                              description: The key in it.
+                              type: string
+                            name:
+                              description: The object's name.
+                              type: string
+                            optional:
+                              description: Start without it if it is missing.
+                              type: boolean
+                          type: object
+                        secretKeyRef:
+                          description: A key of a Secret.
+                          properties:
+                            key:
+                              description: The key in it.
+                              type: string
+                            name:
+                              description: The object's name.
+                              type: string
+                            optional:
+                              description: Start without it if it is missing.
+                              type: boolean
+                          type: object
+                      type: object
+                  type: object
+                type: array
+              envFrom:
+                description: Secrets and ConfigMaps whose keys all become environment variables.
+                items:
+                  properties:
+                    configMapRef:
+                      description: A ConfigMap.
+                      properties:
+                        name:
+                          description: The object's name.
+                          type: string
+                        optional:
+                          description: Start without it if it is missing.
+                          type: boolean
+                      type: object
+                    prefix:
+                      description: Put before each key to make the variable's name.
+                      type: string
+                    secretRef:
+                      description: A Secret.
+                      properties:
+                        name:
+                          description: The object's name.
+                          type: string
+                        optional:
+                          description: Start without it if it is missing.
+                          type: boolean
+                      type: object
+                  type: object
+                type: array
+              expose:
+                description: How the Function is reached from outside the cluster. By default it is not.
+                properties:
+                  gateway:
+                    description: "For `HTTPRoute`: the Gateway. Defaults to the one in the settings."
+                    properties:
+                      name:
+                        description: The Gateway's name. Required.
+                        type: string
+                      namespace:
+                        description: Its namespace. Defaults to the Function's.
+                        type: string
+                      sectionName:
+                        description: One of its listeners. Defaults to all.
+                        type: string
+                    type: object
+                  host:
+                    description: The host name. Defaults to one under the domain in Tollgate's settings.
+                    type: string
+                  ingressClassName:
+                    description: "For `Ingress`: the class. Defaults to the one in the settings, and then to the cluster's."
+                    type: string
+                  tlsSecretName:
+                    description: "For `Ingress` with the `raw` deployer: a Secret with the host's certificate."
+                    type: string
+                  type:
+                    description: The kind of object that exposes the Function.
+                    enum:
+                    - ClusterLocal
+                    - HTTPRoute
+                    - Ingress
+                    - Route
+                    type: string
+                type: object
+              health:
+                description: The paths that the kubelet probes.
+                properties:
+                  liveness:
+                    description: Defaults to `/health/liveness`.
+                    type: string
+                  readiness:
+                    description: Defaults to `/health/readiness`.
+                    type: string
+                type: object
+              image:
+                description: The container image. Required.
+                type: string
+              imagePullSecrets:
+                description: Secrets for pulling the image.
+                items:
+                  description: An object in the same namespace.
+                  properties:
+                    name:
+                      description: The object's name.
+                      type: string
+                  type: object
+                  x-kubernetes-map-type: atomic
+                type: array
+              labels:
+                additionalProperties:
+                  type: string
+                description: Labels for the Deployment, its pods and the Service.
+                type: object
+              port:
+                description: The port that the container listens on. Defaults to 8080.
+                format: int32
+                maximum: 65535.0
+                minimum: 1.0
+                type: integer
+              resources:
+                description: >-
+                  CPU and memory. A Function that scales on CPU and names no amount of it
+                  requests 100m.
+                properties:
+                  claims:
+                    description: "Must be empty: the pod declares no resource claims."
+                    items:
+                      properties:
+                        name:
+                          description: The claim's name.
+                          type: string
+                        request:
+                          description: The request within the claim.
+                          type: string
+                      type: object
+                    type: array
+                  limits:
+                    additionalProperties:
+                      x-kubernetes-int-or-string: true
+                    description: "The most that the container may use, such as `memory: 256Mi`."
+                    type: object
+                  requests:
+                    additionalProperties:
+                      x-kubernetes-int-or-string: true
+                    description: "What the scheduler sets aside, such as `cpu: 100m`."
+                    type: object
+                type: object
+              runtime:
+                description: The language, such as `go` or `node`. It only labels the children.
+                type: string
+              scale:
+                description: >-
+                  How many pods run. Without it a `raw` Function starts one, and leaves the count
+                  to you or your own autoscaler.
+                properties:
+                  max:
+                    description: The most pods. Defaults to `min`, and with `keda` to at least 10.
+                    format: int32
+                    minimum: 0.0
+                    type: integer
+                  min:
+                    description: The fewest pods. Defaults to 1, and with `keda` to 0.
+                    format: int32
+                    minimum: 0.0
+                    type: integer
+                type: object
+              serviceAccountName:
+                description: The service account that the pods run as. Without one, no token is mounted.
+                type: string
+              volumes:
+                description: Volumes, each with a path and one source.
+                items:
+                  properties:
+                    configMap:
+                      description: The name of a ConfigMap.
+                      type: string
+                    emptyDir:
+                      description: A scratch directory that lasts as long as the pod.
+                      properties:
+                        medium:
+                          description: "`Memory` for a tmpfs. Defaults to the node's disk."
+                          type: string
+                        sizeLimit:
+                          description: The most that it may hold.
+                          x-kubernetes-int-or-string: true
+                      type: object
+                    path:
+                      description: Where it is mounted. Required.
+                      type: string
+                    persistentVolumeClaim:
+                      description: A PersistentVolumeClaim.
+                      properties:
+                        claimName:
+                          description: The claim's name.
+                          type: string
+                        readOnly:
+                          description: Mount it read-only.
+                          type: boolean
+                      type: object
+                    secret:
+                      description: The name of a Secret.
+                      type: string
+                  type: object
+                type: array
+            type: object
+          status:
+            description: What Tollgate last saw of the Function.
+            properties:
+              address:
+                description: Where it is reached from inside the cluster.
+                type: string
+              conditions:
+                description: Ready, Available, Progressing and, if it is exposed, Exposed.
+                items:
+                  description: One aspect of the object's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last flipped.
+                      format: date-time
+                      type: string
+                    message:
+                      description: Why, and what to do about it.
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that this describes.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: Why, in one word that programs can match.
+                      type: string
+                    status:
+                      description: True, False or Unknown.
+                      type: string
+                    type:
+                      description: The aspect, such as Ready.
+                      type: string
+                  required:
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              observedGeneration:
+                description: The generation of the spec that this status describes.
+                format: int64
+                type: integer
+              readyReplicas:
+                description: The pods that are ready.
+                format: int64
+                type: integer
+              replicas:
+                description: The pods that exist.
+                format: int64
+                type: integer
+              url:
+                description: Where the Function is reached from outside, once a router has admitted it.
+                type: string
+            type: object
+        title: Function
         type: object
     served: true
     storage: true

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+use super::platforms;
 use crate::{
     api::{Kind, Map, Object, keys},
     model::{
@@ -25,6 +26,24 @@ pub struct Decoration {
     pub labels: Map,
     #[serde(skip_serializing_if = "Map::is_empty")]
     pub annotations: Map,
+    /// The keys of each that override a user's value.
+    #[serde(skip)]
+    pub enforced: [BTreeSet<String>; 2],
+}
+
+impl Decoration {
+    /// Takes from `other` the keys that this lacks, and those that `other` enforces.
+    pub fn add_missing(&mut self, other: &Self) {
+        let [labels, annotations] = &other.enforced;
+        for (ours, theirs, enforced) in
+            [(&mut self.labels, &other.labels, labels), (&mut self.annotations, &other.annotations, annotations)]
+        {
+            ours.retain(|key, _| !enforced.contains(key));
+            for (key, value) in theirs {
+                ours.entry(key.clone()).or_insert_with(|| value.clone());
+            }
+        }
+    }
 }
 
 pub struct Chain<'a> {
@@ -32,6 +51,8 @@ pub struct Chain<'a> {
     namespace: &'a str,
     namespace_labels: &'a Map,
     settings: &'a Settings,
+    /// Whether Tollgate manages the object.
+    ours: bool,
 }
 
 /// The labels, or the annotations, of an object that is going through the chain.
@@ -82,7 +103,12 @@ impl Side {
 
 impl<'a> Chain<'a> {
     pub fn new(kind: Kind, namespace: &'a str, namespace_labels: &'a Map, settings: &'a Settings) -> Self {
-        Self { kind, namespace, namespace_labels, settings }
+        Self { kind, namespace, namespace_labels, settings, ours: true }
+    }
+
+    /// Leaves out the standard labels, which would say that Tollgate manages the object.
+    pub fn for_foreign(self) -> Self {
+        Self { ours: false, ..self }
     }
 
     /// Decorates `object`, and returns what its children should carry.
@@ -98,7 +124,10 @@ impl<'a> Chain<'a> {
         // An earlier rule may have matched a label that a later one then displaced. Starting again
         // without it gives the result that the next admission would, so the chain is idempotent.
         loop {
-            self.built_in(object, &mut labels, &mut annotations);
+            if self.ours {
+                self.standard(object, &mut labels, &mut annotations);
+            }
+            self.platforms(object, &mut labels, &mut annotations);
             for rule in &self.settings.decorators.rules {
                 self.apply(rule, object.metadata.name(), &mut labels, &mut annotations);
             }
@@ -109,17 +138,21 @@ impl<'a> Chain<'a> {
             annotations = Side { theirs: annotations.theirs, ..Side::default() };
         }
 
-        let added = Decoration { labels: labels.added(), annotations: annotations.added() };
+        let added = Decoration { labels: labels.added(), annotations: annotations.added(), ..Decoration::default() };
         let record = serde_json::to_string(&added).ok().filter(|_| added != Decoration::default());
         labels.theirs.extend(added.labels);
         annotations.theirs.extend(added.annotations);
         object.metadata.labels = Some(labels.theirs);
         object.metadata.annotations = Some(annotations.theirs);
         object.metadata.set_annotation(keys::DECORATED, record);
-        Decoration { labels: labels.decided, annotations: annotations.decided }
+        Decoration {
+            labels: labels.decided,
+            annotations: annotations.decided,
+            enforced: [labels.enforced, annotations.enforced],
+        }
     }
 
-    fn built_in(&self, object: &Object, labels: &mut Side, annotations: &mut Side) {
+    fn standard(&self, object: &Object, labels: &mut Side, annotations: &mut Side) {
         if let Some(name) = object.metadata.name() {
             labels.offer(keys::APP_NAME, names::shorten(name, names::MAX_LABEL));
         }
@@ -132,6 +165,18 @@ impl<'a> Chain<'a> {
         if let Some(creator) = annotations.theirs.get(keys::CREATED_BY) {
             annotations.offer(keys::CREATED_BY, creator.clone());
         }
+    }
+
+    fn platforms(&self, object: &Object, labels: &mut Side, annotations: &mut Side) {
+        let Some(name) = object.metadata.name().filter(|_| self.kind == Kind::Function) else { return };
+        let (name, decorators) = (&names::shorten(name, names::MAX_LABEL), &self.settings.decorators);
+        let (for_labels, mut for_annotations) =
+            if decorators.openshift { platforms::openshift(name, &object.spec) } else { Default::default() };
+        if decorators.dapr {
+            for_annotations.extend(platforms::dapr(name, &object.spec));
+        }
+        for_labels.into_iter().for_each(|(key, value)| labels.offer(key, value));
+        for_annotations.into_iter().for_each(|(key, value)| annotations.offer(key, value));
     }
 
     fn apply(&self, rule: &DecoratorRule, name: Option<&str>, labels: &mut Side, annotations: &mut Side) {

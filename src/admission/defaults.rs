@@ -1,8 +1,8 @@
 use serde_json::{Value, json};
 
 use crate::{
-    api::Kind,
-    model::{proxy::DEFAULT_REPLICAS, tunnel::DEFAULT_PROXY},
+    api::{Kind, function::Deployer},
+    model::{function::DEFAULT_PORT, proxy::DEFAULT_REPLICAS, tunnel::DEFAULT_PROXY},
 };
 
 /// Fills in what is absent. Images are left out, so that an upgrade can move the default.
@@ -10,6 +10,11 @@ pub fn fill(kind: Kind, spec: &mut Value) {
     match kind {
         Kind::Proxy => set(spec, &["replicas"], DEFAULT_REPLICAS.into()),
         Kind::Tunnel => set(spec, &["proxy", "name"], DEFAULT_PROXY.into()),
+        // Not `scale`, whose defaults depend on the deployer and must follow a change of it.
+        Kind::Function => {
+            set(spec, &["port"], DEFAULT_PORT.into());
+            set(spec, &["deployer"], json!(Deployer::default()));
+        }
     }
 }
 

@@ -2,19 +2,24 @@
 
 pub mod decorate;
 mod defaults;
+mod function;
 pub mod offline;
 pub mod patch;
+mod platforms;
 mod proxy;
 mod tunnel;
 
 use std::sync::Arc;
 
+use serde_json::{Value, json};
+
 use crate::{
-    api::{Kind, Map, Object, keys},
+    api::{Kind, Map, Metadata, Object, keys},
     model::{
         self,
         destination::Destination,
         fault::{Cause, Faults, clip},
+        function::expose::Claim,
         policy::Violation,
         settings::Settings,
         transit_port::TransitPort,
@@ -35,6 +40,8 @@ pub trait Neighbours {
     fn tunnels_on(&self, namespace: &str, proxy: &str) -> usize;
     /// Whether a Service has this name and does not belong to the `kind` of the same name.
     fn service_is_foreign(&self, namespace: &str, name: &str, kind: Kind) -> bool;
+    /// The Functions that make `claim`, each as `NAMESPACE/NAME`.
+    fn claimants(&self, claim: &Claim) -> Vec<String>;
     fn namespace_labels(&self, namespace: &str) -> Map;
 }
 
@@ -111,6 +118,19 @@ impl Request<'_> {
         admitted
     }
 
+    /// The metadata of a Deployment or a Service that `func deploy` made, decorated as a Function's would be.
+    pub fn decorate_func_object(&self, metadata: Metadata) -> Object {
+        let runtime = metadata.labels.as_ref().and_then(|labels| labels.get(keys::FUNC_RUNTIME));
+        let mut object = Object { spec: json!({"runtime": runtime}), metadata, status: Value::Null };
+        if self.is_in_scope(&object) {
+            let namespace_labels = self.neighbours.namespace_labels(self.namespace);
+            decorate::Chain::new(self.kind, self.namespace, &namespace_labels, self.settings)
+                .for_foreign()
+                .run(&mut object);
+        }
+        Object { spec: Value::Null, ..object }
+    }
+
     /// Everything that is wrong with an object that has been mutated.
     pub fn validate(&self, object: &Object) -> Verdict {
         let mut verdict = Verdict::default();
@@ -131,12 +151,14 @@ impl Request<'_> {
         match self.kind {
             Kind::Proxy => proxy::validate(&request, &name, object, &mut verdict),
             Kind::Tunnel => tunnel::validate(&request, &name, object, &mut verdict),
+            Kind::Function => function::validate(&request, &name, object, &mut verdict),
         }
         verdict
     }
 
     fn creator(&self) -> Option<&str> {
-        self.old.map_or(self.user, |old| old.metadata.annotation(keys::CREATED_BY))
+        // Out of scope, anyone could have written the annotation.
+        self.old.filter(|old| self.is_in_scope(old)).map_or(self.user, |old| old.metadata.annotation(keys::CREATED_BY))
     }
 
     fn is_in_scope(&self, object: &Object) -> bool {

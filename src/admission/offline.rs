@@ -11,6 +11,7 @@ use crate::{
     model::{
         destination::Destination,
         fault::Faults,
+        function::{Function, expose::Claim},
         proxy::Proxy,
         settings::runtime::Scope,
         transit_port::TransitPort,
@@ -24,10 +25,12 @@ pub struct Offline(HashMap<String, Namespace>);
 #[derive(Default)]
 struct Namespace {
     labels: Map,
-    services: HashSet<String>,
+    /// Each with the kind that it is a child of, if any.
+    services: HashMap<String, Option<Kind>>,
     proxies: BTreeMap<String, Arc<Proxy>>,
     deselected: HashSet<String>,
     tunnels: BTreeMap<String, KnownTunnel>,
+    claims: BTreeMap<String, Claim>,
 }
 
 struct KnownTunnel {
@@ -42,7 +45,7 @@ impl Offline {
     }
 
     pub fn add_service(&mut self, namespace: &str, name: &str) {
-        self.entry(namespace).services.insert(name.into());
+        self.entry(namespace).services.insert(name.into(), None);
     }
 
     pub fn add_proxy(&mut self, namespace: &str, object: &Object, scope: &Scope) {
@@ -59,7 +62,15 @@ impl Offline {
         let name = object.metadata.name().map_or_else(|| format!("generated-{}", tunnels.len()), String::from);
         let destination = Tunnel::check(&name, &object.spec, &mut Faults::default()).map(|tunnel| tunnel.destination);
         let (proxy, port) = (proxy_name(&object.spec).into(), TransitPort::annotated(object));
-        tunnels.insert(name, KnownTunnel { proxy, port, destination });
+        tunnels.insert(name.clone(), KnownTunnel { proxy, port, destination });
+        self.entry(namespace).services.insert(name, Some(Kind::Tunnel));
+    }
+
+    pub fn add_function(&mut self, namespace: &str, object: &Object) {
+        let Some(name) = object.metadata.name() else { return };
+        let expose = Function::check(name, &object.spec, &mut Faults::default()).expose;
+        self.entry(namespace).claims.extend(expose.map(|expose| (name.into(), expose.claim(namespace, name))));
+        self.entry(namespace).services.insert(name.into(), Some(Kind::Function));
     }
 
     /// Forgets an object that is being declared again, so that it does not stand in its own way.
@@ -109,8 +120,16 @@ impl Neighbours for Offline {
         self.tunnels(namespace).filter(|(_, tunnel)| tunnel.proxy == proxy).count()
     }
 
-    fn service_is_foreign(&self, namespace: &str, name: &str, _: Kind) -> bool {
-        self.0.get(namespace).is_some_and(|known| known.services.contains(name))
+    fn service_is_foreign(&self, namespace: &str, name: &str, kind: Kind) -> bool {
+        self.0.get(namespace).is_some_and(|known| known.services.get(name).is_some_and(|owner| *owner != Some(kind)))
+    }
+
+    fn claimants(&self, claim: &Claim) -> Vec<String> {
+        let all = self
+            .0
+            .iter()
+            .flat_map(|(namespace, known)| known.claims.iter().map(move |(name, made)| (namespace, name, made)));
+        all.filter(|(.., made)| *made == claim).map(|(namespace, name, _)| format!("{namespace}/{name}")).collect()
     }
 
     fn namespace_labels(&self, namespace: &str) -> Map {

@@ -27,7 +27,7 @@ pub fn between(before: &Object, after: &Object) -> Vec<Operation> {
 }
 
 fn diff_map(path: &str, before: &Option<Map>, after: &Option<Map>, patch: &mut Vec<Operation>) {
-    let Some(after) = after else { return };
+    let Some(after) = after.as_ref().filter(|after| before.is_some() || !after.is_empty()) else { return };
     let Some(before) = before else {
         return patch.push(Operation::Add { path: path.into(), value: json!(after) });
     };

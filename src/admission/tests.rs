@@ -103,6 +103,15 @@ fn the_creator_cannot_be_forged_changed_or_removed() {
 }
 
 #[test]
+fn a_creator_written_out_of_scope_is_not_believed() {
+    let cluster = Cluster::with("runtime: {scope: {labelSelector: '!ignored'}}");
+    let forged = "{metadata: {name: a, labels: {ignored: x}, annotations: {tollgate.dev/created-by: boss}}}";
+    let admitted =
+        cluster.request(Kind::Proxy, Some(&object(forged))).mutate(&object(&forged.replace("ignored", "other")));
+    assert_eq!(admitted.metadata.annotation(keys::CREATED_BY), Some("editor"));
+}
+
+#[test]
 fn an_update_that_leaves_the_spec_alone_is_never_refused() {
     let cluster = Cluster::default();
     let old = object("{metadata: {name: db}, spec: {host: localhost, port: 1}}");

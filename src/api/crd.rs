@@ -1,13 +1,14 @@
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
-use super::{Kind, proxy::Proxy, tunnel::Tunnel};
+use super::{Kind, function::Function, proxy::Proxy, tunnel::Tunnel};
 
 /// The CustomResourceDefinition of `kind`.
 pub fn crd(kind: Kind) -> Value {
     let mut crd = json!(match kind {
         Kind::Proxy => Proxy::crd(),
         Kind::Tunnel => Tunnel::crd(),
+        Kind::Function => Function::crd(),
     });
     let schema = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
     // A Proxy often has no spec. The API server also excuses a stored value that breaks a bound,
@@ -24,6 +25,9 @@ fn tidy(schema: &mut Value) {
     // Without `nullable` the API server drops a null, so that it means the same as absent.
     schema.remove("nullable");
     schema.remove("default");
+    if let Some(Value::Array(choices)) = schema.get_mut("enum") {
+        choices.retain(|choice| !choice.is_null());
+    }
     if let Some(Value::String(description)) = schema.get_mut("description") {
         *description = description.replace('\n', " ");
     }

@@ -15,6 +15,12 @@ pub const DECORATED: &str = "tollgate.dev/decorated";
 /// Labels on every child and pod. The caches select on the first.
 pub const OWNER_KIND: &str = "tollgate.dev/owner-kind";
 pub const OWNER_NAME: &str = "tollgate.dev/owner-name";
+/// Label on a child in another namespace than its owner's.
+pub const OWNER_NAMESPACE: &str = "tollgate.dev/owner-namespace";
+/// Finalizer on a Function that has such a child.
+pub const EXPOSURE_FINALIZER: &str = "tollgate.dev/exposure";
+/// Annotation on a Function's Deployment while Tollgate sets its replicas.
+pub const FIXED_SCALE: &str = "tollgate.dev/fixed-scale";
 /// Annotation on a child: a digest of what was last applied, which reveals a field that is no longer wanted.
 pub const APPLIED: &str = "tollgate.dev/applied";
 /// Annotation on a Proxy's pod template: a digest of Envoy's bootstrap, which is read only at start.
@@ -25,6 +31,16 @@ pub const NUDGE: &str = "tollgate.dev/nudge";
 /// The selector of a Proxy's pods, as ktunnels named it.
 pub const PROXY_SELECTOR: &str = "ktunnels.int128.github.io/proxy";
 
+/// What Knative's `func` recognises a function's objects by.
+pub const FUNC: &str = "boson.dev/function";
+pub const FUNC_PREFIX: &str = "function.knative.dev/";
+pub const FUNC_NAME: &str = "function.knative.dev/name";
+pub const FUNC_NAMESPACE: &str = "function.knative.dev/namespace";
+pub const FUNC_RUNTIME: &str = "function.knative.dev/runtime";
+pub const FUNC_DEPLOYER: &str = "function.knative.dev/deployer";
+pub const FUNC_ROUTE_HOST: &str = "function.knative.dev/route-hostname";
+pub const FUNC_ROUTE_NAMESPACE: &str = "function.knative.dev/route-namespace";
+
 pub const APP_NAME: &str = "app.kubernetes.io/name";
 pub const APP_COMPONENT: &str = "app.kubernetes.io/component";
 pub const APP_MANAGED_BY: &str = "app.kubernetes.io/managed-by";
@@ -34,5 +50,5 @@ pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration
 
 /// Whether users and settings must keep away from `key`.
 pub fn is_reserved(key: &str) -> bool {
-    key.starts_with(PREFIX) || key == PROXY_SELECTOR
+    key.starts_with(PREFIX) || key.starts_with(FUNC_PREFIX) || key == PROXY_SELECTOR || key == FUNC
 }

@@ -2,6 +2,7 @@
 
 pub mod condition;
 mod crd;
+pub mod function;
 pub mod keys;
 mod object;
 pub mod pod;
@@ -20,10 +21,11 @@ pub use object::{Map, Metadata, Object};
 pub enum Kind {
     Proxy,
     Tunnel,
+    Function,
 }
 
 impl Kind {
-    pub const ALL: [Self; 2] = [Self::Proxy, Self::Tunnel];
+    pub const ALL: [Self; 3] = [Self::Proxy, Self::Tunnel, Self::Function];
 
     pub fn find(group: &str, name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|kind| kind.group() == group && kind.name() == name)
@@ -33,12 +35,14 @@ impl Kind {
         match self {
             Self::Proxy => "Proxy",
             Self::Tunnel => "Tunnel",
+            Self::Function => "Function",
         }
     }
 
     pub fn group(self) -> &'static str {
         match self {
             Self::Proxy | Self::Tunnel => "ktunnels.int128.github.io",
+            Self::Function => "tollgate.dev",
         }
     }
 
@@ -46,6 +50,7 @@ impl Kind {
         match self {
             Self::Proxy => ApiResource::erase::<proxy::Proxy>(&()),
             Self::Tunnel => ApiResource::erase::<tunnel::Tunnel>(&()),
+            Self::Function => ApiResource::erase::<function::Function>(&()),
         }
     }
 }

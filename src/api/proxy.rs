@@ -79,7 +79,7 @@ pub struct ProxyStatus {
     pub ready: Option<bool>,
     /// The generation of the spec that this status describes.
     pub observed_generation: Option<i64>,
-    /// Ready, with the reason when it is false.
+    /// Ready, Available and Progressing.
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Option<Vec<Condition>>,
 }

@@ -9,18 +9,28 @@ use std::sync::Arc;
 use futures::{FutureExt, future::BoxFuture};
 use k8s_openapi::api::{
     apps::v1::Deployment,
+    autoscaling::v2::HorizontalPodAutoscaler,
     coordination::v1::Lease,
-    core::v1::{ConfigMap, Namespace, Pod, Service},
+    core::v1::{ConfigMap, Event, Namespace, Pod, Service},
+    networking::v1::Ingress,
 };
-use kube::{Client, Resource, api::ApiResource};
+use kube::{
+    Client, Resource,
+    api::{ApiResource, GroupVersionKind},
+};
+use tokio::sync::watch;
 
-use self::records::{Labels, PodRecord, ProxyRecord, Stored, TunnelRecord};
+use self::records::{FunctionRecord, Labels, MountFailure, PodRecord, ProxyRecord, Stored, TunnelRecord};
 use crate::{
     api::{Kind, keys},
-    model::settings::runtime::{Runtime, Scope},
+    model::{
+        domain::Domain,
+        function::expose::Router,
+        settings::{Settings, runtime::Scope},
+    },
     runtime::{
         Key,
-        cache::{Cache, Record, Selection},
+        cache::{Cache, Index, Record, Selection},
         child::{Child, Name, Owner},
         children::Children,
     },
@@ -31,12 +41,19 @@ pub struct Caches {
     /// Every Proxy, whatever the scope's selectors say, to tell one that is out of scope from one that is missing.
     pub proxy_labels: Arc<Cache<Labels>>,
     pub tunnels: Arc<Cache<TunnelRecord>>,
+    pub functions: Arc<Cache<FunctionRecord>>,
+    pub mount_failures: Arc<Cache<MountFailure>>,
     pub namespaces: Arc<Cache<Labels>>,
     pub pods: Arc<Cache<PodRecord>>,
     pub service_names: Arc<Cache<Name>>,
     pub services: Children,
     pub deployments: Children,
     pub config_maps: Children,
+    pub autoscalers: Children,
+    pub ingresses: Children,
+    pub http_routes: Children,
+    pub routes: Children,
+    pub scaled_objects: Children,
     pub ktunnels_lease: Arc<Cache<Child>>,
     proxy_scope: Scope,
 }
@@ -44,8 +61,7 @@ pub struct Caches {
 /// A cache of any kind of record.
 pub trait Watched: Send + Sync {
     fn kind(&self) -> &str;
-    fn is_synced(&self) -> bool;
-    fn synced(&self) -> BoxFuture<'_, ()>;
+    fn installed(&self) -> watch::Receiver<Option<bool>>;
     fn run(self: Arc<Self>, client: Client) -> BoxFuture<'static, ()>;
 }
 
@@ -54,12 +70,8 @@ impl<T: Record> Watched for Cache<T> {
         &self.resource.kind
     }
 
-    fn is_synced(&self) -> bool {
-        self.is_synced()
-    }
-
-    fn synced(&self) -> BoxFuture<'_, ()> {
-        self.synced().boxed()
+    fn installed(&self) -> watch::Receiver<Option<bool>> {
+        self.installed()
     }
 
     fn run(self: Arc<Self>, client: Client) -> BoxFuture<'static, ()> {
@@ -76,7 +88,8 @@ fn resource<K: Resource<DynamicType = ()>>() -> ApiResource {
 }
 
 impl Caches {
-    pub fn new(client: &Client, runtime: &Runtime) -> Self {
+    pub fn new(client: &Client, settings: &Settings) -> Self {
+        let runtime = &settings.runtime;
         let within = |namespaces| Selection { namespaces, ..Selection::default() };
         let selected = |scope: &Scope| Selection {
             namespaces: scope.namespaces(),
@@ -86,12 +99,28 @@ impl Caches {
         let ours = || Selection { labels: Some(keys::OWNER_KIND.into()), ..within(runtime.namespaces()) };
         let children = |resource| Children { client: client.clone(), cache: Cache::new(resource, ours()), names: None };
 
+        let functions = runtime.scope(Kind::Function).namespaces();
+        let beside_keda =
+            functions.iter().flat_map(|namespace| [namespace.clone(), settings.functions.keda_namespace.0.clone()]);
+        let exposing = Selection { namespaces: beside_keda.collect(), ..ours() };
+        let exposers =
+            |resource| Children { client: client.clone(), cache: Cache::new(resource, exposing.clone()), names: None };
+        let optional = |group, version, kind| ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
+        let mount_failures = Selection { fields: Some("reason=FailedMount".into()), ..within(runtime.namespaces()) };
+
         let proxy_scope = runtime.scope(Kind::Proxy);
         let service_names = Cache::new(resource::<Service>(), within(runtime.namespaces()));
         Self {
             proxies: Cache::new(Kind::Proxy.resource(), selected(proxy_scope)),
             proxy_labels: Cache::new(Kind::Proxy.resource(), within(proxy_scope.namespaces())),
             tunnels: Cache::new(Kind::Tunnel.resource(), within(proxy_scope.namespaces())),
+            functions: Cache::new(Kind::Function.resource(), selected(runtime.scope(Kind::Function))),
+            mount_failures: Cache::new(resource::<Event>(), mount_failures),
+            autoscalers: children(resource::<HorizontalPodAutoscaler>()),
+            ingresses: exposers(resource::<Ingress>()),
+            http_routes: exposers(optional("gateway.networking.k8s.io", "v1", "HTTPRoute")),
+            routes: exposers(optional("route.openshift.io", "v1", "Route")),
+            scaled_objects: children(optional("http.keda.sh", "v1alpha1", "HTTPScaledObject")),
             namespaces: Cache::new(resource::<Namespace>(), Selection::default()),
             pods: Cache::new(resource::<Pod>(), ours()),
             services: Children { names: Some(service_names.clone()), ..children(resource::<Service>()) },
@@ -106,9 +135,15 @@ impl Caches {
         }
     }
 
-    /// The caches that must be loaded before any work starts.
-    pub fn required(&self) -> Vec<Arc<dyn Watched>> {
+    pub fn all(&self) -> Vec<Arc<dyn Watched>> {
         vec![
+            self.functions.clone(),
+            self.mount_failures.clone(),
+            self.autoscalers.cache.clone(),
+            self.ingresses.cache.clone(),
+            self.http_routes.cache.clone(),
+            self.routes.cache.clone(),
+            self.scaled_objects.cache.clone(),
             self.proxies.clone(),
             self.proxy_labels.clone(),
             self.tunnels.clone(),
@@ -128,14 +163,34 @@ impl Caches {
             || self.namespaces.get(&Key::new("", &object.key.namespace)).is_some_and(|namespace| namespace.deleting)
     }
 
-    /// The kinds that are not loaded yet.
+    /// The kinds that are neither loaded yet nor known to have no CRD. No work starts before there are none.
     pub fn loading(&self) -> Vec<String> {
-        self.required().iter().filter(|cache| !cache.is_synced()).map(|cache| cache.kind().into()).collect()
+        let is_loading = |cache: &&Arc<dyn Watched>| match *cache.installed().borrow() {
+            Some(false) => cache.kind() == Kind::Tunnel.name(),
+            known => known.is_none(),
+        };
+        self.all().iter().filter(is_loading).map(|cache| cache.kind().into()).collect()
     }
 
     pub async fn synced(&self) {
-        for cache in self.required() {
-            cache.synced().await;
+        for cache in self.all() {
+            let _ = cache.installed().wait_for(Option::is_some).await;
         }
+        // A Proxy without its Tunnels would get an empty configuration.
+        self.tunnels.synced().await;
+    }
+
+    pub fn exposers(&self, router: Router) -> &Children {
+        match router {
+            Router::HttpRoute => &self.http_routes,
+            Router::Ingress => &self.ingresses,
+            Router::Route => &self.routes,
+        }
+    }
+
+    /// The Functions that claim the same host as `function`, itself included.
+    pub fn rivals(&self, function: &FunctionRecord, domain: Option<&Domain>) -> Vec<Arc<FunctionRecord>> {
+        let claims = function.claim.iter().flat_map(|claim| claim.equivalents(domain));
+        claims.flat_map(|claim| self.functions.find(Index::of(claim))).collect()
     }
 }

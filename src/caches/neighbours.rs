@@ -6,8 +6,8 @@ use super::{Caches, owner, records::TunnelRecord};
 use crate::{
     admission::Neighbours,
     api::{Kind, Map},
-    model::{destination::Destination, proxy::Proxy, transit_port::TransitPort},
-    runtime::Key,
+    model::{destination::Destination, function::expose::Claim, proxy::Proxy, transit_port::TransitPort},
+    runtime::{Key, cache::Index},
 };
 
 impl Neighbours for Caches {
@@ -48,6 +48,10 @@ impl Neighbours for Caches {
     fn service_is_foreign(&self, namespace: &str, name: &str, kind: Kind) -> bool {
         let key = Key::new(namespace, name);
         self.service_names.get(&key).is_some_and(|service| !owner(kind, &key).is(service.owner.as_ref()))
+    }
+
+    fn claimants(&self, claim: &Claim) -> Vec<String> {
+        self.functions.find(Index::of(claim)).iter().map(|function| function.stored.key.to_string()).collect()
     }
 
     fn namespace_labels(&self, namespace: &str) -> Map {

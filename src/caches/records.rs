@@ -9,7 +9,8 @@ use crate::{
     api::{Map, Metadata, Object, keys},
     model::{
         destination::Destination,
-        fault::Faults,
+        fault::{Faults, clip},
+        function::{Function, expose::Claim},
         proxy::Proxy,
         transit_port::{Grant, TransitPort},
         tunnel::{Tunnel, proxy_name},
@@ -31,6 +32,7 @@ pub struct Stored {
     /// In Unix seconds.
     pub created: i64,
     pub deleting: bool,
+    pub finalizers: Box<[String]>,
     pub ready: bool,
     /// Whether the status describes an earlier spec.
     pub edited: bool,
@@ -44,6 +46,7 @@ impl Stored {
     fn new(key: &Key, mut dynamic: DynamicObject) -> (Self, Object) {
         let version = version_of(&dynamic);
         let waived = condition(&dynamic.data, conditions::POLICY_WARNING).is_some();
+        let ready = condition(&dynamic.data, conditions::READY).map(|ready| ready["status"] == "True");
         let mut take = |field: &str| dynamic.data.get_mut(field).map(Value::take).unwrap_or_default();
         let (spec, status) = (take("spec"), take("status"));
         let kube::api::ObjectMeta { name, labels, annotations, .. } = dynamic.metadata;
@@ -56,7 +59,8 @@ impl Stored {
             generation: dynamic.metadata.generation.unwrap_or(0),
             created: dynamic.metadata.creation_timestamp.map_or(0, |time| time.0.as_second()),
             deleting: dynamic.metadata.deletion_timestamp.is_some(),
-            ready: object.status["ready"] == true,
+            finalizers: dynamic.metadata.finalizers.unwrap_or_default().into(),
+            ready: ready.unwrap_or(object.status["ready"] == true),
             edited: object.status["observedGeneration"]
                 .as_i64()
                 .is_some_and(|seen| Some(seen) < dynamic.metadata.generation),
@@ -65,6 +69,11 @@ impl Stored {
             json: serde_json::to_string(&object).unwrap_or_default().as_str().into(),
         };
         (stored, object)
+    }
+
+    /// Of two objects that claim the same, the lesser wins.
+    pub fn seniority(&self) -> (i64, &Key) {
+        (self.created, &self.key)
     }
 
     pub fn object(&self) -> Object {
@@ -117,9 +126,9 @@ impl TunnelRecord {
         self.grant.as_ref().filter(|grant| *grant.proxy == *self.proxy.name)
     }
 
-    /// Of two Tunnels that claim the same, the lesser wins.
-    pub fn rank(&self) -> (bool, i64, &str) {
-        (!self.stamped, self.stored.created, &self.stored.key.name)
+    /// Of two Tunnels that claim one port, the lesser wins.
+    pub fn rank(&self) -> (bool, (i64, &Key)) {
+        (!self.stamped, self.stored.seniority())
     }
 }
 
@@ -154,6 +163,49 @@ impl Record for TunnelRecord {
             self.wish.filter(|_| self.current_grant().is_none()).map(|port| Self::on_port(namespace, proxy, port)),
         );
         indexes
+    }
+}
+
+pub struct FunctionRecord {
+    pub stored: Stored,
+    pub function: Function,
+    pub claim: Option<Claim>,
+}
+
+impl Record for FunctionRecord {
+    fn new(key: &Key, object: DynamicObject) -> Self {
+        let (mut stored, object) = Stored::new(key, object);
+        let function = Function::check(&key.name, &object.spec, &mut stored.faults);
+        let claim = function.expose.as_ref().map(|expose| expose.claim(&key.namespace, &key.name));
+        Self { stored, function, claim }
+    }
+
+    fn indexes(&self) -> Vec<Index> {
+        self.claim.iter().map(Index::of).collect()
+    }
+}
+
+/// The kubelet's Event about a volume that it cannot mount. The pod's status says nothing of it,
+/// and looking for the Secret instead would take the right to read every Secret.
+pub struct MountFailure {
+    pub pod: Key,
+    pod_uid: String,
+    pub message: String,
+}
+
+impl Record for MountFailure {
+    fn new(key: &Key, event: DynamicObject) -> Self {
+        let text = |value: &Value| clip(value.as_str().unwrap_or_default(), 300);
+        let pod = &event.data["involvedObject"];
+        Self {
+            pod: key.sibling(&text(&pod["name"])),
+            pod_uid: text(&pod["uid"]),
+            message: text(&event.data["message"]),
+        }
+    }
+
+    fn indexes(&self) -> Vec<Index> {
+        vec![Index::of(&self.pod_uid)]
     }
 }
 

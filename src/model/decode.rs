@@ -72,7 +72,7 @@ fn explain(error: &serde_json::Error, found: &Value) -> String {
                 _ => format!("must be a whole number, not {}", describe(found)),
             };
         }
-        "a string" if found.is_number() || found.is_boolean() => {
+        "a string" if found.is_number() || found.is_boolean() || found.is_array() => {
             return format!("must be text, not {}; put it in quotes", describe(found));
         }
         "a string" => "text",

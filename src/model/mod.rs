@@ -3,7 +3,9 @@
 
 pub mod decode;
 pub mod destination;
+pub mod domain;
 pub mod fault;
+pub mod function;
 mod guard;
 pub mod image;
 pub mod names;

@@ -1,5 +1,8 @@
 //! Kubernetes' rules for names and labels, and the names that Tollgate derives.
 
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
 use super::fault::{Faults, quote};
 use crate::api::Map;
 
@@ -25,6 +28,13 @@ pub fn shorten(name: &str, max: usize) -> String {
     let suffix = hex_digest(name);
     let start: String = name.chars().take(max.saturating_sub(suffix.len() + 1)).collect();
     format!("{}-{suffix}", start.trim_end_matches(['-', '.', '_']))
+}
+
+/// One DNS label for an object among those of all namespaces. The digest tells `a-b`/`c` from `a`/`b-c`.
+pub fn unique_label(namespace: &str, name: &str) -> String {
+    let suffix = hex_digest(format!("{namespace}/{name}"));
+    let readable: String = format!("{name}-{namespace}").chars().take(MAX_LABEL - suffix.len() - 1).collect();
+    format!("{}-{suffix}", readable.trim_end_matches('-'))
 }
 
 /// The name of a Proxy's Deployment and ConfigMap.
@@ -75,6 +85,24 @@ pub fn object_name(name: &str) -> Result<(), String> {
         return Ok(());
     }
     Err(format!("{} is not an object's name; use lower-case letters, digits, '-' and '.'", quote(name)))
+}
+
+/// The name of another object, in a field where empty means absent.
+pub fn optional(field: &str, name: Option<String>, faults: &mut Faults) -> Option<String> {
+    name.filter(|name| !name.is_empty() && faults.check(field, object_name(name)).is_some())
+}
+
+/// The name of an object.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(try_from = "String")]
+pub struct Name(pub String);
+
+impl TryFrom<String> for Name {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        object_name(&name).map(|()| Self(name))
+    }
 }
 
 pub fn namespace(name: &str) -> Result<(), String> {
@@ -144,6 +172,13 @@ mod tests {
 
     proptest! {
         #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn unique_labels_fit_and_differ_wherever_the_dash_falls(a in "[a-z]{1,30}", b in "[a-z]{1,30}", c in "[a-z]{1,32}") {
+            let labels = [unique_label(&c, &format!("{a}-{b}")), unique_label(&format!("{b}-{c}"), &a)];
+            prop_assert!(labels.iter().all(|label| service_name(label).is_ok()));
+            prop_assert_ne!(&labels[0], &labels[1]);
+        }
 
         #[test]
         fn shortened_names_fit_and_stay_apart(start in "[a-z][a-z-]{0,90}", a in "[a-m]", b in "[n-z]") {

@@ -61,14 +61,19 @@ impl Proxy {
             resources: envoy.resources.map(|given| Resources::check(&format!("{POD}.envoy.resources"), given, faults)),
             image_pull_secrets: pull_secrets(&format!("{POD}.imagePullSecrets"), pod.image_pull_secrets, faults),
             node_selector,
-            allowed_destinations: allowed_destinations(spec.allowed_destinations.unwrap_or_default(), faults),
+            allowed_destinations: allowed_destinations(spec.allowed_destinations, faults),
         }
     }
 }
 
-fn allowed_destinations(given: Vec<Destinations>, faults: &mut Faults) -> Option<Vec<Rule>> {
-    if given.is_empty() && !faults.touches(ALLOWED) {
-        return None;
+fn allowed_destinations(given: Option<Vec<Destinations>>, faults: &mut Faults) -> Option<Vec<Rule>> {
+    let Some(given) = given else { return faults.touches(ALLOWED).then(Vec::new) };
+    if given.is_empty() {
+        faults.add(
+            Cause::Required,
+            ALLOWED,
+            "is empty, which could mean all or nothing; add a destination, or remove the field",
+        );
     }
     let rules = given.into_iter().enumerate().filter_map(|(index, given)| {
         let field = format!("{ALLOWED}[{index}]");
@@ -76,8 +81,8 @@ fn allowed_destinations(given: Vec<Destinations>, faults: &mut Faults) -> Option
         let cidrs = convert(&format!("{field}.cidrs"), given.cidrs, faults);
         let ports = convert(&format!("{field}.ports"), given.ports, faults);
         let rule = Rule { hosts: hosts?, cidrs: cidrs?, ports: ports?, ..Rule::default() };
-        if rule == Rule::default() && !faults.touches(&field) {
-            faults.add(Cause::Required, &field, "would allow everything; give hosts, cidrs or ports");
+        if rule.is_unbounded() && !faults.touches(&field) {
+            faults.add(Cause::Required, &field, Rule::UNBOUNDED);
         }
         (!faults.touches(&field)).then_some(rule)
     });

@@ -58,7 +58,7 @@ fn resource_name(name: &str) -> Result<(), String> {
     }
 }
 
-fn amount(name: &str, value: Value) -> Result<String, String> {
+pub fn amount(name: &str, value: Value) -> Result<String, String> {
     let text = match value {
         Value::String(text) => text.trim().to_string(),
         Value::Number(number) if number.is_f64() => return Err(format!("must be quoted; write \"{number}\"")),

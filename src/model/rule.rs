@@ -32,6 +32,13 @@ pub struct Rule {
 }
 
 impl Rule {
+    pub const UNBOUNDED: &str = "would allow everything; give hosts, cidrs or ports";
+
+    /// As a rule is when its last entry is commented out.
+    pub fn is_unbounded(&self) -> bool {
+        self.covers_any_host() && self.ports.is_empty()
+    }
+
     pub fn applies_in(&self, namespace: &str) -> bool {
         NamespacePattern::any_or_none(&self.namespaces, namespace)
     }

@@ -12,6 +12,8 @@ pub const MAX_BYTES: usize = 16 << 20;
 const MAX_DEPTH: usize = 64;
 /// What reading that depth takes in a debug build, with room to spare. It is what Linux gives a main thread.
 pub const STACK_BYTES: usize = 8 << 20;
+/// Longer than any field's path, a label's key included.
+const MAX_PATH: usize = 400;
 const MAX_ALIASES: usize = 10_000;
 /// What the aliases of a file may expand to, in parser events.
 const MAX_EXPANSION: usize = 250_000;
@@ -96,6 +98,8 @@ enum Node {
 impl Node {
     fn into_value(self, path: &str, lines: &mut HashMap<String, u64>) -> Value {
         let mut child = |path: String, line: u64, node: Self| {
+            // Each path repeats its parent's, so a huge key over a long list would fill the memory.
+            let path = if path.len() > MAX_PATH { "...".into() } else { path };
             let value = node.into_value(&path, lines);
             lines.insert(path, line);
             value

@@ -54,6 +54,10 @@ impl Deliveries {
         self.if_known(proxy, |delivery| delivery.state(route)).unwrap_or(RouteState::Unknown)
     }
 
+    pub fn is_handing_over(&self, proxy: &Key) -> bool {
+        self.if_known(proxy, |delivery| delivery.handover) == Some(true)
+    }
+
     pub fn forget(&self, proxy: &Key) {
         self.0.lock().remove(proxy);
     }
@@ -120,6 +124,12 @@ impl Courier {
             () if pods.is_empty() => Fleet::None,
             () => Fleet::Asked(join_all(pods.iter().map(|pod| async { (pod.uid.clone(), self.ask(pod).await) })).await),
         };
+        let handover = !pods.is_empty() && context.is_taking_over(proxy);
+        if context.deliveries.if_known(proxy, |delivery| std::mem::replace(&mut delivery.handover, handover))
+            == Some(!handover)
+        {
+            context.wake_tunnels_on(proxy);
+        }
         let patience = context.settings().envoy.unconfirmed_after.0;
         match context.deliveries.if_known(proxy, |delivery| delivery.observe(fleet, patience, Instant::now())) {
             Some(Changed::Routes(names)) => context.queues.tunnel.add_all(names.iter().map(|name| proxy.sibling(name))),

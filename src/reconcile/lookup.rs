@@ -170,9 +170,8 @@ impl Watchman {
         let mut known = lookups.0.lock();
         if known.get(key) != Some(&new) {
             known.insert(key.clone(), new);
-            // If the verdict changes, the Tunnel's new status wakes its Proxy.
             queues.tunnel.add(key.clone());
-            if record.stored.edited {
+            if record.current_grant().is_some() {
                 queues.proxy.add(record.proxy.clone());
             }
         }

@@ -1,14 +1,18 @@
 //! The reconcilers: read, check, render, apply, report.
 
+mod abandoned;
 mod delivery;
 mod events;
+mod function;
 mod grant;
 mod lookup;
 mod proxy;
 mod screen;
 mod subject;
+mod takeover;
 mod tunnel;
 mod wake;
+mod workload;
 
 use std::{num::NonZeroUsize, sync::Arc, time::Duration};
 
@@ -48,8 +52,10 @@ struct Context {
 struct Queues {
     proxy: Arc<Queue>,
     tunnel: Arc<Queue>,
+    function: Arc<Queue>,
     delivery: Arc<Queue>,
     lookup: Arc<Queue>,
+    abandoned: Arc<Queue>,
 }
 
 impl Context {
@@ -141,6 +147,8 @@ impl Leader {
         let waiting = || Tuning { workers: WAITING_WORKERS, ..Tuning::default() };
         let (proxy, tunnel) = (inbox("proxy", runtime.proxy), inbox("tunnel", runtime.tunnel));
         let (delivery, lookup) = (inbox("delivery", waiting()), inbox("lookup", waiting()));
+        let function = inbox("function", runtime.function);
+        let abandoned = inbox("abandoned", Tuning::default());
         let context = Arc::new(Context {
             client: self.client.clone(),
             caches: self.caches.clone(),
@@ -149,8 +157,10 @@ impl Leader {
             queues: Queues {
                 proxy: proxy.queue.clone(),
                 tunnel: tunnel.queue.clone(),
+                function: function.queue.clone(),
                 delivery: delivery.queue.clone(),
                 lookup: lookup.queue.clone(),
+                abandoned: abandoned.queue.clone(),
             },
             deliveries: delivery::Deliveries::default(),
             lookups: lookup::Lookups::default(),
@@ -165,12 +175,19 @@ impl Leader {
             lookup::Watchman { context: context.clone(), resolver: self.resolver.clone() },
             lookup::STEPS,
         )?;
+        let abandoned = Controller::new(abandoned, abandoned::Abandoned(context.clone()), abandoned::STEPS)?;
+        let function = Controller::new(function, function::Functions(context.clone()), function::STEPS)?;
         tokio::select! {
-            () = wake::run(context) => {}
+            // In order, so that no pass starts before the steps of the CRDs that are installed.
+            biased;
+            result = function::follow_crds(&context, &function) => result?,
+            () = wake::run(context.clone()) => {}
+            () = function.clone().run() => {}
             () = proxy.run() => {}
             () = tunnel.run() => {}
             () = delivery.run() => {}
             () = lookup.run() => {}
+            () = abandoned.run() => {}
         }
         Ok(())
     }

@@ -9,15 +9,12 @@ use futures::FutureExt;
 
 use super::{
     Context, grant,
-    subject::{DECORATE, Subject, enforce, failed, invalid},
+    subject::{DECORATE, Subject, failed, screen_workload},
 };
 use crate::{
     api::{Kind, proxy::ProxyStatus},
-    caches::{
-        owner,
-        records::{ProxyRecord, TunnelRecord},
-    },
-    model::{names::proxy_child, proxy::IMAGE_FIELD, settings::Settings, tunnel::Route},
+    caches::records::{ProxyRecord, TunnelRecord},
+    model::{proxy::IMAGE_FIELD, settings::Settings, tunnel::Route},
     render::{self, envoy},
     runtime::{
         Key,
@@ -27,7 +24,6 @@ use crate::{
     },
     status::{
         conditions::{Finding, POLICY_WARNING, READY},
-        reason::Reason,
         workload::Workload,
     },
 };
@@ -50,9 +46,7 @@ pub struct Pass {
 pub const STEPS: &[Step<Proxies>] = &[
     ("config-map", |this, pass| this.config_map(pass).boxed()),
     ("deployment", |this, pass| this.deployment(pass).boxed()),
-    (DECORATE, |this, pass| {
-        async { pass.subject.write_metadata(&this.0, &this.0.caches.proxies).await.map(|()| Flow::Continue) }.boxed()
-    }),
+    (DECORATE, |this, pass| pass.subject.write_metadata(&this.0, &this.0.caches.proxies).boxed()),
 ];
 
 impl Reconciler for Proxies {
@@ -68,11 +62,7 @@ impl Reconciler for Proxies {
         };
         let settings = context.settings();
         let violation = record.proxy.image.as_ref().and_then(|image| settings.policy.judge_image(IMAGE_FIELD, image));
-        let (warning, obstacle) = match enforce(violation, Reason::Denied) {
-            _ if !record.stored.faults.is_empty() => (None, Some(invalid(&record.stored.faults))),
-            Ok(warning) => (warning, None),
-            Err(denied) => (None, Some(denied)),
-        };
+        let (warning, obstacle) = screen_workload(&record.stored.faults, violation);
         let ipv6 = settings.envoy.ipv6.unwrap_or(context.ipv6);
         Some(Pass {
             subject: Subject::new(context, Kind::Proxy, &record.stored),
@@ -87,8 +77,7 @@ impl Reconciler for Proxies {
     async fn report(&self, pass: Pass, failure: Option<&Failure>) -> Result<Option<Duration>, write::Error> {
         let Pass { subject, obstacle, warning, .. } = pass;
         let workload = self.0.proxy_workload(&subject.key);
-        let ready = obstacle.or_else(|| failed(failure)).or_else(|| Some(workload.as_ref()?.available()));
-        let ready = ready.unwrap_or_else(|| Finding::no(Reason::NoReadyPod, "its Deployment is being created"));
+        let ready = obstacle.or_else(|| failed(failure)).unwrap_or_else(|| Workload::available(workload.as_ref()));
         self.0
             .deliveries
             .with(&subject.key, |delivery| delivery.trouble = (!ready.holds).then(|| ready.message.clone()));
@@ -98,6 +87,7 @@ impl Reconciler for Proxies {
         status.ready = Some(ready.holds);
         status.observed_generation = Some(subject.generation);
         subject.stamp().set(&mut status.conditions, READY, Some(&ready));
+        Workload::stamp(workload.as_ref(), subject.stamp(), &mut status.conditions);
         subject.stamp().set(&mut status.conditions, POLICY_WARNING, warning.as_ref());
         subject.finish(&self.0, &self.0.caches.proxies, status, Some(&ready)).await
     }
@@ -134,7 +124,7 @@ impl Proxies {
     fn routes(&self, Pass { subject, record: proxy, settings, .. }: &Pass) -> Vec<Route> {
         let tunnels = &self.0.caches.tunnels;
         let mut records = tunnels.find(TunnelRecord::on_proxy(&subject.key.namespace, &subject.key.name));
-        records.sort_by(|a, b| (a.stored.created, &a.stored.key).cmp(&(b.stored.created, &b.stored.key)));
+        records.sort_by(|a, b| a.stored.seniority().cmp(&b.stored.seniority()));
         // A new host waits for its first lookup. One that was served before a restart must not.
         records.retain(|record| !(record.stored.deleting || record.stored.edited && self.0.lookups.is_pending(record)));
         let routes = records.iter().filter_map(|record| {
@@ -147,24 +137,13 @@ impl Proxies {
 
     async fn deployment(&self, Pass { subject, record, settings, ipv6, obstacle, .. }: &mut Pass) -> Outcome {
         if obstacle.is_none() {
-            let manifest =
-                render::proxy::deployment(&subject.parent(), &record.proxy, &settings.envoy, &envoy::bootstrap(*ipv6));
+            let mut manifest =
+                render::proxy::deployment(&subject.parent(), &record.proxy, settings, &envoy::bootstrap(*ipv6));
+            if let Some(seconds) = self.0.handover_seconds(&subject.key) {
+                manifest["spec"]["minReadySeconds"] = seconds.into();
+            }
             self.0.caches.deployments.apply(&subject.owner, manifest).await?;
         }
         Ok(Flow::Continue)
-    }
-}
-
-impl Context {
-    pub(super) fn proxy_workload(&self, proxy: &Key) -> Option<Workload> {
-        self.workload(Kind::Proxy, proxy, &proxy.sibling(&proxy_child(&proxy.name)))
-    }
-
-    pub(super) fn workload(&self, kind: Kind, key: &Key, deployment: &Key) -> Option<Workload> {
-        let owner = owner(kind, key);
-        let deployment = self.caches.deployments.owned(&owner, deployment)?;
-        let pods = self.caches.pods.find(owner.index());
-        let trouble = pods.iter().filter(|pod| !pod.deleting).filter_map(|pod| pod.trouble.clone()).min();
-        Some(Workload::new(&deployment.value(), trouble))
     }
 }

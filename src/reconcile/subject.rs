@@ -20,7 +20,7 @@ use crate::{
         Key,
         cache::{Cache, Record, version_of},
         child::Owner,
-        controller::Failure,
+        controller::{Failure, Flow, Outcome},
         write::{Error, Target},
     },
     status::{
@@ -39,6 +39,7 @@ pub struct Subject {
     pub object: Object,
     stored_metadata: Metadata,
     decoration: Decoration,
+    finalizers: Vec<String>,
     version: u64,
     now: String,
     again: Option<Duration>,
@@ -60,6 +61,7 @@ impl Subject {
             object,
             stored_metadata,
             decoration,
+            finalizers: stored.finalizers.to_vec(),
             version: stored.version,
             now: format!("{:.0}", Timestamp::now()),
             again: None,
@@ -90,18 +92,45 @@ impl Subject {
     }
 
     /// Brings labels and annotations up to date after the rules change, or on an object that was never admitted.
-    pub async fn write_metadata<T: Record>(&mut self, context: &Context, cache: &Cache<T>) -> Result<(), Error> {
+    pub async fn write_metadata<T: Record>(&mut self, context: &Context, cache: &Cache<T>) -> Outcome {
         let (stored, wanted) = (&self.stored_metadata, &self.object.metadata);
         let (labels, annotations) =
             (merge_patch(&stored.labels, &wanted.labels), merge_patch(&stored.annotations, &wanted.annotations));
         if labels.is_empty() && annotations.is_empty() {
-            return Ok(());
+            return Ok(Flow::Continue);
         }
-        let patch = json!({"metadata": {"resourceVersion": self.version.to_string(), "labels": labels, "annotations": annotations}});
-        self.version = version_of(&Target::new(&context.client, &cache.resource, &self.key).merge(&patch).await?);
-        cache.caught_up(&self.key, self.version).await;
+        self.patch_metadata(context, cache, json!({"labels": labels, "annotations": annotations})).await?;
         // A replica whose settings are not reloaded yet may have admitted the patch and undone it.
         self.again_after(Duration::from_secs(10));
+        Ok(Flow::Continue)
+    }
+
+    pub async fn set_finalizer<T: Record>(
+        &mut self,
+        context: &Context,
+        cache: &Cache<T>,
+        name: &str,
+        wanted: bool,
+    ) -> Result<(), Error> {
+        if self.finalizers.iter().any(|finalizer| finalizer == name) == wanted {
+            return Ok(());
+        }
+        self.finalizers.retain(|finalizer| finalizer != name);
+        self.finalizers.extend(wanted.then(|| name.into()));
+        self.patch_metadata(context, cache, json!({"finalizers": self.finalizers})).await
+    }
+
+    async fn patch_metadata<T: Record>(
+        &mut self,
+        context: &Context,
+        cache: &Cache<T>,
+        mut metadata: Value,
+    ) -> Result<(), Error> {
+        metadata["resourceVersion"] = self.version.to_string().into();
+        let patched =
+            Target::new(&context.client, &cache.resource, &self.key).merge(&json!({"metadata": metadata})).await?;
+        self.version = version_of(&patched);
+        cache.caught_up(&self.key, self.version).await;
         Ok(())
     }
 
@@ -156,5 +185,14 @@ pub fn enforce(violation: Option<Violation>, reason: Reason) -> Result<Option<Fi
         None => Ok(None),
         Some(Violation { fault, enforced: true }) => Err(Finding::no(reason, fault.to_string())),
         Some(Violation { fault, enforced: false }) => Ok(Some(Finding::yes(reason, fault.to_string()))),
+    }
+}
+
+/// The PolicyWarning condition of a Proxy or a Function, and what forbids making its Deployment.
+pub fn screen_workload(faults: &Faults, violation: Option<Violation>) -> (Option<Finding>, Option<Finding>) {
+    match enforce(violation, Reason::Denied) {
+        _ if !faults.is_empty() => (None, Some(invalid(faults))),
+        Ok(warning) => (warning, None),
+        Err(denied) => (None, Some(denied)),
     }
 }

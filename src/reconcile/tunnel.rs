@@ -56,7 +56,10 @@ impl Reconciler for Tunnels {
         let record = context.caches.tunnels.get(key).filter(|record| {
             let Key { namespace, name } = &record.proxy;
             let in_scope = settings.runtime.scope(Kind::Tunnel).covers_name(namespace, name);
-            !context.caches.is_going(&record.stored) && in_scope && !context.caches.proxy_is_deselected(namespace, name)
+            // One that a finalizer holds has lost its route, and must take back its promise.
+            let is_workable =
+                !context.caches.is_going(&record.stored) || (record.stored.deleting && record.stored.ready);
+            is_workable && in_scope && !context.caches.proxy_is_deselected(namespace, name)
         });
         let Some(record) = record else {
             context.ledger.release(key);
@@ -65,6 +68,8 @@ impl Reconciler for Tunnels {
         };
         let proxy = context.caches.proxies.get(&record.proxy).filter(|proxy| !proxy.stored.deleting);
         let screened = context.screen(&record, proxy.as_ref().map(|proxy| &*proxy.proxy), &settings.policy);
+        let screened =
+            if record.stored.deleting { Err(Finding::no(Reason::Deleting, "it is being deleted")) } else { screened };
         // The first lookup wakes the Tunnel. Waiting for it keeps a denied name from being served at all.
         if screened.is_ok() && context.lookups.is_pending(&record) {
             return None;
@@ -104,7 +109,7 @@ impl Tunnels {
     async fn grant(&self, pass: &mut Pass) -> Outcome {
         if pass.held.is_some() || pass.obstacle.is_some() {
             self.0.ledger.release(&pass.subject.key);
-            return Ok(Flow::Continue);
+            return Ok(if pass.record.stored.deleting { Flow::Stop } else { Flow::Continue });
         }
         pass.reserved = self.0.ledger.reserve(&pass.record, &self.0.caches.tunnels);
         if pass.reserved.is_some() {
@@ -117,15 +122,12 @@ impl Tunnels {
     }
 
     async fn service(&self, Pass { subject, record, held, .. }: &mut Pass) -> Outcome {
-        let services = &self.0.caches.services;
-        match (&record.tunnel, held) {
-            (Some(tunnel), Some(grant)) => {
-                services.apply(&subject.owner, render::tunnel::service(&subject.parent(), tunnel, grant)).await?
-            }
-            // A Service without a grant points at a port that may go to someone else's database.
-            _ => services.prune(&subject.owner, None).await?,
-        }
-        Ok(Flow::Continue)
+        // Without a grant it has none, as one would point at a port that may go to someone else's database.
+        let granted = record.tunnel.as_ref().zip(held.as_ref());
+        let only_ours = self.0.deliveries.is_handing_over(&record.proxy);
+        let service =
+            granted.map(|(tunnel, grant)| render::tunnel::service(&subject.parent(), tunnel, grant, only_ours));
+        self.0.caches.services.sync(&subject.owner, service).await.map(|()| Flow::Continue)
     }
 
     async fn decorate(&self, Pass { subject, held, .. }: &mut Pass) -> Outcome {
@@ -133,7 +135,7 @@ impl Tunnels {
         if let Some(grant) = held {
             subject.object.metadata.set_annotation(keys::TRANSIT_PORT, Some(grant.port.to_string()));
         }
-        subject.write_metadata(&self.0, &self.0.caches.tunnels).await.map(|()| Flow::Continue)
+        subject.write_metadata(&self.0, &self.0.caches.tunnels).await
     }
 
     fn readiness(

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Context;
 use crate::{
     api::Kind,
-    caches::records::TunnelRecord,
+    caches::{owner, records::TunnelRecord},
     runtime::{
         Key,
         cache::{Cache, Record, Subscription},
@@ -18,6 +18,7 @@ pub async fn run(context: Arc<Context>) {
     let _subscriptions = subscribe(&context);
     let mut settings = context.settings.clone();
     context.queues.lookup.add_all(context.caches.tunnels.keys(None));
+    context.caches.config_maps.cache.all().iter().for_each(|config_map| context.wake_owner(config_map.owner.as_ref()));
     loop {
         context.wake_namespace(None);
         if settings.changed().await.is_err() {
@@ -31,7 +32,7 @@ fn subscribe(context: &Arc<Context>) -> Vec<Subscription> {
     vec![
         on(context, &caches.tunnels, Context::tunnel_changed),
         on(context, &caches.proxies, |context, key, old, new| {
-            context.queues.proxy.add(key.clone());
+            context.wake_owner(Some(&owner(Kind::Proxy, key)));
             let [old, new] =
                 [old, new].map(|proxy| proxy.map(|proxy| (&proxy.proxy.allowed_destinations, proxy.stored.deleting)));
             if old != new {
@@ -41,7 +42,20 @@ fn subscribe(context: &Arc<Context>) -> Vec<Subscription> {
         on(context, &caches.proxy_labels, |context, key, old, new| {
             if old != new {
                 context.wake_tunnels_on(key);
+                context.queues.abandoned.add(key.clone());
             }
+        }),
+        on(context, &caches.functions, |context, key, old, _| {
+            context.queues.function.add(key.clone());
+            // A host that is given up goes to the next in line.
+            let rivals = old
+                .into_iter()
+                .flat_map(|old| context.caches.rivals(old, context.settings().functions.domain.as_ref()));
+            context.queues.function.add_all(rivals.map(|rival| rival.stored.key.clone()));
+        }),
+        on(context, &caches.mount_failures, |context, _, _, new| {
+            let pod = new.and_then(|failure| context.caches.pods.get(&failure.pod));
+            context.wake_owner(pod.as_ref().and_then(|pod| pod.owner.as_ref()));
         }),
         on(context, &caches.namespaces, |context, key, old, new| {
             if old != new {
@@ -57,8 +71,14 @@ fn subscribe(context: &Arc<Context>) -> Vec<Subscription> {
         on(context, &caches.service_names, |context, key, _, new| {
             if new.is_none() {
                 context.queues.tunnel.add(key.clone());
+                context.queues.function.add(key.clone());
             }
         }),
+        on(context, &caches.autoscalers.cache, Context::child_changed),
+        on(context, &caches.ingresses.cache, Context::child_changed),
+        on(context, &caches.http_routes.cache, Context::child_changed),
+        on(context, &caches.routes.cache, Context::child_changed),
+        on(context, &caches.scaled_objects.cache, Context::child_changed),
         on(context, &caches.services.cache, Context::child_changed),
         on(context, &caches.deployments.cache, Context::child_changed),
         on(context, &caches.config_maps.cache, Context::child_changed),
@@ -103,9 +123,11 @@ impl Context {
         let Some(Owner { kind, key, .. }) = owner else { return };
         match Kind::ALL.into_iter().find(|ours| ours.name() == &**kind) {
             Some(Kind::Tunnel) => self.queues.tunnel.add(key.clone()),
+            Some(Kind::Function) => self.queues.function.add(key.clone()),
             Some(Kind::Proxy) => {
                 self.queues.proxy.add(key.clone());
                 self.queues.delivery.add(key.clone());
+                self.queues.abandoned.add(key.clone());
             }
             None => {}
         }
@@ -118,6 +140,7 @@ impl Context {
 
     fn wake_namespace(&self, namespace: Option<&str>) {
         self.queues.proxy.add_all(self.caches.proxies.keys(namespace));
+        self.queues.function.add_all(self.caches.functions.keys(namespace));
         self.queues.tunnel.add_all(self.caches.tunnels.keys(namespace));
     }
 }

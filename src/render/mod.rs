@@ -1,6 +1,9 @@
 //! The objects that Tollgate makes. Nothing rendered holds a time or a random value.
 
 pub mod envoy;
+pub mod exposure;
+pub mod function;
+pub mod keda;
 pub mod proxy;
 pub mod tunnel;
 
@@ -9,7 +12,7 @@ use serde_json::{Value, json};
 use crate::{
     admission::decorate::Decoration,
     api::{Kind, Map, keys},
-    model::decode::drop_nulls,
+    model::{decode::drop_nulls, settings::Settings},
 };
 
 /// The object that children are rendered for.
@@ -49,6 +52,16 @@ impl Parent<'_> {
         drop_nulls(&mut body);
         body
     }
+
+    /// A child in another namespace, where only labels can say whose it is.
+    fn distant_child(&self, namespace: &str, name: &str, body: Value) -> Value {
+        let mut child = self.child(name, body);
+        if namespace != self.namespace {
+            let moved = json!({"namespace": namespace, "ownerReferences": null, "labels": {keys::OWNER_NAMESPACE: self.namespace}});
+            json_patch::merge(&mut child["metadata"], &moved);
+        }
+        child
+    }
 }
 
 /// Null for an empty list or map, which the API server would not store.
@@ -64,8 +77,24 @@ fn references(names: &[String]) -> Value {
     unless_empty(names.iter().map(|name| json!({"name": name})).collect::<Vec<_>>())
 }
 
-/// The user of distroless images. The kubelet can verify `runAsNonRoot` only for a number.
-const NON_ROOT: u32 = 65532;
+/// With `restricted_container`, what Pod Security `restricted` asks for.
+fn restricted_pod(user: u32, settings: &Settings) -> Value {
+    // The kubelet can verify `runAsNonRoot` only for a number.
+    let user = (!settings.pods.platform_assigns_user).then_some(user);
+    json!({"runAsNonRoot": true, "runAsUser": user, "runAsGroup": user, "seccompProfile": {"type": "RuntimeDefault"}})
+}
+
+fn restricted_container() -> Value {
+    json!({"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}})
+}
+
+/// Long enough for Services to stop sending new connections to a pod that is going.
+const ENDPOINT_REMOVAL_SECONDS: u64 = 5;
+
+/// The kubelet does the sleeping, as the image may have no shell.
+fn shutdown_delay(seconds: u64) -> Value {
+    json!({"preStop": {"sleep": {"seconds": seconds}}})
+}
 
 #[cfg(test)]
 mod tests;

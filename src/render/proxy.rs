@@ -1,20 +1,23 @@
 use serde_json::{Value, json};
 
-use super::{NON_ROOT, Parent, envoy, references, unless_empty};
+use super::{
+    ENDPOINT_REMOVAL_SECONDS, Parent, envoy, references, restricted_container, restricted_pod, shutdown_delay,
+    unless_empty,
+};
 use crate::{
     api::keys,
     model::{
         image::Image,
         names::{hex_digest, proxy_child},
         proxy::Proxy,
-        settings::{self, DEFAULT_ENVOY_IMAGE},
+        settings::{self, DEFAULT_ENVOY_IMAGE, Settings},
     },
 };
 
 /// How long the connections of a changed or deleted Tunnel stay open.
 const LISTENER_DRAIN_SECONDS: u32 = 5;
-/// Long enough for Services to stop sending new connections to a pod that is going.
-const SHUTDOWN_DELAY_SECONDS: u32 = 5;
+/// The user of distroless images.
+const USER: u32 = 65532;
 
 pub fn config_map(parent: &Parent<'_>, config: &envoy::Config) -> Value {
     parent.child(
@@ -32,7 +35,7 @@ pub fn config_map(parent: &Parent<'_>, config: &envoy::Config) -> Value {
 }
 
 /// The pod template holds no decoration and nothing about Tunnels, so neither can restart a pod.
-pub fn deployment(parent: &Parent<'_>, proxy: &Proxy, settings: &settings::Envoy, bootstrap: &str) -> Value {
+pub fn deployment(parent: &Parent<'_>, proxy: &Proxy, settings: &Settings, bootstrap: &str) -> Value {
     let name = proxy_child(parent.name);
     let mut labels = parent.owner_labels();
     labels.insert(keys::PROXY_SELECTOR.into(), parent.name.into());
@@ -53,13 +56,8 @@ pub fn deployment(parent: &Parent<'_>, proxy: &Proxy, settings: &settings::Envoy
                         "enableServiceLinks": false,
                         "imagePullSecrets": references(&proxy.image_pull_secrets),
                         "nodeSelector": unless_empty(&proxy.node_selector),
-                        "securityContext": {
-                            "runAsNonRoot": true,
-                            "runAsUser": NON_ROOT,
-                            "runAsGroup": NON_ROOT,
-                            "seccompProfile": {"type": "RuntimeDefault"},
-                        },
-                        "containers": [container(proxy, settings)],
+                        "securityContext": restricted_pod(USER, settings),
+                        "containers": [container(proxy, &settings.envoy)],
                         "volumes": [{"name": "envoy-config", "configMap": {"name": name}}],
                     },
                 },
@@ -74,6 +72,8 @@ fn container(proxy: &Proxy, settings: &settings::Envoy) -> Value {
         Some(resources) => json!(resources),
         None => json!({"requests": {"cpu": "10m", "memory": "64Mi"}, "limits": {"memory": "256Mi"}}),
     };
+    let mut security = restricted_container();
+    security["readOnlyRootFilesystem"] = true.into();
     let ready = json!({"path": "/ready", "port": "admin"});
     json!({
         "name": "envoy",
@@ -88,12 +88,8 @@ fn container(proxy: &Proxy, settings: &settings::Envoy) -> Value {
         "ports": [{"name": "admin", "containerPort": envoy::ADMIN_PORT, "protocol": "TCP"}],
         "resources": resources,
         "readinessProbe": {"httpGet": ready, "periodSeconds": 2, "timeoutSeconds": 3, "failureThreshold": 5},
-        "lifecycle": {"preStop": {"sleep": {"seconds": SHUTDOWN_DELAY_SECONDS}}},
-        "securityContext": {
-            "allowPrivilegeEscalation": false,
-            "readOnlyRootFilesystem": true,
-            "capabilities": {"drop": ["ALL"]},
-        },
+        "lifecycle": shutdown_delay(ENDPOINT_REMOVAL_SECONDS),
+        "securityContext": security,
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "volumeMounts": [{"name": "envoy-config", "mountPath": envoy::DIRECTORY, "readOnly": true}],
     })

@@ -1,4 +1,4 @@
-//! A golden case is a file in `golden/`: a Proxy, its Tunnels, and optionally settings.
+//! A golden case is a file in `golden/`: optional settings, then objects, with Tunnels before their Proxy.
 //! The e2e tests load each case's output into the real Envoy.
 
 use std::sync::Arc;
@@ -6,9 +6,10 @@ use std::sync::Arc;
 use super::*;
 use crate::{
     admission::{Request, decorate::Chain, offline::Offline},
-    api::Object,
+    api::{Object, function::Deployer},
     model::{
         fault::Faults,
+        function::Function,
         proxy::{MAX_TUNNELS, Proxy},
         settings::Settings,
         transit_port::{Grant, TransitPort},
@@ -43,18 +44,43 @@ fn render(input: &[u8]) -> Vec<Value> {
                 let tunnel = Arc::new(Tunnel::check(name, &object.spec, &mut faults).unwrap());
                 let grant =
                     Grant { proxy: proxy_name(&object.spec).into(), port: TransitPort::annotated(&object).unwrap() };
-                children.push(tunnel::service(&parent, &tunnel, &grant));
+                children.push(tunnel::service(&parent, &tunnel, &grant, false));
                 routes.push(Route { name: name.into(), port: grant.port, tunnel });
             }
             Kind::Proxy => {
                 let proxy = Proxy::check(name, &object.spec, &mut faults);
                 let config = envoy::Config::new(&routes, settings.envoy.ipv6 == Some(true));
                 children.push(proxy::config_map(&parent, &config));
-                children.push(proxy::deployment(&parent, &proxy, &settings.envoy, &config.bootstrap));
+                children.push(proxy::deployment(&parent, &proxy, &settings, &config.bootstrap));
             }
+            Kind::Function => children.extend(function_children(
+                &parent,
+                &Function::check(name, &object.spec, &mut faults),
+                &settings,
+            )),
         }
         assert_eq!(faults.to_string(), "");
     }
+    children
+}
+
+fn function_children(parent: &Parent<'_>, checked: &Function, settings: &Settings) -> Vec<Value> {
+    let (functions, image) = (&settings.functions, checked.pod.image.as_ref().unwrap());
+    let exposure = checked
+        .expose
+        .as_ref()
+        .map(|expose| expose.resolve("dev", parent.name, functions, &mut Faults::default()).unwrap());
+    let mut children =
+        vec![function::deployment(parent, checked, image, settings), function::service(parent, checked, None)];
+    children.extend(checked.cpu_scale().map(|scale| function::autoscaler(parent, scale)));
+    if checked.deployer == Deployer::Keda {
+        let host = exposure.as_ref().and_then(|exposure| exposure.host());
+        children.extend([
+            keda::bridge(parent, functions),
+            keda::scaled_object(parent, checked.scale.unwrap(), host, functions),
+        ]);
+    }
+    children.extend(exposure.map(|exposure| exposure::render(parent, &exposure, checked.deployer, functions)));
     children
 }
 

@@ -10,7 +10,7 @@ use std::{
 use futures::{StreamExt, TryStreamExt, future::join_all, stream::BoxStream};
 use kube::{
     Api, Client,
-    api::{ApiResource, DynamicObject, PartialObjectMeta},
+    api::{ApiResource, DynamicObject, PartialObjectMeta, TypeMeta},
     runtime::watcher::{self, Event, watcher},
 };
 use parking_lot::{Mutex, RwLock};
@@ -76,6 +76,8 @@ pub struct Cache<T> {
     sources: Vec<Source>,
     store: RwLock<Store<T>>,
     listeners: Mutex<Vec<Weak<Listener<T>>>>,
+    /// Whether the API server has the kind, once that is known.
+    installed: watch::Sender<Option<bool>>,
 }
 
 /// One watch: a namespace, or the whole cluster.
@@ -133,6 +135,7 @@ impl<T: Record> Cache<T> {
                 .collect(),
             store: RwLock::new(Store { records: BTreeMap::new(), index: HashMap::new() }),
             listeners: Mutex::default(),
+            installed: watch::Sender::new(None),
         })
     }
 
@@ -172,14 +175,21 @@ impl<T: Record> Cache<T> {
         Box::new(listener)
     }
 
-    pub fn is_synced(&self) -> bool {
-        self.sources.iter().all(|source| source.progress.borrow().is_some())
+    /// Whether the kind exists, once the first list is in or has found that it does not.
+    pub fn installed(&self) -> watch::Receiver<Option<bool>> {
+        self.installed.subscribe()
+    }
+
+    pub fn is_installed(&self) -> bool {
+        *self.installed.borrow() == Some(true)
     }
 
     pub async fn synced(&self) {
-        for source in &self.sources {
-            let _ = source.progress.subscribe().wait_for(Option::is_some).await;
-        }
+        let _ = self.installed().wait_for(|installed| *installed == Some(true)).await;
+    }
+
+    fn set_installed(&self, now: bool) {
+        self.installed.send_if_modified(|installed| installed.replace(now) != Some(now));
     }
 
     /// Waits until a write of ours has come back through the watch, so the next pass does not repeat it.
@@ -198,7 +208,7 @@ impl<T: Record> Cache<T> {
     }
 
     async fn follow(&self, source: &Source, client: Client) {
-        let mut events = self.events(source, client);
+        let mut events = self.events(source, client.clone());
         let mut listed = BTreeMap::new();
         let mut retry = Duration::ZERO;
         while let Some(event) = events.next().await {
@@ -215,7 +225,8 @@ impl<T: Record> Cache<T> {
                         | watcher::Error::WatchStartFailed(kube::Error::Api(status))
                             if status.code == 404 =>
                         {
-                            tracing::debug!(kind, "its CRD is not installed")
+                            self.set_installed(false);
+                            events = self.events(source, client.clone());
                         }
                         _ => tracing::warn!(kind, %error, "watch failed; retrying"),
                     }
@@ -270,7 +281,10 @@ impl<T: Record> Cache<T> {
                 self.commit(vec![(key_of(&object), None)]);
                 version_of(&object)
             }
-            Event::InitApply(object) => {
+            Event::InitApply(mut object) => {
+                // The items of a list of a built-in kind come without their type.
+                object.types =
+                    Some(TypeMeta { api_version: self.resource.api_version.clone(), kind: self.resource.kind.clone() });
                 let (key, version) = (key_of(&object), version_of(&object));
                 let known = self.store.read().records.get(&key).filter(|(known, _)| *known == version).cloned();
                 listed.insert(key.clone(), known.unwrap_or_else(|| (version, Arc::new(T::new(&key, object)))));
@@ -291,6 +305,9 @@ impl<T: Record> Cache<T> {
             }
         };
         source.progress.send_modify(|progress| *progress = (*progress).max(Some(seen)));
+        if self.sources.iter().all(|source| source.progress.borrow().is_some()) {
+            self.set_installed(true);
+        }
     }
 
     fn commit(&self, changes: Vec<(Key, Option<Versioned<T>>)>) {

@@ -35,11 +35,10 @@ impl Owner {
 
     pub fn labelled(key: &Key, metadata: &ObjectMeta) -> Option<Self> {
         let labels = metadata.labels.as_ref()?;
-        Some(Self {
-            group: None,
-            kind: labels.get(keys::OWNER_KIND)?.as_str().into(),
-            key: key.sibling(labels.get(keys::OWNER_NAME)?),
-        })
+        let name = labels.get(keys::OWNER_NAME)?;
+        let key =
+            labels.get(keys::OWNER_NAMESPACE).map_or_else(|| key.sibling(name), |namespace| Key::new(namespace, name));
+        Some(Self { group: None, kind: labels.get(keys::OWNER_KIND)?.as_str().into(), key })
     }
 
     /// Whether an object that names `claimed` as its owner is this one's. The uid is not compared,
@@ -64,7 +63,7 @@ pub struct Child {
     pub owner: Option<Owner>,
     pub deleting: bool,
     /// Whether someone else has set fields that only the owner should.
-    pub(super) intruded: bool,
+    pub intruded: bool,
     /// The digest of a manifest that this version is known to satisfy.
     pub(super) satisfies: AtomicU64,
     json: Box<str>,

@@ -39,8 +39,7 @@ impl Children {
     }
 
     pub async fn apply_with(&self, owner: &Owner, mut manifest: Value, additions: Additions) -> Result<(), Error> {
-        let text = |field: &str| manifest["metadata"][field].as_str().unwrap_or_default();
-        let key = Key::new(text("namespace"), text("name"));
+        let key = key_of(&manifest);
         let wanted = digest(manifest.to_string());
         manifest["metadata"]["annotations"][keys::APPLIED] = format!("{wanted:016x}").into();
         let target = Target::new(&self.client, &self.cache.resource, &key);
@@ -73,10 +72,19 @@ impl Children {
         Ok(())
     }
 
-    /// Deletes the owner's children, except the one named `keep`.
-    pub async fn prune(&self, owner: &Owner, keep: Option<&Key>) -> Result<(), Error> {
+    /// Leaves the owner with these children of the kind, and no others.
+    pub async fn sync(&self, owner: &Owner, manifests: impl IntoIterator<Item = Value>) -> Result<(), Error> {
+        let mut kept = Vec::new();
+        for manifest in manifests {
+            kept.push(key_of(&manifest));
+            self.apply(owner, manifest).await?;
+        }
+        self.prune_unless(owner, |key| kept.contains(key)).await
+    }
+
+    pub async fn prune_unless(&self, owner: &Owner, is_kept: impl Fn(&Key) -> bool) -> Result<(), Error> {
         for child in self.cache.find(owner.index()) {
-            if owner.is(child.owner.as_ref()) && !child.deleting && keep != Some(&child.key) {
+            if owner.is(child.owner.as_ref()) && !child.deleting && !is_kept(&child.key) {
                 Target::new(&self.client, &self.cache.resource, &child.key).delete(&child.uid).await?;
             }
         }
@@ -133,13 +141,18 @@ impl Children {
     }
 }
 
+pub fn key_of(manifest: &Value) -> Key {
+    let text = |field: &str| manifest["metadata"][field].as_str().unwrap_or_default();
+    Key::new(text("namespace"), text("name"))
+}
+
 /// Whether `live` has everything in `wanted`. The API server fills in defaults, drops what is
 /// empty, and respells the amounts under `resources`.
 fn contains(live: &Value, wanted: &Value, amounts: bool) -> bool {
     match (live, wanted) {
-        (_, Value::Object(fields)) => {
-            fields.iter().all(|(name, wanted)| contains(&live[name], wanted, amounts || name == "resources"))
-        }
+        (_, Value::Object(fields)) => fields
+            .iter()
+            .all(|(name, wanted)| contains(&live[name], wanted, amounts || name == "resources" || name == "sizeLimit")),
         (Value::Array(live), Value::Array(wanted)) if wanted.iter().any(Value::is_object) => {
             wanted.iter().all(|wanted| live.iter().any(|live| contains(live, wanted, amounts)))
         }

@@ -42,7 +42,11 @@ impl<'a> Target<'a> {
 
     /// Server-side apply.
     pub async fn apply(&self, manifest: &Value) -> Result<DynamicObject, Error> {
-        let applied = self.api.patch(self.name, &params().force(), &Patch::Apply(manifest)).await;
+        self.apply_as(FIELD_MANAGER, manifest).await
+    }
+
+    pub async fn apply_as(&self, manager: &str, manifest: &Value) -> Result<DynamicObject, Error> {
+        let applied = self.api.patch(self.name, &PatchParams::apply(manager).force(), &Patch::Apply(manifest)).await;
         applied.map_err(|error| self.error("apply", error))
     }
 

@@ -99,6 +99,8 @@ pub enum Changed {
 pub struct Delivery {
     /// Why the Proxy is not ready, as its own status says.
     pub trouble: Option<String>,
+    /// Whether Services should pass over the pods that ktunnels left.
+    pub handover: bool,
     /// The state of every route, published or not, while no pod is ready.
     stopped: Option<RouteState>,
     published: Option<(String, Instant)>,
@@ -196,8 +198,9 @@ impl Delivery {
 
     /// Takes in what the pods said.
     pub fn observe(&mut self, fleet: Fleet, unconfirmed_after: Duration, now: Instant) -> Changed {
-        let why = self.trouble.as_deref().unwrap_or("its pods are starting");
-        let stopped = matches!(fleet, Fleet::None).then(|| RouteState::NoReadyPod(why.into()));
+        // While the Proxy counts as ready, pods that we cannot see may be serving: ktunnels', during a takeover.
+        let why = self.trouble.as_deref().filter(|_| matches!(fleet, Fleet::None));
+        let stopped = why.map(|why| RouteState::NoReadyPod(why.into()));
         let all_changed = std::mem::replace(&mut self.stopped, stopped) != self.stopped;
         let mut before = std::mem::take(&mut self.pods);
         let shared = match fleet {

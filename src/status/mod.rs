@@ -2,6 +2,7 @@
 
 pub mod conditions;
 pub mod delivery;
+pub mod exposure;
 pub mod pod;
 pub mod reason;
 pub mod rollout;

@@ -21,14 +21,33 @@ pub enum Reason {
     NoReadyPod,
     /// At least one pod is ready. Nothing to do.
     PodsReady,
+    /// A `keda` Function is idle, and its next request starts a pod. Nothing to do.
+    ScaledToZero,
+    /// Pods of the current spec are replacing older ones. If it lasts, the message gives the new pods' trouble.
+    RollingOut,
+    /// All pods run the current spec. Nothing to do.
+    RolledOut,
+    /// The new pods did not become ready in ten minutes, and any old ones still serve. The message gives the cause.
+    ProgressDeadlineExceeded,
+    /// A router has admitted the Function's host. Nothing to do.
+    Admitted,
+    /// No router has answered yet. Check that the Gateway or the Ingress class exists, and that its controller runs.
+    NotAdmitted,
+    /// The router refused the Function's route. The message gives the router's own reason.
+    RouteRefused,
+    /// The object needs another project's CRD. Install what the message names; no restart is needed.
+    CrdMissing,
     /// The stored object breaks a rule. The message gives each field and its remedy.
     Invalid,
-    /// The policy refuses the destination or the image. The message names the rule.
+    /// The policy refuses the destination, the image or the host. The message names the rule.
     Denied,
     /// The host resolves to an address that the policy refuses. The Tunnel returns once the answer changes.
     ResolvesToDenied,
-    /// An object of the same name is not Tollgate's, and is left alone. Delete it, or choose another name.
+    /// An object of the same name is not Tollgate's, and is left alone, or an older Function has the host.
+    /// Delete the other, or choose another name.
     Conflict,
+    /// The object is being deleted, and a finalizer holds it. See `metadata.finalizers`.
+    Deleting,
     /// A call to the API server failed, and is being retried. The message names the step and the error.
     StepFailed,
 }

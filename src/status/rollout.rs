@@ -9,6 +9,8 @@ use crate::api::keys;
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Rollout {
+    /// Whether the Deployment's controller has seen the current spec.
+    pub observed: bool,
     pub complete: bool,
     pub deadline_exceeded: bool,
     pub detail: String,
@@ -63,6 +65,7 @@ impl Rollout {
         let containers =
             || ["initContainers", "containers"].into_iter().filter_map(|list| pod[list].as_array()).flatten();
         Self {
+            observed,
             complete: pending.is_none(),
             deadline_exceeded,
             detail: pending.unwrap_or_else(|| format!("rolled out, with {available} of {wanted} replicas available")),

@@ -2,32 +2,84 @@
 
 use serde_json::Value;
 
-use super::{conditions::Finding, pod::condition, reason::Reason, rollout::Rollout};
-use crate::model::fault::clip;
+use super::{
+    conditions::{AVAILABLE, Finding, PROGRESSING, Stamp},
+    pod::condition,
+    reason::Reason,
+    rollout::Rollout,
+};
+use crate::{api::condition::Condition, model::fault::clip};
 
 pub struct Workload {
     pub rollout: Rollout,
     /// Why pods are missing or failing, if anything says.
-    trouble: Option<String>,
+    pub trouble: Option<String>,
+    zero: Zero,
+}
+
+/// What it means to want no pods.
+#[derive(Clone, Copy)]
+pub enum Zero {
+    /// Nothing is served until this field is raised.
+    Stopped(&'static str),
+    /// The next request starts one.
+    Idle,
 }
 
 impl Workload {
     /// `pod_trouble` is what is wrong with one of the Deployment's pods.
-    pub fn new(deployment: &Value, pod_trouble: Option<String>) -> Self {
+    pub fn new(deployment: &Value, pod_trouble: Option<String>, zero: Zero) -> Self {
         // A quota or Pod Security refuses the pod itself, so only the Deployment can tell.
         let refused = condition(deployment, "ReplicaFailure").and_then(|failure| failure["message"].as_str());
-        let trouble = pod_trouble.map(|trouble| format!("a pod {trouble}"));
-        let trouble =
-            trouble.or_else(|| refused.map(|message| format!("a pod cannot be created: {}", clip(message, 400))));
-        Self { rollout: Rollout::of(deployment), trouble }
+        let refused = refused.map(|message| format!("a pod cannot be created: {}", clip(message, 400)));
+        Self {
+            rollout: Rollout::of(deployment),
+            trouble: pod_trouble.map(|trouble| format!("a pod {trouble}")).or(refused),
+            zero,
+        }
     }
 
-    pub fn available(&self) -> Finding {
-        let replicas = self.rollout.replicas;
-        match (replicas.wanted, replicas.ready) {
-            (0, _) => Finding::no(Reason::NoReadyPod, "it is scaled to zero; raise spec.replicas"),
-            (_, 0) => Finding::no(Reason::NoReadyPod, self.trouble.as_deref().unwrap_or("its pods are starting")),
-            (wanted, ready) => Finding::yes(Reason::PodsReady, format!("{ready} of {wanted} pods are ready")),
+    /// Whether any pod, old or new, is ready.
+    pub fn available(workload: Option<&Self>) -> Finding {
+        let Some(Self { rollout, trouble, zero }) = workload else {
+            return Finding::no(Reason::NoReadyPod, "it has no Deployment yet");
+        };
+        match (rollout.replicas.wanted, rollout.replicas.ready, zero) {
+            (0, _, Zero::Idle) => Finding::yes(Reason::ScaledToZero, "the next request starts a pod"),
+            (0, _, Zero::Stopped(field)) => {
+                Finding::no(Reason::NoReadyPod, format!("it is scaled to zero; raise {field}"))
+            }
+            (_, 0, _) => Finding::no(Reason::NoReadyPod, trouble.as_deref().unwrap_or("its pods are starting")),
+            (wanted, ready, _) => Finding::yes(Reason::PodsReady, format!("{ready} of {wanted} pods are ready")),
         }
+    }
+
+    /// Whether pods are ready and all run the current template. Scaling does not disturb it.
+    pub fn serving(workload: Option<&Self>) -> Finding {
+        let available = Self::available(workload);
+        match workload.filter(|workload| available.holds && workload.is_replacing_pods()) {
+            Some(workload) => Finding { holds: false, ..workload.progressing() },
+            None => available,
+        }
+    }
+
+    fn is_replacing_pods(&self) -> bool {
+        !self.rollout.observed || self.rollout.replicas.current > self.rollout.replicas.updated
+    }
+
+    /// As on a Deployment, it is false only once the deadline has passed.
+    fn progressing(&self) -> Finding {
+        let Rollout { detail, complete, deadline_exceeded, .. } = &self.rollout;
+        let explained = self.trouble.as_ref().map_or_else(|| detail.clone(), |trouble| format!("{detail}: {trouble}"));
+        match (complete, deadline_exceeded) {
+            (true, _) => Finding::yes(Reason::RolledOut, detail),
+            (_, true) => Finding::no(Reason::ProgressDeadlineExceeded, explained),
+            _ => Finding::yes(Reason::RollingOut, explained),
+        }
+    }
+
+    pub fn stamp(workload: Option<&Self>, stamp: Stamp<'_>, conditions: &mut Option<Vec<Condition>>) {
+        stamp.set(conditions, AVAILABLE, Some(&Self::available(workload)));
+        stamp.set(conditions, PROGRESSING, workload.map(Self::progressing).as_ref());
     }
 }

@@ -22,10 +22,13 @@ use self::{
 };
 use crate::{
     admission::{self, Verdict, Warning, patch::Operation},
-    api::Kind,
+    api::{Kind, Object},
     caches::{Caches, ktunnels},
     config,
-    model::fault::{Cause, quote},
+    model::{
+        fault::{Cause, quote},
+        settings::Settings,
+    },
     runtime::metrics::Metrics,
 };
 
@@ -111,6 +114,11 @@ impl Webhook {
     }
 
     async fn answer<'a>(&self, hook: Hook, review: &'a Review<'_>, started: Instant) -> Answer<'a> {
+        if let (Hook::Mutate, ("apps", "Deployment") | ("", "Service")) =
+            (hook, (&*review.kind.group, &*review.kind.kind))
+        {
+            return Answer::allow(&review.uid, &self.decorate_func_object(review));
+        }
         let kind = Kind::find(&review.kind.group, &review.kind.kind).filter(|_| review.sub_resource.is_empty());
         let (Some(kind), operation @ ("CREATE" | "UPDATE")) = (kind, &*review.operation) else {
             return Answer::allow(&review.uid, &[]);
@@ -160,14 +168,7 @@ impl Webhook {
             }
         };
         let settings = self.settings.borrow().clone();
-        let request = admission::Request {
-            kind,
-            namespace: &review.namespace,
-            user: Some(&review.user_info.username),
-            old: old.as_ref(),
-            settings: &settings,
-            neighbours: &*self.caches,
-        };
+        let request = admission::Request { old: old.as_ref(), ..self.request(kind, review, &settings) };
         match hook {
             Hook::Validate => (Vec::new(), request.validate(&object)),
             Hook::Mutate => {
@@ -175,6 +176,19 @@ impl Webhook {
                 (admission::patch::between(&object, &admitted), request.validate(&admitted))
             }
         }
+    }
+
+    /// It never refuses: these objects are not Tollgate's.
+    fn decorate_func_object(&self, review: &Review<'_>) -> Vec<Operation> {
+        let Some(Ok(metadata)) = review.object.as_ref().map(|object| object.metadata()) else { return Vec::new() };
+        let (before, settings) = (Object { metadata, ..Object::default() }, self.settings.borrow().clone());
+        let after = self.request(Kind::Function, review, &settings).decorate_func_object(before.metadata.clone());
+        admission::patch::between(&before, &after)
+    }
+
+    fn request<'a>(&'a self, kind: Kind, review: &'a Review<'_>, settings: &'a Settings) -> admission::Request<'a> {
+        let user = Some(&*review.user_info.username);
+        admission::Request { kind, namespace: &review.namespace, user, old: None, settings, neighbours: &*self.caches }
     }
 
     async fn check_rights(&self, review: &Review<'_>, verdict: &mut Verdict) -> Result<(), access::Error> {

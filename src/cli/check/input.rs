@@ -109,6 +109,9 @@ impl Reader<'_> {
 
     fn value(&mut self, file: &Rc<str>, document: &Rc<Document>, prefix: String, mut value: Value) {
         let is_list = value["kind"].as_str().is_some_and(|kind| kind.ends_with("List")) && value["items"].is_array();
+        // The items of a list of one kind, as the API server gives it, need not repeat their type.
+        let kind = value["kind"].as_str().and_then(|kind| kind.strip_suffix("List")).filter(|kind| !kind.is_empty());
+        let inherited = kind.map(|kind| [("kind", kind.into()), ("apiVersion", value["apiVersion"].clone())]);
         let (path, value) = if is_list {
             (format!("{prefix}items"), value["items"].take())
         } else {
@@ -116,7 +119,12 @@ impl Reader<'_> {
         };
         match value {
             Value::Array(items) => {
-                for (index, item) in items.into_iter().enumerate() {
+                for (index, mut item) in items.into_iter().enumerate() {
+                    if let (Some(fields), Some(inherited)) = (item.as_object_mut(), inherited.clone()) {
+                        for (field, value) in inherited {
+                            fields.entry(field).or_insert(value);
+                        }
+                    }
                     self.value(file, document, format!("{path}[{index}]."), item);
                 }
             }

@@ -165,8 +165,10 @@ impl Report {
         if !faults.is_empty() {
             return;
         }
-        if kind == Kind::Tunnel {
-            neighbours.add_tunnel(namespace, &admitted);
+        match kind {
+            Kind::Tunnel => neighbours.add_tunnel(namespace, &admitted),
+            Kind::Function => neighbours.add_function(namespace, &admitted),
+            Kind::Proxy => {}
         }
         let mut value = manifest.value.clone();
         let operations = serde_json::from_value::<json_patch::Patch>(json!(patch::between(&object, &admitted)));

@@ -18,13 +18,23 @@ const MAX_ANNOTATION_BYTES: usize = 256 << 10;
 
 /// `None` for another project's kind. A near miss of one of ours is a fault, since skipping it would pass a typo.
 pub fn kind(manifest: &Value) -> Result<Option<Kind>, Fault> {
+    if !manifest.is_object() && Kind::ALL.iter().any(|kind| manifest.to_string().contains(kind.group())) {
+        return Err(Fault::new(
+            Cause::Invalid,
+            "kind",
+            "cannot be found, as the document is not a map; put a space after each colon",
+        ));
+    }
     let text = |field: &str| manifest[field].as_str().unwrap_or_default();
     let (api_version, name) = (text("apiVersion"), text("kind"));
     let group = api_version.split('/').next().unwrap_or_default();
     let is_like = |kind: &Kind| strsim::levenshtein(group, kind.group()) <= 2;
     let related: Vec<_> = Kind::ALL.into_iter().filter(is_like).collect();
-    match Kind::ALL.into_iter().find(|kind| kind.name() == name) {
-        Some(kind) if kind.resource().api_version == api_version => Ok(Some(kind)),
+    match Kind::ALL.into_iter().find(|kind| kind.name().eq_ignore_ascii_case(name)) {
+        Some(kind) if kind.resource().api_version == api_version && kind.name() == name => Ok(Some(kind)),
+        Some(kind) if kind.resource().api_version == api_version => {
+            Err(Fault::new(Cause::Invalid, "kind", format!("must be {kind}")))
+        }
         Some(kind) if !related.is_empty() || !group.contains('.') => Err(Fault::new(
             Cause::Invalid,
             "apiVersion",
@@ -77,6 +87,10 @@ pub fn faults(kind: Kind, manifest: &Value) -> Faults {
 }
 
 fn unknown_fields(path: &str, value: &Value, schema: &Value, faults: &mut Faults) {
+    // Serde would read a list as a struct's fields in order.
+    if value.is_array() && schema["type"] == "object" {
+        faults.add(Cause::Invalid, path, "must be a map, not a list");
+    }
     for (index, item) in value.as_array().into_iter().flatten().enumerate() {
         unknown_fields(&format!("{path}[{index}]"), item, &schema["items"], faults);
     }

@@ -12,6 +12,10 @@ use crate::{
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Decorators {
+    /// Give functions the labels and annotations that OpenShift's console shows. Defaults to false.
+    pub openshift: bool,
+    /// Give functions the annotations that ask for a Dapr sidecar. Defaults to false.
+    pub dapr: bool,
     /// Applied in order, after the built-in decorators. A later rule overrides an earlier one,
     /// unless only the earlier one is enforced.
     pub rules: Vec<DecoratorRule>,

@@ -1,6 +1,7 @@
 //! The settings file. Every key is optional, and an unknown one is refused.
 
 pub mod decorators;
+pub mod functions;
 pub mod runtime;
 
 use std::{num::NonZeroU32, time::Duration};
@@ -8,7 +9,7 @@ use std::{num::NonZeroU32, time::Duration};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{decode, image::Image, policy::Policy, yaml};
+use super::{decode, image::Image, policy::Policy, rule::Rule, yaml};
 
 pub const DEFAULT_ENVOY_IMAGE: &str = "docker.io/envoyproxy/envoy:distroless-v1.39.3";
 
@@ -21,6 +22,10 @@ pub struct Settings {
     pub decorators: decorators::Decorators,
     /// What every Proxy's pods share.
     pub envoy: Envoy,
+    /// Defaults and limits for exposing Functions.
+    pub functions: functions::Functions,
+    /// What the pods of Proxies and Functions share.
+    pub pods: Pods,
     /// The certificate that Tollgate issues to itself.
     pub certificate: Certificate,
     /// What is watched and how hard it is worked on. A change here needs a restart.
@@ -39,6 +44,9 @@ impl Settings {
             |key: &str, problem: &str| yaml::Error { line: document.line(key), message: format!("{key}: {problem}") };
         let settings: Self = serde_path_to_error::deserialize(&document.value)
             .map_err(|error| refuse(&error.path().to_string(), &error.inner().to_string()))?;
+        if let Some(index) = settings.policy.allow.iter().position(Rule::is_unbounded) {
+            return Err(refuse(&format!("policy.allow[{index}]"), Rule::UNBOUNDED));
+        }
         match settings.contradiction() {
             Some((key, problem)) => Err(refuse(key, problem)),
             None => Ok(settings),
@@ -49,7 +57,7 @@ impl Settings {
         if self.certificate.lifetime.0 < Certificate::MIN_LIFETIME {
             return Some(("certificate.lifetime", "leaves no time to renew; use 30s or more"));
         }
-        self.runtime.contradiction()
+        self.runtime.contradiction().or(self.functions.contradiction())
     }
 }
 
@@ -94,6 +102,13 @@ impl Default for Certificate {
     fn default() -> Self {
         Self { lifetime: Span::seconds(365 * 24 * 3600) }
     }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Pods {
+    /// Leave the user and group of pods to the platform, as OpenShift requires. Defaults to false.
+    pub platform_assigns_user: bool,
 }
 
 /// A length of time, such as `90s` or `1h30m`.
@@ -144,6 +159,7 @@ mod tests {
             ("policy:\n  deny: [{hosts: [10.0.0.1]}]", "line 2: policy.deny[0].hosts[0]: is an address"),
             ("policy:\n  deny: [{hosts: [10.0.*]}]", "line 2: policy.deny[0].hosts[0]: would match no address"),
             ("policy:\n  allow: [{ports: [9-1]}]", "line 2: policy.allow[0].ports[0]: \"9-1\" is not a port"),
+            ("policy:\n  allow:\n  - hosts:", "line 3: policy.allow[0]: would allow everything"),
             ("policy:\n  mode: loud", "line 2: policy.mode: unknown variant `loud`"),
             ("certificate:\n  lifetime: 1s", "line 2: certificate.lifetime: leaves no time"),
             ("runtime:\n  tunnel:\n    scope: {}", "line 3: runtime.tunnel.scope: Tunnels follow their Proxy"),

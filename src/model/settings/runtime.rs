@@ -21,6 +21,8 @@ pub struct Runtime {
     pub proxy: Tuning,
     /// How Tunnels are worked on. Their scope is their Proxy's.
     pub tunnel: Tuning,
+    /// How Functions are worked on.
+    pub function: Tuning,
 }
 
 impl Runtime {
@@ -28,6 +30,7 @@ impl Runtime {
         match kind {
             Kind::Proxy => &self.proxy,
             Kind::Tunnel => &self.tunnel,
+            Kind::Function => &self.function,
         }
     }
 

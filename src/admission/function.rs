@@ -1,0 +1,53 @@
+use super::{Request, Verdict};
+use crate::{
+    api::Object,
+    model::{
+        fault::{Cause, Faults},
+        function::{Function, Pod, expose::HOST_FIELD},
+    },
+};
+
+pub fn validate(request: &Request<'_>, name: &str, object: &Object, verdict: &mut Verdict) {
+    let Request { namespace, neighbours, settings, .. } = *request;
+    let function = Function::check(name, &object.spec, &mut verdict.faults);
+    let old = request.old.map(|old| Function::check(name, &old.spec, &mut Faults::default()));
+    request.check_service_name(name, verdict);
+    verdict.privileged = old.as_ref().map_or(vec!["spec.image"], |old| changed_fields(&old.pod, &function.pod));
+    if let Some(image) = &function.pod.image {
+        verdict.apply(settings.policy.judge_image("spec.image", image));
+    }
+
+    let Some(expose) = &function.expose else { return };
+    expose.resolve(namespace, name, &settings.functions, &mut verdict.faults);
+    let claim = expose.claim(namespace, name);
+    // A holder keeps its host even if a race let a rival in.
+    if old.and_then(|old| old.expose).is_none_or(|old| old.claim(namespace, name) != claim) {
+        let mut claimants = claim
+            .equivalents(settings.functions.domain.as_ref())
+            .into_iter()
+            .flat_map(|claim| neighbours.claimants(&claim));
+        if let Some(rival) = claimants.find(|claimant| *claimant != format!("{namespace}/{name}")) {
+            verdict.faults.add(
+                Cause::Duplicate,
+                HOST_FIELD,
+                format!("is already claimed by Function {rival}; choose another host"),
+            );
+        }
+    }
+}
+
+fn changed_fields(old: &Pod, new: &Pod) -> Vec<&'static str> {
+    // Named one by one, so that a new field cannot be forgotten.
+    let Pod { image, container, service_account, image_pull_secrets, labels, annotations } = new;
+    let changes = [
+        ("spec.image", *image != old.image),
+        ("spec.env", container.env != old.container.env),
+        ("spec.envFrom", container.env_from != old.container.env_from),
+        ("spec.volumes", container.volumes != old.container.volumes),
+        ("spec.serviceAccountName", *service_account != old.service_account),
+        ("spec.imagePullSecrets", *image_pull_secrets != old.image_pull_secrets),
+        ("spec.labels", *labels != old.labels),
+        ("spec.annotations", *annotations != old.annotations),
+    ];
+    changes.into_iter().filter_map(|(field, changed)| changed.then_some(field)).collect()
+}

@@ -1,0 +1,224 @@
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Map,
+    condition::Condition,
+    pod::{Amount, Reference, Resources},
+};
+
+/// What the Function runs, how it scales, and who can reach it.
+#[derive(CustomResource, Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[kube(
+    group = "tollgate.dev",
+    version = "v1alpha1",
+    kind = "Function",
+    namespaced,
+    category = "tollgate",
+    status = "FunctionStatus",
+    doc = "A Function is a container that answers HTTP, with a Deployment, a Service and optionally a public URL.",
+    printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#,
+    printcolumn = r#"{"name":"URL","type":"string","jsonPath":".status.url"}"#,
+    printcolumn = r#"{"name":"Address","type":"string","jsonPath":".status.address"}"#,
+    printcolumn = r#"{"name":"Pods","type":"integer","jsonPath":".status.readyReplicas"}"#,
+    printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
+)]
+#[serde(rename_all = "camelCase")]
+pub struct FunctionSpec {
+    /// The container image. Required.
+    pub image: Option<String>,
+    /// The language, such as `go` or `node`. It only labels the children.
+    pub runtime: Option<String>,
+    /// The port that the container listens on. Defaults to 8080.
+    #[schemars(range(min = 1, max = 65535))]
+    pub port: Option<i32>,
+    /// Environment variables. `ADDRESS` is `0.0.0.0` unless it is given.
+    pub env: Option<Vec<Env>>,
+    /// Secrets and ConfigMaps whose keys all become environment variables.
+    pub env_from: Option<Vec<EnvFrom>>,
+    /// Volumes, each with a path and one source.
+    pub volumes: Option<Vec<Volume>>,
+    /// CPU and memory. A Function that scales on CPU and names no amount of it requests 100m.
+    pub resources: Option<Resources>,
+    /// How many pods run. Without it a `raw` Function starts one, and leaves the count to you or your own autoscaler.
+    pub scale: Option<Scale>,
+    /// The paths that the kubelet probes.
+    pub health: Option<Health>,
+    /// The service account that the pods run as. Without one, no token is mounted.
+    pub service_account_name: Option<String>,
+    /// Secrets for pulling the image.
+    pub image_pull_secrets: Option<Vec<Reference>>,
+    /// Labels for the Deployment, its pods and the Service.
+    pub labels: Option<Map>,
+    /// Annotations for the Deployment, its pods and the Service.
+    pub annotations: Option<Map>,
+    /// `raw` scales on CPU; `keda` scales on requests, down to zero, and needs KEDA's HTTP add-on. Defaults to `raw`.
+    pub deployer: Option<Deployer>,
+    /// How the Function is reached from outside the cluster. By default it is not.
+    pub expose: Option<Expose>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Deployer {
+    #[default]
+    Raw,
+    Keda,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Env {
+    /// The variable's name.
+    pub name: Option<String>,
+    /// Its value.
+    pub value: Option<String>,
+    /// Where its value comes from instead.
+    pub value_from: Option<ValueFrom>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ValueFrom {
+    /// A key of a Secret.
+    pub secret_key_ref: Option<KeyReference>,
+    /// A key of a ConfigMap.
+    pub config_map_key_ref: Option<KeyReference>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+pub struct KeyReference {
+    /// The object's name.
+    pub name: Option<String>,
+    /// The key in it.
+    pub key: Option<String>,
+    /// Start without it if it is missing.
+    pub optional: Option<bool>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct EnvFrom {
+    /// A Secret.
+    pub secret_ref: Option<OptionalReference>,
+    /// A ConfigMap.
+    pub config_map_ref: Option<OptionalReference>,
+    /// Put before each key to make the variable's name.
+    pub prefix: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+pub struct OptionalReference {
+    /// The object's name.
+    pub name: Option<String>,
+    /// Start without it if it is missing.
+    pub optional: Option<bool>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Volume {
+    /// Where it is mounted. Required.
+    pub path: Option<String>,
+    /// The name of a Secret.
+    pub secret: Option<String>,
+    /// The name of a ConfigMap.
+    pub config_map: Option<String>,
+    /// A PersistentVolumeClaim.
+    pub persistent_volume_claim: Option<ClaimVolume>,
+    /// A scratch directory that lasts as long as the pod.
+    pub empty_dir: Option<EmptyDir>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ClaimVolume {
+    /// The claim's name.
+    pub claim_name: Option<String>,
+    /// Mount it read-only.
+    pub read_only: Option<bool>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct EmptyDir {
+    /// `Memory` for a tmpfs. Defaults to the node's disk.
+    pub medium: Option<String>,
+    /// The most that it may hold.
+    pub size_limit: Option<Amount>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+pub struct Scale {
+    /// The fewest pods. Defaults to 1, and with `keda` to 0.
+    #[schemars(range(min = 0))]
+    pub min: Option<i32>,
+    /// The most pods. Defaults to `min`, and with `keda` to at least 10.
+    #[schemars(range(min = 0))]
+    pub max: Option<i32>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+pub struct Health {
+    /// Defaults to `/health/liveness`.
+    pub liveness: Option<String>,
+    /// Defaults to `/health/readiness`.
+    pub readiness: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Expose {
+    /// The kind of object that exposes the Function.
+    #[serde(rename = "type")]
+    pub type_: Option<ExposeType>,
+    /// The host name. Defaults to one under the domain in Tollgate's settings.
+    pub host: Option<String>,
+    /// For `HTTPRoute`: the Gateway. Defaults to the one in the settings.
+    pub gateway: Option<Gateway>,
+    /// For `Ingress`: the class. Defaults to the one in the settings, and then to the cluster's.
+    pub ingress_class_name: Option<String>,
+    /// For `Ingress` with the `raw` deployer: a Secret with the host's certificate.
+    pub tls_secret_name: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+pub enum ExposeType {
+    ClusterLocal,
+    #[serde(rename = "HTTPRoute")]
+    HttpRoute,
+    Ingress,
+    Route,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Gateway {
+    /// The Gateway's name. Required.
+    pub name: Option<String>,
+    /// Its namespace. Defaults to the Function's.
+    pub namespace: Option<String>,
+    /// One of its listeners. Defaults to all.
+    pub section_name: Option<String>,
+}
+
+/// What Tollgate last saw of the Function.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct FunctionStatus {
+    /// Where the Function is reached from outside, once a router has admitted it.
+    pub url: Option<String>,
+    /// Where it is reached from inside the cluster.
+    pub address: Option<String>,
+    /// The pods that exist.
+    pub replicas: Option<i64>,
+    /// The pods that are ready.
+    pub ready_replicas: Option<i64>,
+    /// The generation of the spec that this status describes.
+    pub observed_generation: Option<i64>,
+    /// Ready, Available, Progressing and, if it is exposed, Exposed.
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Option<Vec<Condition>>,
+}

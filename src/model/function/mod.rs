@@ -1,0 +1,138 @@
+mod container;
+pub mod expose;
+
+use serde_json::Value;
+
+pub use self::container::{Container, Source as VolumeSource};
+use self::expose::Expose;
+use super::{
+    decode::decode,
+    fault::{Cause, Faults, quote},
+    image::Image,
+    names,
+    resources::{Resources, pull_secrets},
+};
+use crate::api::{
+    self, Map,
+    function::{Deployer, FunctionSpec},
+    keys,
+};
+
+pub const DEFAULT_PORT: u16 = 8080;
+const DEFAULT_KEDA_MAX: i32 = 10;
+
+/// What a Function asks for.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Function {
+    pub pod: Pod,
+    pub resources: Resources,
+    pub runtime: Option<String>,
+    pub deployer: Deployer,
+    /// `None` leaves the number of pods to others.
+    pub scale: Option<Scale>,
+    pub expose: Option<Expose>,
+}
+
+/// Everything that decides what the pods run, run as, or can read. Changing it takes the right to create pods.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pod {
+    pub image: Option<Image>,
+    pub container: Container,
+    pub service_account: Option<String>,
+    pub image_pull_secrets: Vec<String>,
+    /// These can bring in a sidecar, or a cloud identity.
+    pub labels: Map,
+    pub annotations: Map,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Scale {
+    pub min: i32,
+    pub max: i32,
+}
+
+impl Function {
+    /// Records every fault. Children may be made from the value only if there was none.
+    pub fn check(name: &str, spec: &Value, faults: &mut Faults) -> Self {
+        faults.check("metadata.name", names::service_name(name));
+        let mut spec: FunctionSpec = decode("spec", spec, faults);
+        let container = Container::check(&mut spec, faults);
+        let deployer = spec.deployer.unwrap_or_default();
+
+        let image = faults.require("spec.image", spec.image, "name the container image to run");
+        let (labels, annotations) = (spec.labels.unwrap_or_default(), spec.annotations.unwrap_or_default());
+        check_pod_metadata("spec.labels", &labels, "spec.annotations", &annotations, faults);
+        let runtime = spec.runtime.filter(|runtime| !runtime.is_empty());
+        runtime.as_deref().map(|runtime| faults.check("spec.runtime", names::label_value(runtime)));
+        Self {
+            pod: Pod {
+                image: image.and_then(|image| faults.check("spec.image", image.try_into())),
+                container,
+                service_account: names::optional("spec.serviceAccountName", spec.service_account_name, faults),
+                image_pull_secrets: pull_secrets("spec.imagePullSecrets", spec.image_pull_secrets, faults),
+                labels,
+                annotations,
+            },
+            resources: Resources::check("spec.resources", spec.resources.unwrap_or_default(), faults),
+            runtime,
+            deployer,
+            scale: Scale::check(spec.scale.unwrap_or_default(), deployer, faults),
+            expose: spec.expose.and_then(|given| Expose::check(given, deployer, faults)),
+        }
+    }
+
+    /// The bounds of a HorizontalPodAutoscaler, if it needs one.
+    pub fn cpu_scale(&self) -> Option<Scale> {
+        self.scale.filter(|scale| self.deployer == Deployer::Raw && scale.max > scale.min)
+    }
+
+    /// The number of pods, if nothing scales them.
+    pub fn fixed_replicas(&self) -> Option<i32> {
+        self.scale.filter(|scale| self.deployer == Deployer::Raw && scale.max == scale.min).map(|scale| scale.min)
+    }
+}
+
+/// Labels and annotations that a user asks to have on pods.
+pub fn check_pod_metadata(
+    labels_field: &str,
+    labels: &Map,
+    annotations_field: &str,
+    annotations: &Map,
+    faults: &mut Faults,
+) {
+    for (field, map) in [(labels_field, labels), (annotations_field, annotations)] {
+        // A stamp that is rendered would undo every `kubectl rollout restart`.
+        for key in map.keys().filter(|key| keys::is_reserved(key) || *key == keys::RESTARTED_AT) {
+            faults.add(
+                Cause::Forbidden,
+                names::entry_field(field, key),
+                format!("{} is reserved; use another key", quote(key)),
+            );
+        }
+    }
+    names::check_labels(labels_field, labels, faults);
+    names::check_annotations(annotations_field, annotations, faults);
+}
+
+impl Scale {
+    fn check(given: api::function::Scale, deployer: Deployer, faults: &mut Faults) -> Option<Self> {
+        let (min, max) = match (deployer, given.min, given.max) {
+            (Deployer::Raw, None, None) => return None,
+            (Deployer::Raw, min, max) => (min.unwrap_or(1), max.or(min).unwrap_or(1)),
+            (Deployer::Keda, min, max) => (min.unwrap_or(0), max.unwrap_or(DEFAULT_KEDA_MAX.max(min.unwrap_or(0)))),
+        };
+        let problem = match deployer {
+            _ if min < 0 => Some(("spec.scale.min", format!("{min} is negative; use 0 or more"))),
+            _ if max < min => {
+                Some(("spec.scale.max", format!("{max} is less than the min of {min}; raise it or lower min")))
+            }
+            Deployer::Raw if min == 0 && max > 0 => {
+                Some(("spec.scale.min", "nothing would wake a raw Function from 0; use 1, or deployer: keda".into()))
+            }
+            Deployer::Keda if max == 0 => Some(("spec.scale.max", "KEDA needs room for a pod; use 1 or more".into())),
+            _ => None,
+        };
+        problem.into_iter().for_each(|(field, message)| faults.add(Cause::Invalid, field, message));
+        Some(Self { min, max })
+    }
+}

@@ -1,0 +1,160 @@
+//! A Function gets a Deployment, a Service, something to scale it and something to expose it.
+
+mod exposure;
+mod report;
+
+use std::{sync::Arc, time::Duration};
+
+use futures::FutureExt;
+use serde_json::json;
+
+use self::exposure::Wanted;
+use super::{
+    Context,
+    subject::{DECORATE, Subject, screen_workload},
+};
+use crate::{
+    api::{Kind, function::Deployer, keys},
+    caches::records::FunctionRecord,
+    model::{function::expose::Router, settings::Settings},
+    render::{self, keda},
+    runtime::{
+        Key,
+        children::Children,
+        controller::{Controller, DuplicateStep, Failure, Flow, Outcome, Reconciler, Step},
+        write::{self, Target},
+    },
+    status::conditions::Finding,
+};
+
+pub struct Functions(pub Arc<Context>);
+
+pub struct Pass {
+    subject: Subject,
+    record: Arc<FunctionRecord>,
+    settings: Arc<Settings>,
+    /// Why its children must not be made or changed.
+    obstacle: Option<Finding>,
+    warning: Option<Finding>,
+    /// `None` if it is cluster-local, and an error if it may not be exposed as it asks.
+    exposure: Option<Result<Wanted, Finding>>,
+}
+
+pub const STEPS: &[Step<Functions>] = &[
+    ("unexpose", |this, pass| this.unexpose(pass).boxed()),
+    ("deployment", |this, pass| this.deployment(pass).boxed()),
+    ("service", |this, pass| this.services(pass).boxed()),
+    ("autoscaler", |this, pass| this.autoscaler(pass).boxed()),
+    ("ingress", |this, pass| this.expose(Router::Ingress, pass).boxed()),
+    (DECORATE, |this, pass| pass.subject.write_metadata(&this.0, &this.0.caches.functions).boxed()),
+];
+
+/// Adds the steps for each optional CRD once it is installed, and goes over all Functions whenever one comes or goes.
+pub async fn follow_crds(context: &Context, controller: &Controller<Functions>) -> Result<(), DuplicateStep> {
+    let follow = async |children: &Children, step: Step<Functions>| {
+        let mut installed = children.cache.installed();
+        let _ = installed.wait_for(|installed| *installed == Some(true)).await;
+        controller.register(&[step])?;
+        loop {
+            context.queues.function.add_all(context.caches.functions.keys(None));
+            if installed.changed().await.is_err() {
+                return Ok(());
+            }
+        }
+    };
+    let caches = &context.caches;
+    tokio::try_join!(
+        follow(&caches.http_routes, ("http-route", |this, pass| this.expose(Router::HttpRoute, pass).boxed())),
+        follow(&caches.routes, ("route", |this, pass| this.expose(Router::Route, pass).boxed())),
+        follow(&caches.scaled_objects, ("scaled-object", |this, pass| this.scaled_object(pass).boxed())),
+    )
+    .map(drop)
+}
+
+impl Reconciler for Functions {
+    type Pass = Pass;
+
+    fn read(&self, key: &Key) -> Option<Pass> {
+        // In a namespace that is going, all that is left to do is to lift the finalizer.
+        let is_workable =
+            |record: &Arc<FunctionRecord>| record.stored.deleting || !self.0.caches.is_going(&record.stored);
+        let Some(record) = self.0.caches.functions.get(key).filter(is_workable) else {
+            self.0.events.forget(Kind::Function, key);
+            return None;
+        };
+        let (settings, subject) = (self.0.settings(), Subject::new(&self.0, Kind::Function, &record.stored));
+        let violation =
+            record.function.pod.image.as_ref().and_then(|image| settings.policy.judge_image("spec.image", image));
+        let (warning, obstacle) = screen_workload(&record.stored.faults, violation);
+        let exposure = self.wanted_exposure(&subject, &record, &settings);
+        Some(Pass { subject, record, settings, obstacle, warning, exposure })
+    }
+
+    async fn report(&self, pass: Pass, failure: Option<&Failure>) -> Result<Option<Duration>, write::Error> {
+        if pass.record.stored.deleting {
+            return Ok(None);
+        }
+        let (status, ready) = self.status(&pass, failure);
+        pass.subject.finish(&self.0, &self.0.caches.functions, status, Some(&ready)).await
+    }
+}
+
+impl Functions {
+    async fn deployment(&self, Pass { subject, record, settings, .. }: &mut Pass) -> Outcome {
+        let (deployments, function) = (&self.0.caches.deployments, &record.function);
+        let Some(image) = &function.pod.image else { return Ok(Flow::Continue) };
+        // Dropping `replicas` from the manifest would reset it to 1 until the new autoscaler acts.
+        // A second field manager that shares the field prevents that.
+        if let (None, Some(scale), Some(live)) =
+            (function.fixed_replicas(), function.scale, deployments.owned(&subject.owner, &subject.key))
+        {
+            let live = live.value();
+            if live["metadata"]["annotations"][keys::FIXED_SCALE].is_string() {
+                let replicas = live["spec"]["replicas"].as_i64().unwrap_or(0).max(scale.min.into());
+                let share = json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": subject.key.name, "uid": live["metadata"]["uid"]}, "spec": {"replicas": replicas}});
+                Target::new(&self.0.client, &deployments.cache.resource, &subject.key)
+                    .apply_as("tollgate-handover", &share)
+                    .await?;
+            }
+        }
+        deployments
+            .apply(&subject.owner, render::function::deployment(&subject.parent(), function, image, settings))
+            .await?;
+        Ok(Flow::Continue)
+    }
+
+    async fn services(&self, pass: &mut Pass) -> Outcome {
+        let Pass { subject, record, settings, .. } = &*pass;
+        let (parent, admitted) = (subject.parent(), self.admitted(pass).and_then(Result::ok));
+        let route = admitted.as_ref().map(|(host, wanted)| (host.as_str(), &*wanted.key.namespace));
+        let mut services = vec![render::function::service(&parent, &record.function, route)];
+        services
+            .extend((record.function.deployer == Deployer::Keda).then(|| keda::bridge(&parent, &settings.functions)));
+        self.0.caches.services.sync(&subject.owner, services).await.map(|()| Flow::Continue)
+    }
+
+    async fn autoscaler(&self, Pass { subject, record, .. }: &mut Pass) -> Outcome {
+        let caches = &self.0.caches;
+        if record.function.deployer != Deployer::Keda {
+            caches.scaled_objects.sync(&subject.owner, []).await?;
+        }
+        let wanted = record.function.cpu_scale().map(|scale| render::function::autoscaler(&subject.parent(), scale));
+        caches.autoscalers.sync(&subject.owner, wanted).await.map(|()| Flow::Continue)
+    }
+
+    async fn scaled_object(&self, pass: &mut Pass) -> Outcome {
+        let Pass { subject, record, settings, .. } = &*pass;
+        let scaled_objects = &self.0.caches.scaled_objects;
+        if let (Deployer::Keda, Some(scale), true) =
+            (record.function.deployer, record.function.scale, scaled_objects.cache.is_installed())
+        {
+            // A Route without a host learns it from the router.
+            let admitted = self.admitted(pass).and_then(Result::ok).map(|(host, _)| host);
+            let host = pass.wanted().and_then(|wanted| wanted.exposure.host()).or(admitted.as_deref());
+            scaled_objects
+                .apply(&subject.owner, keda::scaled_object(&subject.parent(), scale, host, &settings.functions))
+                .await?;
+        }
+        Ok(Flow::Continue)
+    }
+}
