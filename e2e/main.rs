@@ -3,9 +3,12 @@
 
 mod admission;
 mod children;
+mod connect;
 mod exclusive;
 mod functions;
+mod options;
 mod policy;
+mod rollout;
 mod support;
 mod traffic;
 mod verdicts;

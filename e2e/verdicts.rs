@@ -52,6 +52,14 @@ const CASES: &[Case] = &[
         ("spec.allowedDestinations[1].ports[0]", "not a port"),
     ]),
     ("Proxy", "edge", "{allowedDestinations: []}", &[("spec.allowedDestinations", "is empty")]),
+    ("Tunnel", "db", "{host: db.allowed.test, port: 1, idleTimeout: 5, connectTimeout: 0s, maxConnections: 0, healthCheck: {interval: soon}}", &[
+        ("spec.idleTimeout", "must be text"), ("spec.connectTimeout", "use 1ms or more"),
+        ("spec.maxConnections", "use 1 or more"), ("spec.healthCheck.interval", "not a duration"),
+    ]),
+    ("Proxy", "edge", "{allowFrom: [{}, {podSelector: {app: a}}], template: {metadata: {labels: {tollgate.dev/a: b}}, spec: {tolerations: [{key: 1}]}}}", &[
+        ("spec.allowFrom[0]", "needs either an ipBlock"), ("spec.allowFrom[1].podSelector.app", "not a field here"),
+        ("spec.template.metadata.labels.tollgate.dev/a", "is reserved"), ("spec.template.spec.tolerations[0].key", "must be text"),
+    ]),
     ("Function", "hello", "{image: localhost/a}", &[]),
     ("Function", "hello", "{image: localhost/a, deployer: keda, volumes: [{secret: tls.example.com, path: /tls}], expose: {type: Route, host: A.Example.Test.}}", &[]),
     ("Function", "Hello", "null", &[("metadata.name", "cannot name a Service"), ("spec.image", "is required")]),

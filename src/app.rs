@@ -9,6 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
+use kube::Config;
 use tokio::{
     net::TcpListener,
     signal::unix::{SignalKind, signal},
@@ -36,7 +37,6 @@ pub struct Options {
     pub webhook_port: u16,
     pub admin_port: u16,
     pub name: String,
-    pub namespace: Option<String>,
 }
 
 /// Tasks that should run for as long as the process does.
@@ -58,10 +58,10 @@ impl Tasks {
     }
 }
 
-pub async fn serve(options: Options) -> Result<()> {
+pub async fn serve(options: Options, cluster: impl Future<Output = Result<Config>>) -> Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let shutdown = Shutdown::default();
-    let (mut background, mut graceful) = start(options, &shutdown).await?;
+    let (mut background, mut graceful) = start(options, cluster, &shutdown).await?;
     tokio::select! {
         Some(task) = background.next_to_end() => bail!("the {task} task died"),
         Some(task) = graceful.next_to_end() => bail!("the {task} task died"),
@@ -78,7 +78,11 @@ pub async fn serve(options: Options) -> Result<()> {
 }
 
 /// Returns the tasks that are dropped at the end, and those that end by themselves on `shutdown`.
-async fn start(options: Options, shutdown: &Shutdown) -> Result<(Tasks, Tasks)> {
+async fn start(
+    options: Options,
+    cluster: impl Future<Output = Result<Config>>,
+    shutdown: &Shutdown,
+) -> Result<(Tasks, Tasks)> {
     let (mut background, mut graceful) = (Tasks::default(), Tasks::default());
     let metrics = Metrics::default();
     let reloader = Reloader::new(options.config.clone(), config::load(options.config.as_deref())?, &metrics)?;
@@ -89,8 +93,8 @@ async fn start(options: Options, shutdown: &Shutdown) -> Result<(Tasks, Tasks)> 
     let files = options.tls_files.map(|(chain, key)| Files { certificate: chain, key, served: certificate.clone() });
     files.as_ref().map(Files::load).transpose()?;
 
-    let kube = kube::Config::infer().await.context("cannot find a cluster; run in a pod, or set KUBECONFIG")?;
-    let service = Key::new(options.namespace.as_ref().unwrap_or(&kube.default_namespace), &options.name);
+    let kube = cluster.await?;
+    let service = Key::new(&kube.default_namespace, &options.name);
     let ipv6 = kube.cluster_url.host().is_some_and(|host| host.starts_with('['));
     let clients = Clients::new(kube)?;
     match files {
@@ -121,7 +125,7 @@ async fn start(options: Options, shutdown: &Shutdown) -> Result<(Tasks, Tasks)> 
     });
 
     let election = Election::new(&clients, &service, identity());
-    let leader = Leader::new(clients.calls, caches, settings, &service.namespace, ipv6, &metrics)?;
+    let leader = Leader::new(clients.calls, caches, settings, service, ipv6, &metrics)?;
     graceful.spawn("reconciler", leader.run(election, shutdown.draining.clone()));
     Ok((background, graceful))
 }
@@ -149,7 +153,7 @@ pub fn all_metrics() -> Metrics {
     let caches = Arc::new(Caches::new(&client, &Default::default()));
     Admin::new(caches.clone(), Served::new(&metrics).unwrap(), Default::default(), &metrics).unwrap();
     Webhook::new(client.clone(), caches.clone(), settings.clone(), &metrics).unwrap();
-    Leader::new(client, caches, settings, "", false, &metrics).unwrap();
+    Leader::new(client, caches, settings, Key::new("", ""), false, &metrics).unwrap();
     metrics
 }
 

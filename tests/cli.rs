@@ -122,6 +122,12 @@ fn a_bad_settings_file_is_refused_at_start_with_its_line_and_key() {
 }
 
 #[test]
+fn it_gives_its_version_and_completions() {
+    assert_eq!(tollgate("--version", &[]).1, format!("tollgate {}\n", env!("CARGO_PKG_VERSION")));
+    assert!(tollgate("completions bash", &[]).1.contains("--kubeconfig"));
+}
+
+#[test]
 fn every_example_passes_check() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
     let (status, output, _) = tollgate(&format!("check {}", root.join("examples").display()), &[]);

@@ -42,6 +42,19 @@ fn settings_reload_and_a_bad_file_leaves_the_old_ones_in_force() {
 }
 
 #[test]
+fn with_ipv6_a_proxy_serves_on_its_pods_ipv6_address() {
+    let _restore = Restore;
+    let sandbox = Sandbox::new("ipv6");
+    tollgate::configure("envoy: {ipv6: true}");
+    let sandbox = sandbox.with_database();
+    let (address, port) =
+        (text(&sandbox.pods()[0]["status"]["podIPs"][1]["ip"]), annotated_port(&sandbox.get("tunnel/db")));
+    eventually("traffic", || reaches(&format!("[{address}]:{port}"), "db"));
+    assert_eq!(get(&address, 9901, "/ready").unwrap().0, 200);
+    assert_eq!(sandbox.forward("db").connect().greeting, "db");
+}
+
+#[test]
 fn an_object_out_of_scope_is_left_alone_and_tunnels_follow_their_proxy() {
     let _restore = Restore;
     let (inside, outside) = (Sandbox::new("inside"), Sandbox::new("outside"));

@@ -109,7 +109,7 @@ pub fn reaches(address: &str, name: &str) -> Result<(), String> {
         .map(drop)
 }
 
-/// A running `kubectl port-forward`.
+/// A running `kubectl port-forward` or `tollgate connect`.
 pub struct Forward {
     _process: Background,
     pub address: String,
@@ -118,7 +118,7 @@ pub struct Forward {
 impl Forward {
     pub fn start(line: &str) -> Self {
         let mut process = Background::start(line);
-        let address = process.line_with("Forwarding from").split(' ').nth(2).unwrap().into();
+        let address = process.line_with("127.0.0.1:").split(' ').find(|word| word.starts_with("127.")).unwrap().into();
         Self { _process: process, address }
     }
 

@@ -126,6 +126,16 @@ impl Sandbox {
         self.list("pods").into_iter().filter(|pod| pod["metadata"]["deletionTimestamp"].is_null()).collect()
     }
 
+    /// The command line of `tollgate` in this namespace.
+    pub fn tollgate(&self, arguments: &str) -> String {
+        format!("{TOLLGATE} -n {} {arguments}", self.name)
+    }
+
+    /// Runs `tollgate connect` for one Tunnel, on any free port.
+    pub fn connect(&self, tunnel: &str) -> Forward {
+        Forward::start(&self.tollgate(&format!("connect {tunnel}:0")))
+    }
+
     pub fn forward(&self, tunnel: &str) -> Forward {
         Forward::start(&format!("kubectl -n {} port-forward --address 127.0.0.1 svc/{tunnel} :proxy", self.name))
     }

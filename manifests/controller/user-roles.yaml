@@ -27,3 +27,22 @@ rules:
   - apiGroups: [tollgate.dev]
     resources: [functions]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+  - apiGroups: [ktunnels.int128.github.io]
+    resources: [proxies/scale]
+    verbs: [get, update, patch]
+---
+# What `tollgate connect` needs. Bind it in a namespace; it opens every pod there to port-forwards.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: tollgate-connect
+rules:
+  - apiGroups: [ktunnels.int128.github.io]
+    resources: [tunnels]
+    verbs: [get, list]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [pods/portforward]
+    verbs: [get, create]

@@ -30,6 +30,15 @@ spec:
           spec:
             description: How the Proxy's pods run, and where they may connect.
             properties:
+              allowFrom:
+                description: >-
+                  If given, only these NetworkPolicy peers may connect to the pods; an empty list
+                  leaves only port-forwards. Without it, any pod in the cluster can reach the
+                  destinations through the Tunnels' Services.
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
               allowedDestinations:
                 description: >-
                   If given, Tunnels may lead only to these destinations. This narrows the
@@ -54,6 +63,11 @@ spec:
                       type: array
                   type: object
                 type: array
+              drainTimeout:
+                description: >-
+                  How long a pod that is being replaced keeps serving its open connections.
+                  Defaults to 5s.
+                type: string
               replicas:
                 description: The number of Envoy pods. Defaults to 1.
                 format: int32
@@ -63,9 +77,29 @@ spec:
               template:
                 description: Changes to the pods.
                 properties:
+                  metadata:
+                    description: >-
+                      The pods' labels and annotations. Whoever sets them must be allowed to create
+                      pods or Deployments.
+                    properties:
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        description: Annotations for the pods.
+                        type: object
+                      labels:
+                        additionalProperties:
+                          type: string
+                        description: Labels for the pods.
+                        type: object
+                    type: object
                   spec:
                     description: The pods' spec.
                     properties:
+                      affinity:
+                        description: As in a pod's spec.
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
                       envoy:
                         description: The Envoy container.
                         properties:
@@ -117,6 +151,26 @@ spec:
                           type: string
                         description: Labels that a node must have to run the pods.
                         type: object
+                      priorityClassName:
+                        description: The pods' PriorityClass.
+                        type: string
+                      serviceAccountName:
+                        description: >-
+                          The pods' service account; its token is not mounted. Whoever sets it must be
+                          allowed to create pods or Deployments.
+                        type: string
+                      tolerations:
+                        description: As in a pod's spec.
+                        items:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        type: array
+                      topologySpreadConstraints:
+                        description: As in a pod's spec. `labelSelector` defaults to the Proxy's own pods.
+                        items:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        type: array
                     type: object
                 type: object
             type: object
@@ -163,12 +217,23 @@ spec:
               ready:
                 description: True when at least one Envoy pod is ready. The same as the Ready condition.
                 type: boolean
+              replicas:
+                description: The pods that exist.
+                format: int64
+                type: integer
+              selector:
+                description: The label selector of the pods, for autoscalers.
+                type: string
             type: object
         title: Proxy
         type: object
     served: true
     storage: true
     subresources:
+      scale:
+        labelSelectorPath: .status.selector
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.replicas
       status: {}
 ---
 apiVersion: apiextensions.k8s.io/v1
@@ -217,6 +282,18 @@ spec:
           spec:
             description: Where the Tunnel leads, and through which Proxy.
             properties:
+              connectTimeout:
+                description: How long connecting to the destination may take. Defaults to 5s.
+                type: string
+              healthCheck:
+                description: >-
+                  If given, even as `{}`, each pod connects to the destination regularly and the
+                  Reachable condition gives the result. MySQL may block a host that does that.
+                properties:
+                  interval:
+                    description: The time between checks. Defaults to 30s.
+                    type: string
+                type: object
               host:
                 description: >-
                   The destination's DNS name or IP address, as the Proxy's pods see it, without
@@ -224,6 +301,16 @@ spec:
                 maxLength: 1024
                 minLength: 1
                 type: string
+              idleTimeout:
+                description: >-
+                  How long a connection may be silent before it is closed, such as `8h`; `0s`
+                  means for ever. Defaults to 1h. Changing it closes the Tunnel's connections.
+                type: string
+              maxConnections:
+                description: The most connections through each of the Proxy's pods. Defaults to 1024.
+                format: int32
+                minimum: 1.0
+                type: integer
               port:
                 description: >-
                   The destination's TCP port, which is also the port of the Tunnel's Service.
@@ -247,7 +334,7 @@ spec:
             description: What Tollgate last saw of the Tunnel.
             properties:
               conditions:
-                description: Ready, with the reason when it is false.
+                description: Ready and, with a health check, Reachable.
                 items:
                   description: One aspect of the object's state.
                   properties:

@@ -1,19 +1,26 @@
+use serde_json::Value;
+
 use super::{Request, Verdict};
 use crate::{
     api::Object,
     model::{
         fault::Faults,
-        proxy::{IMAGE_FIELD, Proxy},
+        proxy::{ANNOTATIONS_FIELD, IMAGE_FIELD, LABELS_FIELD, Proxy, SERVICE_ACCOUNT_FIELD},
     },
 };
 
 pub fn validate(request: &Request<'_>, name: &str, object: &Object, verdict: &mut Verdict) {
     let proxy = Proxy::check(name, &object.spec, &mut verdict.faults);
-    let old = request.old.map(|old| Proxy::check(name, &old.spec, &mut Faults::default()));
+    let old = Proxy::check(name, request.old.map_or(&Value::Null, |old| &old.spec), &mut Faults::default());
     if let Some(image) = &proxy.image {
         verdict.apply(request.settings.policy.judge_image(IMAGE_FIELD, image));
-        if old.as_ref().is_none_or(|old| old.image != proxy.image) {
-            verdict.privileged.push(IMAGE_FIELD);
-        }
     }
+    // Going back to the default takes no rights. Labels and annotations can bring in a sidecar.
+    let changes = [
+        (IMAGE_FIELD, proxy.image.is_some() && proxy.image != old.image),
+        (SERVICE_ACCOUNT_FIELD, proxy.service_account.is_some() && proxy.service_account != old.service_account),
+        (LABELS_FIELD, !proxy.labels.is_empty() && proxy.labels != old.labels),
+        (ANNOTATIONS_FIELD, !proxy.annotations.is_empty() && proxy.annotations != old.annotations),
+    ];
+    verdict.privileged = changes.into_iter().filter_map(|(field, changed)| changed.then_some(field)).collect();
 }

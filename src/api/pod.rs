@@ -46,3 +46,17 @@ impl JsonSchema for Amount {
         schemars::json_schema!({"x-kubernetes-int-or-string": true})
     }
 }
+
+/// A map in the shape of one of Kubernetes' own types. Admission checks its fields.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
+pub struct Native(pub Value);
+
+impl JsonSchema for Native {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "Native".into()
+    }
+
+    fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        schemars::json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+    }
+}

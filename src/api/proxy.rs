@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     Map,
     condition::Condition,
-    pod::{Amount, Reference, Resources},
+    pod::{Amount, Native, Reference, Resources},
 };
 
 /// How the Proxy's pods run, and where they may connect.
@@ -18,6 +18,11 @@ use super::{
     namespaced,
     category = "tollgate",
     status = "ProxyStatus",
+    scale(
+        spec_replicas_path = ".spec.replicas",
+        status_replicas_path = ".status.replicas",
+        label_selector_path = ".status.selector"
+    ),
     doc = "A Proxy is a Deployment of Envoy that carries the Tunnels which name it.",
     printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.ready"}"#,
     printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#,
@@ -32,12 +37,27 @@ pub struct ProxySpec {
     pub template: Option<Template>,
     /// If given, Tunnels may lead only to these destinations. This narrows the cluster's policy and never widens it.
     pub allowed_destinations: Option<Vec<Destinations>>,
+    /// If given, only these NetworkPolicy peers may connect to the pods; an empty list leaves only port-forwards.
+    /// Without it, any pod in the cluster can reach the destinations through the Tunnels' Services.
+    pub allow_from: Option<Vec<Native>>,
+    /// How long a pod that is being replaced keeps serving its open connections. Defaults to 5s.
+    pub drain_timeout: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 pub struct Template {
+    /// The pods' labels and annotations. Whoever sets them must be allowed to create pods or Deployments.
+    pub metadata: Option<PodMetadata>,
     /// The pods' spec.
     pub spec: Option<PodSpec>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+pub struct PodMetadata {
+    /// Labels for the pods.
+    pub labels: Option<Map>,
+    /// Annotations for the pods.
+    pub annotations: Option<Map>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
@@ -49,6 +69,16 @@ pub struct PodSpec {
     pub image_pull_secrets: Option<Vec<Reference>>,
     /// Labels that a node must have to run the pods.
     pub node_selector: Option<Map>,
+    /// As in a pod's spec.
+    pub tolerations: Option<Vec<Native>>,
+    /// As in a pod's spec.
+    pub affinity: Option<Native>,
+    /// As in a pod's spec. `labelSelector` defaults to the Proxy's own pods.
+    pub topology_spread_constraints: Option<Vec<Native>>,
+    /// The pods' PriorityClass.
+    pub priority_class_name: Option<String>,
+    /// The pods' service account; its token is not mounted. Whoever sets it must be allowed to create pods or Deployments.
+    pub service_account_name: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
@@ -77,6 +107,10 @@ pub struct Destinations {
 pub struct ProxyStatus {
     /// True when at least one Envoy pod is ready. The same as the Ready condition.
     pub ready: Option<bool>,
+    /// The pods that exist.
+    pub replicas: Option<i64>,
+    /// The label selector of the pods, for autoscalers.
+    pub selector: Option<String>,
     /// The generation of the spec that this status describes.
     pub observed_generation: Option<i64>,
     /// Ready, Available and Progressing.

@@ -32,6 +32,23 @@ pub struct TunnelSpec {
     pub port: Option<i32>,
     /// The Proxy in this namespace that carries the traffic. Defaults to the one named `default`.
     pub proxy: Option<Reference>,
+    /// How long a connection may be silent before it is closed, such as `8h`; `0s` means for ever. Defaults to 1h.
+    /// Changing it closes the Tunnel's connections.
+    pub idle_timeout: Option<String>,
+    /// How long connecting to the destination may take. Defaults to 5s.
+    pub connect_timeout: Option<String>,
+    /// The most connections through each of the Proxy's pods. Defaults to 1024.
+    #[schemars(range(min = 1))]
+    pub max_connections: Option<i32>,
+    /// If given, even as `{}`, each pod connects to the destination regularly and the Reachable condition
+    /// gives the result. MySQL may block a host that does that.
+    pub health_check: Option<HealthCheck>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+pub struct HealthCheck {
+    /// The time between checks. Defaults to 30s.
+    pub interval: Option<String>,
 }
 
 /// What Tollgate last saw of the Tunnel.
@@ -46,7 +63,7 @@ pub struct TunnelStatus {
     pub proxy: Option<String>,
     /// The generation of the spec that this status describes.
     pub observed_generation: Option<i64>,
-    /// Ready, with the reason when it is false.
+    /// Ready and, with a health check, Reachable.
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Option<Vec<Condition>>,
 }

@@ -12,7 +12,8 @@ use k8s_openapi::api::{
     autoscaling::v2::HorizontalPodAutoscaler,
     coordination::v1::Lease,
     core::v1::{ConfigMap, Event, Namespace, Pod, Service},
-    networking::v1::Ingress,
+    networking::v1::{Ingress, NetworkPolicy},
+    policy::v1::PodDisruptionBudget,
 };
 use kube::{
     Client, Resource,
@@ -49,6 +50,8 @@ pub struct Caches {
     pub services: Children,
     pub deployments: Children,
     pub config_maps: Children,
+    pub network_policies: Children,
+    pub disruption_budgets: Children,
     pub autoscalers: Children,
     pub ingresses: Children,
     pub http_routes: Children,
@@ -116,6 +119,8 @@ impl Caches {
             tunnels: Cache::new(Kind::Tunnel.resource(), within(proxy_scope.namespaces())),
             functions: Cache::new(Kind::Function.resource(), selected(runtime.scope(Kind::Function))),
             mount_failures: Cache::new(resource::<Event>(), mount_failures),
+            network_policies: children(resource::<NetworkPolicy>()),
+            disruption_budgets: children(resource::<PodDisruptionBudget>()),
             autoscalers: children(resource::<HorizontalPodAutoscaler>()),
             ingresses: exposers(resource::<Ingress>()),
             http_routes: exposers(optional("gateway.networking.k8s.io", "v1", "HTTPRoute")),
@@ -135,26 +140,26 @@ impl Caches {
         }
     }
 
+    pub fn children(&self) -> impl Iterator<Item = &Arc<Cache<Child>>> {
+        let proxies = [&self.deployments, &self.config_maps, &self.network_policies, &self.disruption_budgets];
+        let functions = [&self.autoscalers, &self.scaled_objects, &self.ingresses, &self.http_routes, &self.routes];
+        [&self.services].into_iter().chain(proxies).chain(functions).map(|children| &children.cache)
+    }
+
     pub fn all(&self) -> Vec<Arc<dyn Watched>> {
-        vec![
-            self.functions.clone(),
-            self.mount_failures.clone(),
-            self.autoscalers.cache.clone(),
-            self.ingresses.cache.clone(),
-            self.http_routes.cache.clone(),
-            self.routes.cache.clone(),
-            self.scaled_objects.cache.clone(),
+        let mut all: Vec<Arc<dyn Watched>> = vec![
             self.proxies.clone(),
             self.proxy_labels.clone(),
             self.tunnels.clone(),
+            self.functions.clone(),
             self.namespaces.clone(),
             self.pods.clone(),
+            self.mount_failures.clone(),
             self.service_names.clone(),
-            self.services.cache.clone(),
-            self.deployments.cache.clone(),
-            self.config_maps.cache.clone(),
             self.ktunnels_lease.clone(),
-        ]
+        ];
+        all.extend(self.children().map(|cache| cache.clone() as _));
+        all
     }
 
     /// Whether the object or its namespace is being deleted. The API server would refuse any new child.

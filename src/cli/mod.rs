@@ -1,19 +1,28 @@
 //! Flags and output.
 
 mod check;
+mod cluster;
+mod connect;
 #[cfg(test)]
 mod reference;
+mod rollout;
 mod serve;
+mod terminal;
 
 use std::{
     io::{ErrorKind, Write},
+    path::PathBuf,
     process::ExitCode,
+    time::Duration,
 };
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::api::{self, Kind};
+use crate::{
+    api::{self, Kind},
+    model::{settings::Span, yaml::STACK_BYTES},
+};
 
 /// Tunnels to private databases through Kubernetes, without a bastion.
 #[derive(Parser)]
@@ -21,6 +30,8 @@ use crate::api::{self, Kind};
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    #[command(flatten)]
+    cluster: cluster::Flags,
 }
 
 #[derive(Subcommand)]
@@ -29,21 +40,53 @@ enum Command {
     Serve(serve::Args),
     /// Admit manifests as a cluster would, without one.
     Check(check::Args),
+    /// Listen on local ports that lead to Tunnels.
+    Connect(connect::Args),
+    /// Follow or start a rollout.
+    #[command(subcommand)]
+    Rollout(rollout::Command),
     /// Print the CustomResourceDefinitions.
     Crds,
+    /// Print a shell's completion script.
+    Completions {
+        /// The shell.
+        shell: clap_complete::Shell,
+    },
 }
 
 /// Runs the `tollgate` command with the arguments of this process.
 pub fn run() -> ExitCode {
-    let result = match Cli::parse().command {
-        Command::Serve(args) => serve::run(args),
-        Command::Check(args) => Ok(check::run(args)),
+    // kubectl runs any kubectl-NAME on the PATH as `kubectl NAME`.
+    let program = std::env::args_os().next().map(PathBuf::from).unwrap_or_default();
+    let name = if program.file_name().is_some_and(|name| name == "kubectl-tollgate") {
+        "kubectl tollgate"
+    } else {
+        "tollgate"
+    };
+    let Cli { command, cluster } =
+        Cli::from_arg_matches(&Cli::command().bin_name(name).get_matches()).unwrap_or_else(|error| error.exit());
+    let result = match command {
+        Command::Serve(args) => serve::run(args, &cluster),
+        Command::Check(args) => Ok(check::run(&args, cluster.namespace.as_deref().unwrap_or("default"))),
+        Command::Connect(args) => block_on(connect::run(args, &cluster)),
+        Command::Rollout(command) => block_on(rollout::run(command, &cluster)),
         Command::Crds => crds().and_then(|text| print(&text)).map(|()| ExitCode::SUCCESS),
+        Command::Completions { shell } => print(&completions(shell)).map(|()| ExitCode::SUCCESS),
     };
     result.unwrap_or_else(|error| {
-        eprintln!("error: {error:#}");
+        terminal::error(&error);
         ExitCode::FAILURE
     })
+}
+
+fn completions(shell: clap_complete::Shell) -> String {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "tollgate", &mut script);
+    String::from_utf8_lossy(&script).into()
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    Span::try_from(text.to_string()).map(|span| span.0)
 }
 
 fn crds() -> Result<String> {
@@ -67,7 +110,7 @@ fn block_on<T>(future: impl Future<Output = Result<T>>) -> Result<T> {
     let threads = std::thread::available_parallelism().map_or(1, usize::from).min(4);
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(threads)
-        .thread_stack_size(crate::model::yaml::STACK_BYTES)
+        .thread_stack_size(STACK_BYTES)
         .enable_all()
         .build()?;
     let result = runtime.block_on(future);

@@ -25,9 +25,6 @@ pub struct Args {
     /// The name of Tollgate's Service, Lease and webhook configurations. Its Secret is NAME-tls.
     #[arg(long, default_value = "tollgate")]
     name: String,
-    /// The namespace of Tollgate's Service, Lease and Secret. Defaults to the pod's own.
-    #[arg(long)]
-    namespace: Option<String>,
     /// The format of the log.
     #[arg(long, value_name = "FORMAT", default_value = "text")]
     log_format: LogFormat,
@@ -42,7 +39,7 @@ enum LogFormat {
     Json,
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub fn run(args: Args, cluster: &super::cluster::Flags) -> Result<ExitCode> {
     // kube logs the body of an answer that it cannot parse, which could be the Secret, and repeats
     // errors that Tollgate reports itself. The DNS client warns of every name that does not resolve.
     let filter = format!("{},kube_client=off,kube_runtime=off,hickory=off", args.log_level);
@@ -52,13 +49,15 @@ pub fn run(args: Args) -> Result<ExitCode> {
         LogFormat::Text => log.init(),
         LogFormat::Json => log.json().flatten_event(true).init(),
     }
-    super::block_on(app::serve(app::Options {
-        config: args.config,
-        tls_files: args.tls_cert.zip(args.tls_key),
-        webhook_port: args.webhook_port,
-        admin_port: args.admin_port,
-        name: args.name,
-        namespace: args.namespace,
-    }))?;
+    super::block_on(app::serve(
+        app::Options {
+            config: args.config,
+            tls_files: args.tls_cert.zip(args.tls_key),
+            webhook_port: args.webhook_port,
+            admin_port: args.admin_port,
+            name: args.name,
+        },
+        cluster.config(),
+    ))?;
     Ok(ExitCode::SUCCESS)
 }

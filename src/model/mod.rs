@@ -9,6 +9,7 @@ pub mod function;
 mod guard;
 pub mod image;
 pub mod names;
+pub mod placement;
 pub mod policy;
 pub mod proxy;
 pub mod quantity;

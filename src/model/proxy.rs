@@ -1,3 +1,6 @@
+use std::time::Duration;
+
+use k8s_openapi::api::networking::v1::NetworkPolicyPeer;
 use serde_json::Value;
 
 use super::{
@@ -5,11 +8,14 @@ use super::{
     fault::{Cause, Faults},
     image::Image,
     names,
-    resources::{Resources, pull_secrets},
+    placement::{Placement, native_list},
+    resources::{Resources, check_pod_metadata, pull_secrets},
     rule::Rule,
+    settings::Span,
 };
 use crate::api::{
     Map,
+    pod::Native,
     proxy::{Destinations, ProxySpec},
 };
 
@@ -17,10 +23,16 @@ pub const DEFAULT_REPLICAS: i32 = 1;
 /// Every pod is nudged and asked after each change, so a slip of the keyboard should not make thousands.
 const MAX_REPLICAS: i32 = 100;
 
+/// A longer one would hold up the draining of a node.
+const MAX_DRAIN: Duration = Duration::from_secs(3600);
+
 /// What one ConfigMap holds with room to spare, and what the default memory limit is sized for.
 pub const MAX_TUNNELS: usize = 1000;
 
 pub const IMAGE_FIELD: &str = "spec.template.spec.envoy.image";
+pub const SERVICE_ACCOUNT_FIELD: &str = "spec.template.spec.serviceAccountName";
+pub const LABELS_FIELD: &str = "spec.template.metadata.labels";
+pub const ANNOTATIONS_FIELD: &str = "spec.template.metadata.annotations";
 const POD: &str = "spec.template.spec";
 const ALLOWED: &str = "spec.allowedDestinations";
 
@@ -31,7 +43,12 @@ pub struct Proxy {
     pub image: Option<Image>,
     pub resources: Option<Resources>,
     pub image_pull_secrets: Vec<String>,
-    pub node_selector: Map,
+    pub service_account: Option<String>,
+    pub labels: Map,
+    pub annotations: Map,
+    pub placement: Placement,
+    pub drain: Option<Duration>,
+    pub allow_from: Option<Vec<NetworkPolicyPeer>>,
     /// `None` narrows nothing. A rule with a fault is left out, so a mistake never widens the list.
     pub allowed_destinations: Option<Vec<Rule>>,
 }
@@ -47,10 +64,12 @@ impl Proxy {
             faults.add(Cause::Invalid, "spec.replicas", format!("{replicas} is out of range; use 0 to {MAX_REPLICAS}"));
         }
 
-        let pod = spec.template.and_then(|template| template.spec).unwrap_or_default();
+        let template = spec.template.unwrap_or_default();
+        let (metadata, mut pod) = (template.metadata.unwrap_or_default(), template.spec.unwrap_or_default());
+        let (labels, annotations) = (metadata.labels.unwrap_or_default(), metadata.annotations.unwrap_or_default());
+        check_pod_metadata(LABELS_FIELD, &labels, ANNOTATIONS_FIELD, &annotations, faults);
+        let placement = Placement::check(POD, &mut pod, faults);
         let envoy = pod.envoy.unwrap_or_default();
-        let node_selector = pod.node_selector.unwrap_or_default();
-        names::check_labels(&format!("{POD}.nodeSelector"), &node_selector, faults);
 
         Self {
             replicas,
@@ -60,10 +79,28 @@ impl Proxy {
                 .and_then(|image| faults.check(IMAGE_FIELD, image.try_into())),
             resources: envoy.resources.map(|given| Resources::check(&format!("{POD}.envoy.resources"), given, faults)),
             image_pull_secrets: pull_secrets(&format!("{POD}.imagePullSecrets"), pod.image_pull_secrets, faults),
-            node_selector,
+            service_account: names::optional(SERVICE_ACCOUNT_FIELD, pod.service_account_name, faults),
+            labels,
+            annotations,
+            placement,
+            drain: Span::check("spec.drainTimeout", spec.drain_timeout, Duration::from_secs(1)..=MAX_DRAIN, faults),
+            allow_from: spec.allow_from.map(|given| peers(given, faults)),
             allowed_destinations: allowed_destinations(spec.allowed_destinations, faults),
         }
     }
+}
+
+fn peers(given: Vec<Native>, faults: &mut Faults) -> Vec<NetworkPolicyPeer> {
+    let peers: Vec<NetworkPolicyPeer> = native_list("spec.allowFrom", Some(given), faults);
+    for (index, peer) in peers.iter().enumerate() {
+        let field = format!("spec.allowFrom[{index}]");
+        if peer.ip_block.is_some() == (peer.pod_selector.is_some() || peer.namespace_selector.is_some())
+            && !faults.touches(&field)
+        {
+            faults.add(Cause::Invalid, field, "needs either an ipBlock, or a podSelector or namespaceSelector");
+        }
+    }
+    peers
 }
 
 fn allowed_destinations(given: Option<Vec<Destinations>>, faults: &mut Faults) -> Option<Vec<Rule>> {

@@ -10,7 +10,7 @@ use super::{
     names, quantity,
 };
 use crate::api::{
-    self, Map,
+    self, Map, keys,
     pod::{Amount, Reference},
 };
 
@@ -84,4 +84,26 @@ pub fn pull_secrets(field: &str, given: Option<Vec<Reference>>, faults: &mut Fau
         secrets.push(name);
     }
     secrets
+}
+
+/// Labels and annotations that a user asks to have on pods.
+pub fn check_pod_metadata(
+    labels_field: &str,
+    labels: &Map,
+    annotations_field: &str,
+    annotations: &Map,
+    faults: &mut Faults,
+) {
+    for (field, map) in [(labels_field, labels), (annotations_field, annotations)] {
+        // A stamp that is rendered would undo every `kubectl rollout restart`.
+        for key in map.keys().filter(|key| keys::is_reserved(key) || *key == keys::RESTARTED_AT) {
+            faults.add(
+                Cause::Forbidden,
+                names::entry_field(field, key),
+                format!("{} is reserved; use another key", quote(key)),
+            );
+        }
+    }
+    names::check_labels(labels_field, labels, faults);
+    names::check_annotations(annotations_field, annotations, faults);
 }

@@ -1,16 +1,24 @@
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use serde_json::Value;
 
-use super::{decode::decode, destination::Destination, fault::Faults, names, transit_port::TransitPort};
+use super::{
+    decode::decode, destination::Destination, fault::Faults, names, settings::Span, transit_port::TransitPort,
+};
 use crate::api::tunnel::TunnelSpec;
 
 pub const DEFAULT_PROXY: &str = "default";
+const DEFAULT_CHECK_INTERVAL: Duration = Duration::from_secs(30);
 
 /// What a valid Tunnel asks for.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tunnel {
     pub destination: Destination,
+    pub idle_timeout: Option<Duration>,
+    pub connect_timeout: Option<Duration>,
+    pub max_connections: Option<u32>,
+    /// The interval.
+    pub health_check: Option<Duration>,
 }
 
 impl Tunnel {
@@ -21,7 +29,20 @@ impl Tunnel {
         let given: TunnelSpec = decode("spec", spec, faults);
         let destination = Destination::parse(given.host.as_deref(), given.port, faults);
         faults.check("spec.proxy.name", names::label_sized_name(proxy_name(spec)));
-        Some(Self { destination: destination? })
+        let mut span = |field, text, min| Span::check(field, text, min..=Duration::MAX, faults);
+        let idle_timeout = span("spec.idleTimeout", given.idle_timeout, Duration::ZERO);
+        let connect_timeout = span("spec.connectTimeout", given.connect_timeout, Duration::from_millis(1));
+        let health_check = given.health_check.map(|check| {
+            span("spec.healthCheck.interval", check.interval, Duration::from_secs(1)).unwrap_or(DEFAULT_CHECK_INTERVAL)
+        });
+        let max_connections = given.max_connections.and_then(|max| {
+            let positive = u32::try_from(max).ok().filter(|max| *max > 0);
+            faults.check(
+                "spec.maxConnections",
+                positive.ok_or(format!("{max} would refuse every connection; use 1 or more")),
+            )
+        });
+        Some(Self { destination: destination?, idle_timeout, connect_timeout, max_connections, health_check })
     }
 }
 

@@ -25,6 +25,7 @@ use crate::{
     config,
     model::settings::{Settings, runtime::Tuning},
     runtime::{
+        Key,
         controller::{Controller, ControllerMetrics, DuplicateStep, Inbox},
         lease::Election,
         metrics::Metrics,
@@ -42,6 +43,8 @@ struct Context {
     settings: config::Current,
     /// Whether the cluster's Services are IPv6.
     ipv6: bool,
+    /// Tollgate's own Service.
+    own: Key,
     queues: Queues,
     deliveries: delivery::Deliveries,
     lookups: lookup::Lookups,
@@ -69,6 +72,7 @@ pub struct Leader {
     caches: Arc<Caches>,
     settings: config::Current,
     ipv6: bool,
+    own: Key,
     resolver: Arc<lookup::Resolver>,
     metrics: ControllerMetrics,
     leading: Gauge,
@@ -80,7 +84,7 @@ impl Leader {
         client: Client,
         caches: Arc<Caches>,
         settings: config::Current,
-        namespace: &str,
+        own: Key,
         ipv6: bool,
         metrics: &Metrics,
     ) -> anyhow::Result<Self> {
@@ -89,7 +93,8 @@ impl Leader {
             caches,
             settings,
             ipv6,
-            resolver: lookup::Resolver::from_system(namespace)?.into(),
+            resolver: lookup::Resolver::from_system(&own.namespace)?.into(),
+            own,
             metrics: ControllerMetrics::new(metrics)?,
             leading: metrics.single_gauge("tollgate_leader", "1 on the replica that holds the Lease.")?,
             waiting: metrics
@@ -154,6 +159,7 @@ impl Leader {
             caches: self.caches.clone(),
             settings: self.settings.clone(),
             ipv6: self.ipv6,
+            own: self.own.clone(),
             queues: Queues {
                 proxy: proxy.queue.clone(),
                 tunnel: tunnel.queue.clone(),

@@ -12,7 +12,7 @@ use super::{
     subject::{DECORATE, Subject, failed, screen_workload},
 };
 use crate::{
-    api::{Kind, proxy::ProxyStatus},
+    api::{Kind, keys, proxy::ProxyStatus},
     caches::records::{ProxyRecord, TunnelRecord},
     model::{proxy::IMAGE_FIELD, settings::Settings, tunnel::Route},
     render::{self, envoy},
@@ -45,7 +45,9 @@ pub struct Pass {
 
 pub const STEPS: &[Step<Proxies>] = &[
     ("config-map", |this, pass| this.config_map(pass).boxed()),
+    ("network-policy", |this, pass| this.network_policy(pass).boxed()),
     ("deployment", |this, pass| this.deployment(pass).boxed()),
+    ("disruption-budget", |this, pass| this.disruption_budget(pass).boxed()),
     (DECORATE, |this, pass| pass.subject.write_metadata(&this.0, &this.0.caches.proxies).boxed()),
 ];
 
@@ -85,6 +87,8 @@ impl Reconciler for Proxies {
 
         let mut status: ProxyStatus = subject.status();
         status.ready = Some(ready.holds);
+        status.replicas = Some(workload.as_ref().map_or(0, |workload| workload.rollout.replicas.current));
+        status.selector = Some(format!("{}={}", keys::PROXY_SELECTOR, subject.key.name));
         status.observed_generation = Some(subject.generation);
         subject.stamp().set(&mut status.conditions, READY, Some(&ready));
         Workload::stamp(workload.as_ref(), subject.stamp(), &mut status.conditions);
@@ -133,6 +137,23 @@ impl Proxies {
             Some(Route { name: record.stored.key.name.clone(), port, tunnel })
         });
         routes.collect()
+    }
+
+    /// Before the Deployment, so that no pod is ever open to everyone.
+    async fn network_policy(&self, Pass { subject, record, .. }: &mut Pass) -> Outcome {
+        if record.stored.faults.is_empty() {
+            let wanted = render::proxy::network_policy(&subject.parent(), &record.proxy, &self.0.own.namespace);
+            self.0.caches.network_policies.sync(&subject.owner, wanted).await?;
+        }
+        Ok(Flow::Continue)
+    }
+
+    async fn disruption_budget(&self, Pass { subject, record, obstacle, .. }: &mut Pass) -> Outcome {
+        if obstacle.is_none() {
+            let wanted = render::proxy::disruption_budget(&subject.parent(), &record.proxy);
+            self.0.caches.disruption_budgets.sync(&subject.owner, wanted).await?;
+        }
+        Ok(Flow::Continue)
     }
 
     async fn deployment(&self, Pass { subject, record, settings, ipv6, obstacle, .. }: &mut Pass) -> Outcome {

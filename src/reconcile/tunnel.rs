@@ -21,7 +21,7 @@ use crate::{
     },
     status::{
         self,
-        conditions::{Finding, POLICY_WARNING, READY},
+        conditions::{Finding, POLICY_WARNING, REACHABLE, READY},
         delivery::RouteState,
         reason::Reason,
     },
@@ -88,8 +88,10 @@ impl Reconciler for Tunnels {
     }
 
     async fn report(&self, pass: Pass, failure: Option<&Failure>) -> Result<Option<Duration>, write::Error> {
-        let mut status: TunnelStatus = pass.subject.status();
-        let ready = pass.obstacle.clone().or_else(|| failed(failure)).or_else(|| self.readiness(&pass, &status));
+        let (mut status, state): (TunnelStatus, _) = (pass.subject.status(), self.route_state(&pass));
+        let is_checked = pass.record.tunnel.as_ref().is_some_and(|tunnel| tunnel.health_check.is_some());
+        let ready =
+            pass.obstacle.clone().or_else(|| failed(failure)).or_else(|| readiness(&pass, state.as_ref(), &status));
         let Pass { subject, held, reserved, warning, .. } = pass;
 
         let grant = held.or(reserved);
@@ -99,6 +101,11 @@ impl Reconciler for Tunnels {
             status.ready = Some(ready.holds);
             status.observed_generation = Some(subject.generation);
             subject.stamp().set(&mut status.conditions, READY, Some(ready));
+        }
+        // Like Ready, it stands while a new leader has yet to ask the pods.
+        if ready.is_some() || !is_checked {
+            let reachable = state.as_ref().filter(|_| is_checked).and_then(status::tunnel::reachability);
+            subject.stamp().set(&mut status.conditions, REACHABLE, reachable.as_ref());
         }
         subject.stamp().set(&mut status.conditions, POLICY_WARNING, warning.as_ref());
         subject.finish(&self.0, &self.0.caches.tunnels, status, ready.as_ref()).await
@@ -138,26 +145,26 @@ impl Tunnels {
         subject.write_metadata(&self.0, &self.0.caches.tunnels).await
     }
 
-    fn readiness(
-        &self,
-        Pass { subject, record, proxy, held, reserved, .. }: &Pass,
-        status: &TunnelStatus,
-    ) -> Option<Finding> {
-        let (grant, tunnel) = (held.as_ref().or(reserved.as_ref())?, record.tunnel.clone()?);
-        if proxy.is_none() {
-            let message = format!("no Proxy {} in this namespace; create it, or correct spec.proxy.name", grant.proxy);
-            return Some(Finding::no(Reason::ProxyNotFound, message));
-        }
-        let route = Route { name: subject.key.name.clone(), port: grant.port, tunnel };
-        let state = match self.0.deliveries.state(&record.proxy, &route) {
+    fn route_state(&self, Pass { subject, record, held, reserved, .. }: &Pass) -> Option<RouteState> {
+        let port = held.as_ref().or(reserved.as_ref())?.port;
+        let route = Route { name: subject.key.name.clone(), port, tunnel: record.tunnel.clone()? };
+        Some(match self.0.deliveries.state(&record.proxy, &route) {
             // A Tunnel that was deleted and applied again can find its route still loaded, and has no Service yet.
             RouteState::Loaded(_) | RouteState::Unconfirmed if held.is_none() => RouteState::NotLoaded,
             state => state,
-        };
-        status::tunnel::readiness(
-            &state,
-            grant,
-            held.is_some() && status::tunnel::was_ready(status, subject.generation),
-        )
+        })
     }
+}
+
+fn readiness(pass: &Pass, state: Option<&RouteState>, status: &TunnelStatus) -> Option<Finding> {
+    let grant = pass.held.as_ref().or(pass.reserved.as_ref())?;
+    if pass.proxy.is_none() {
+        let message = format!("no Proxy {} in this namespace; create it, or correct spec.proxy.name", grant.proxy);
+        return Some(Finding::no(Reason::ProxyNotFound, message));
+    }
+    status::tunnel::readiness(
+        state?,
+        grant,
+        pass.held.is_some() && status::tunnel::was_ready(status, pass.subject.generation),
+    )
 }

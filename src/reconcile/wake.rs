@@ -29,7 +29,7 @@ pub async fn run(context: Arc<Context>) {
 
 fn subscribe(context: &Arc<Context>) -> Vec<Subscription> {
     let caches = &context.caches;
-    vec![
+    let mut subscriptions = vec![
         on(context, &caches.tunnels, Context::tunnel_changed),
         on(context, &caches.proxies, |context, key, old, new| {
             context.wake_owner(Some(&owner(Kind::Proxy, key)));
@@ -74,15 +74,9 @@ fn subscribe(context: &Arc<Context>) -> Vec<Subscription> {
                 context.queues.function.add(key.clone());
             }
         }),
-        on(context, &caches.autoscalers.cache, Context::child_changed),
-        on(context, &caches.ingresses.cache, Context::child_changed),
-        on(context, &caches.http_routes.cache, Context::child_changed),
-        on(context, &caches.routes.cache, Context::child_changed),
-        on(context, &caches.scaled_objects.cache, Context::child_changed),
-        on(context, &caches.services.cache, Context::child_changed),
-        on(context, &caches.deployments.cache, Context::child_changed),
-        on(context, &caches.config_maps.cache, Context::child_changed),
-    ]
+    ];
+    subscriptions.extend(caches.children().map(|cache| on(context, cache, Context::child_changed)));
+    subscriptions
 }
 
 fn on<T: Record>(

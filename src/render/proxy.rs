@@ -16,6 +16,8 @@ use crate::{
 
 /// How long the connections of a changed or deleted Tunnel stay open.
 const LISTENER_DRAIN_SECONDS: u32 = 5;
+/// What Envoy gets to exit in, once it has drained.
+const EXIT_SECONDS: u64 = 10;
 /// The user of distroless images.
 const USER: u32 = 65532;
 
@@ -37,7 +39,16 @@ pub fn config_map(parent: &Parent<'_>, config: &envoy::Config) -> Value {
 /// The pod template holds no decoration and nothing about Tunnels, so neither can restart a pod.
 pub fn deployment(parent: &Parent<'_>, proxy: &Proxy, settings: &Settings, bootstrap: &str) -> Value {
     let name = proxy_child(parent.name);
-    let mut labels = parent.owner_labels();
+    let (mut labels, mut annotations, placement) = (proxy.labels.clone(), proxy.annotations.clone(), &proxy.placement);
+    annotations.insert(keys::BOOTSTRAP.into(), hex_digest(bootstrap));
+    let spread = placement.spread.iter().map(|constraint| {
+        let mut constraint = json!(constraint);
+        if constraint["labelSelector"].is_null() {
+            constraint["labelSelector"] = selector(parent);
+        }
+        constraint
+    });
+    labels.extend(parent.owner_labels());
     labels.insert(keys::PROXY_SELECTOR.into(), parent.name.into());
     parent.child(
         &name,
@@ -46,16 +57,22 @@ pub fn deployment(parent: &Parent<'_>, proxy: &Proxy, settings: &Settings, boots
             "kind": "Deployment",
             "spec": {
                 "replicas": proxy.replicas,
-                "selector": {"matchLabels": {keys::PROXY_SELECTOR: parent.name}},
+                "selector": selector(parent),
                 "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": 0, "maxSurge": "25%"}},
                 "template": {
-                    "metadata": {"labels": labels, "annotations": {keys::BOOTSTRAP: hex_digest(bootstrap)}},
+                    "metadata": {"labels": labels, "annotations": annotations},
                     "spec": {
                         "automountServiceAccountToken": false,
                         // Otherwise every Tunnel's Service adds seven variables to the environment.
                         "enableServiceLinks": false,
                         "imagePullSecrets": references(&proxy.image_pull_secrets),
-                        "nodeSelector": unless_empty(&proxy.node_selector),
+                        "serviceAccountName": proxy.service_account,
+                        "nodeSelector": unless_empty(&placement.node_selector),
+                        "tolerations": unless_empty(&placement.tolerations),
+                        "affinity": placement.affinity,
+                        "topologySpreadConstraints": unless_empty(spread.collect::<Vec<_>>()),
+                        "priorityClassName": placement.priority_class,
+                        "terminationGracePeriodSeconds": drain_seconds(proxy) + EXIT_SECONDS,
                         "securityContext": restricted_pod(USER, settings),
                         "containers": [container(proxy, &settings.envoy)],
                         "volumes": [{"name": "envoy-config", "configMap": {"name": name}}],
@@ -64,6 +81,40 @@ pub fn deployment(parent: &Parent<'_>, proxy: &Proxy, settings: &Settings, boots
             },
         }),
     )
+}
+
+fn selector(parent: &Parent<'_>) -> Value {
+    json!({"matchLabels": {keys::PROXY_SELECTOR: parent.name}})
+}
+
+fn drain_seconds(proxy: &Proxy) -> u64 {
+    proxy.drain.map_or(ENDPOINT_REMOVAL_SECONDS, |drain| drain.as_secs())
+}
+
+/// With one pod, a budget would either allow everything or block the draining of its node.
+pub fn disruption_budget(parent: &Parent<'_>, proxy: &Proxy) -> Option<Value> {
+    let spec = json!({"maxUnavailable": 1, "unhealthyPodEvictionPolicy": "AlwaysAllow", "selector": selector(parent)});
+    let body = json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "spec": spec});
+    (proxy.replicas >= 2).then(|| parent.child(&proxy_child(parent.name), body))
+}
+
+/// A port-forward enters the pod from the inside, and so passes whatever this says.
+pub fn network_policy(parent: &Parent<'_>, proxy: &Proxy, tollgate_namespace: &str) -> Option<Value> {
+    let peers = proxy.allow_from.as_ref()?;
+    let tollgate = json!({
+        "from": [{
+            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": tollgate_namespace}},
+            "podSelector": {"matchLabels": {keys::APP_NAME: "tollgate"}},
+        }],
+        "ports": [{"protocol": "TCP", "port": envoy::ADMIN_PORT}],
+    });
+    // A rule with an empty `from` would admit everyone.
+    let rules: Vec<_> = [tollgate].into_iter().chain((!peers.is_empty()).then(|| json!({"from": peers}))).collect();
+    let spec = json!({"podSelector": selector(parent), "policyTypes": ["Ingress"], "ingress": rules});
+    Some(parent.child(
+        &proxy_child(parent.name),
+        json!({"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "spec": spec}),
+    ))
 }
 
 fn container(proxy: &Proxy, settings: &settings::Envoy) -> Value {
@@ -88,7 +139,7 @@ fn container(proxy: &Proxy, settings: &settings::Envoy) -> Value {
         "ports": [{"name": "admin", "containerPort": envoy::ADMIN_PORT, "protocol": "TCP"}],
         "resources": resources,
         "readinessProbe": {"httpGet": ready, "periodSeconds": 2, "timeoutSeconds": 3, "failureThreshold": 5},
-        "lifecycle": shutdown_delay(ENDPOINT_REMOVAL_SECONDS),
+        "lifecycle": shutdown_delay(drain_seconds(proxy)),
         "securityContext": security,
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "volumeMounts": [{"name": "envoy-config", "mountPath": envoy::DIRECTORY, "readOnly": true}],

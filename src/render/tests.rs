@@ -52,6 +52,8 @@ fn render(input: &[u8]) -> Vec<Value> {
                 let config = envoy::Config::new(&routes, settings.envoy.ipv6 == Some(true));
                 children.push(proxy::config_map(&parent, &config));
                 children.push(proxy::deployment(&parent, &proxy, &settings, &config.bootstrap));
+                children.extend(proxy::disruption_budget(&parent, &proxy));
+                children.extend(proxy::network_policy(&parent, &proxy, "tollgate-system"));
             }
             Kind::Function => children.extend(function_children(
                 &parent,

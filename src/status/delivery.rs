@@ -8,7 +8,7 @@ use std::{
 
 use crate::model::tunnel::Route;
 
-/// How long a loaded route may wait for its first DNS answer before it is called unresolved.
+/// How long a loaded route may wait for its first DNS answer and health check.
 const RESOLUTION_GRACE: Duration = Duration::from_secs(2);
 /// A nudge takes about 0.2 s to reach Envoy. It can outrun the kubelet's copy of the ConfigMap, and then is repeated.
 const FIRST_RENUDGE: Duration = Duration::from_millis(450);
@@ -274,7 +274,8 @@ impl Tracked {
             return if now >= self.since + unconfirmed_after { RouteState::Unconfirmed } else { RouteState::Hidden };
         }
         let confirmed = *self.confirmed.get_or_insert(now);
-        if !upstream.resolved && now < confirmed + RESOLUTION_GRACE {
+        // Without a health check, a host is healthy as soon as it is resolved.
+        if !upstream.healthy && now < confirmed + RESOLUTION_GRACE {
             return if self.inherited { RouteState::Unknown } else { RouteState::NotLoaded };
         }
         RouteState::Loaded(upstream)

@@ -3,6 +3,7 @@
 pub mod conditions;
 pub mod delivery;
 pub mod exposure;
+pub mod job;
 pub mod pod;
 pub mod reason;
 pub mod rollout;

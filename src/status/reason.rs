@@ -11,6 +11,10 @@ pub enum Reason {
     /// Envoy serves the port, but has no address for the host, so connections close at once.
     /// Check `spec.host`, and that the cluster's DNS knows the name.
     HostNotResolved,
+    /// Envoy's health check connects to the destination. Nothing to do.
+    HealthCheckPassed,
+    /// Envoy's health check cannot connect. Check that the database runs, and that its firewall admits the Proxy's nodes.
+    HealthCheckFailed,
     /// Envoy has not loaded the Tunnel yet. If it lasts, read the Proxy's pod log, and see `Unconfirmed`.
     PortNotLoaded,
     /// The Tunnel names a Proxy that is not in its namespace. Create it, or correct `spec.proxy.name`.

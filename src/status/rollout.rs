@@ -18,6 +18,7 @@ pub struct Rollout {
     pub images: Vec<String>,
     pub restarted_at: Option<String>,
     pub replicas: Replicas,
+    pub paused: bool,
     pub strategy: String,
     /// In pods. Under `Recreate` all go at once.
     pub max_unavailable: i64,
@@ -72,11 +73,31 @@ impl Rollout {
             images: containers().filter_map(|container| container["image"].as_str()).map(String::from).collect(),
             restarted_at: spec["template"]["metadata"]["annotations"][keys::RESTARTED_AT].as_str().map(String::from),
             replicas,
+            paused: spec["paused"] == true,
             strategy: strategy.into(),
             max_unavailable,
             max_surge,
             readiness_probes: containers().filter(|container| container["readinessProbe"].is_object()).count(),
         }
+    }
+
+    /// Why a restart would not be graceful.
+    pub fn restart_risks(&self) -> Vec<&'static str> {
+        let (is_stopped, is_recreated) = (self.replicas.wanted == 0, self.strategy == "Recreate");
+        let risks = [
+            (is_stopped, "it has zero replicas, so nothing restarts"),
+            (self.paused, "it is paused, so nothing restarts until it is resumed"),
+            (!is_stopped && is_recreated, "its strategy is Recreate, so all pods stop before any starts"),
+            (
+                !is_stopped && !is_recreated && self.max_unavailable >= self.replicas.wanted,
+                "its maxUnavailable covers all replicas, so all may stop at once",
+            ),
+            (
+                !is_stopped && self.readiness_probes == 0,
+                "it has no readiness probe, so new pods get traffic before they can serve",
+            ),
+        ];
+        risks.into_iter().filter_map(|(applies, risk)| applies.then_some(risk)).collect()
     }
 }
 
@@ -111,6 +132,25 @@ mod tests {
             let rollout = Rollout::of(&value(&format!("{{metadata: {{generation: 2}}, status: {{{status}}}}}")));
             assert!(rollout.detail.starts_with(detail), "{status}: {}", rollout.detail);
             assert_eq!((rollout.complete, rollout.deadline_exceeded), (complete, deadline_exceeded), "{status}");
+        }
+    }
+
+    #[test]
+    fn a_restart_is_risky_only_where_it_can_drop_traffic() {
+        for (spec, risk) in [
+            ("replicas: 1", None),
+            ("replicas: 0", Some("zero replicas")),
+            ("strategy: {type: Recreate}", Some("Recreate")),
+            ("replicas: 2, strategy: {rollingUpdate: {maxUnavailable: 100%}}", Some("covers all replicas")),
+            ("strategy: {rollingUpdate: {maxSurge: 0}}", Some("covers all replicas")),
+        ] {
+            let deployment =
+                format!("spec: {{{spec}, template: {{spec: {{containers: [{{readinessProbe: {{}}}}]}}}}}}");
+            let risks = Rollout::of(&value(&deployment)).restart_risks();
+            assert!(
+                risks.len() == risk.iter().len() && risks.concat().contains(risk.unwrap_or("")),
+                "{spec}: {risks:?}"
+            );
         }
     }
 

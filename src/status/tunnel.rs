@@ -47,3 +47,13 @@ pub fn readiness(state: &RouteState, grant: &Grant, was_ready: bool) -> Option<F
 pub fn full(proxy: &str) -> Finding {
     Finding::no(Reason::ProxyFull, format!("Proxy {proxy} has no room; add a Proxy and name it in spec.proxy.name"))
 }
+
+/// The Reachable condition of a Tunnel that has a health check, while Envoy has a verdict.
+pub fn reachability(state: &RouteState) -> Option<Finding> {
+    let RouteState::Loaded(upstream) = state else { return None };
+    Some(match (upstream.healthy, upstream.resolved) {
+        (true, _) => Finding::yes(Reason::HealthCheckPassed, "Envoy can connect to the destination"),
+        (false, true) => Finding::no(Reason::HealthCheckFailed, "Envoy cannot connect to the destination"),
+        (false, false) => Finding::no(Reason::HostNotResolved, "Envoy cannot resolve the host"),
+    })
+}

@@ -29,12 +29,9 @@ pub enum Zero {
 impl Workload {
     /// `pod_trouble` is what is wrong with one of the Deployment's pods.
     pub fn new(deployment: &Value, pod_trouble: Option<String>, zero: Zero) -> Self {
-        // A quota or Pod Security refuses the pod itself, so only the Deployment can tell.
-        let refused = condition(deployment, "ReplicaFailure").and_then(|failure| failure["message"].as_str());
-        let refused = refused.map(|message| format!("a pod cannot be created: {}", clip(message, 400)));
         Self {
             rollout: Rollout::of(deployment),
-            trouble: pod_trouble.map(|trouble| format!("a pod {trouble}")).or(refused),
+            trouble: pod_trouble.map(|trouble| format!("a pod {trouble}")).or_else(|| refused_pod(deployment)),
             zero,
         }
     }
@@ -82,4 +79,10 @@ impl Workload {
         stamp.set(conditions, AVAILABLE, Some(&Self::available(workload)));
         stamp.set(conditions, PROGRESSING, workload.map(Self::progressing).as_ref());
     }
+}
+
+/// A quota or Pod Security refuses the pod itself, so only the Deployment can tell.
+pub fn refused_pod(deployment: &Value) -> Option<String> {
+    let message = condition(deployment, "ReplicaFailure")?["message"].as_str()?;
+    Some(format!("a pod cannot be created: {}", clip(message, 400)))
 }

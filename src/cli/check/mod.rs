@@ -29,9 +29,6 @@ pub struct Args {
     /// The settings file whose policy and decorators apply.
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// The namespace of objects that name none.
-    #[arg(short, long, default_value = "default")]
-    namespace: String,
     /// text lists the findings, json gives them as data, and yaml prints the admitted objects.
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     output: Output,
@@ -73,17 +70,17 @@ struct Report {
     admitted: Vec<Value>,
 }
 
-pub fn run(args: Args) -> ExitCode {
-    ExitCode::from(check(&args).unwrap_or_else(|error| {
-        eprintln!("error: {error:#}");
+pub fn run(args: &Args, namespace: &str) -> ExitCode {
+    ExitCode::from(check(args, namespace).unwrap_or_else(|error| {
+        super::terminal::error(&error);
         UNREADABLE
     }))
 }
 
-fn check(args: &Args) -> Result<u8> {
+fn check(args: &Args, namespace: &str) -> Result<u8> {
     let settings = config::load(args.config.as_deref())?;
     let mut report = Report::default();
-    let manifests = input::read(&args.paths, &args.namespace, &mut report.findings);
+    let manifests = input::read(&args.paths, namespace, &mut report.findings);
     report.admit_all(&manifests, &settings);
     match args.output {
         Output::Text => super::print(&report.text())?,

@@ -7,15 +7,14 @@ pub use self::container::{Container, Source as VolumeSource};
 use self::expose::Expose;
 use super::{
     decode::decode,
-    fault::{Cause, Faults, quote},
+    fault::{Cause, Faults},
     image::Image,
     names,
-    resources::{Resources, pull_secrets},
+    resources::{Resources, check_pod_metadata, pull_secrets},
 };
 use crate::api::{
     self, Map,
     function::{Deployer, FunctionSpec},
-    keys,
 };
 
 pub const DEFAULT_PORT: u16 = 8080;
@@ -90,28 +89,6 @@ impl Function {
     pub fn fixed_replicas(&self) -> Option<i32> {
         self.scale.filter(|scale| self.deployer == Deployer::Raw && scale.max == scale.min).map(|scale| scale.min)
     }
-}
-
-/// Labels and annotations that a user asks to have on pods.
-pub fn check_pod_metadata(
-    labels_field: &str,
-    labels: &Map,
-    annotations_field: &str,
-    annotations: &Map,
-    faults: &mut Faults,
-) {
-    for (field, map) in [(labels_field, labels), (annotations_field, annotations)] {
-        // A stamp that is rendered would undo every `kubectl rollout restart`.
-        for key in map.keys().filter(|key| keys::is_reserved(key) || *key == keys::RESTARTED_AT) {
-            faults.add(
-                Cause::Forbidden,
-                names::entry_field(field, key),
-                format!("{} is reserved; use another key", quote(key)),
-            );
-        }
-    }
-    names::check_labels(labels_field, labels, faults);
-    names::check_annotations(annotations_field, annotations, faults);
 }
 
 impl Scale {

@@ -4,12 +4,12 @@ pub mod decorators;
 pub mod functions;
 pub mod runtime;
 
-use std::{num::NonZeroU32, time::Duration};
+use std::{num::NonZeroU32, ops::RangeInclusive, time::Duration};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{decode, image::Image, policy::Policy, rule::Rule, yaml};
+use super::{decode, fault::Faults, image::Image, policy::Policy, rule::Rule, yaml};
 
 pub const DEFAULT_ENVOY_IMAGE: &str = "docker.io/envoyproxy/envoy:distroless-v1.39.3";
 
@@ -119,6 +119,21 @@ pub struct Span(pub Duration);
 impl Span {
     /// Far enough from any overflow in date arithmetic, ours or Envoy's.
     const MAX: Duration = Duration::from_secs(10 * 366 * 24 * 3600);
+
+    /// An optional field of an object.
+    pub fn check(
+        field: &str,
+        text: Option<String>,
+        range: RangeInclusive<Duration>,
+        faults: &mut Faults,
+    ) -> Option<Duration> {
+        let within = Self::try_from(text?).and_then(|Self(duration)| match duration {
+            _ if duration < *range.start() => Err(format!("is too short; use {:?} or more", range.start())),
+            _ if duration > *range.end() => Err(format!("is too long; use at most {:?}", range.end())),
+            _ => Ok(duration),
+        });
+        faults.check(field, within)
+    }
 
     pub const fn seconds(seconds: u64) -> Self {
         Self(Duration::from_secs(seconds))

@@ -8,7 +8,7 @@ const ADMIN_SOCKET: &str = "@envoy-admin";
 
 /// Envoy keeps over a hundred statistics for each Tunnel, and they are most of its memory.
 const KEPT_PREFIXES: [&str; 3] = ["server.", "cluster_manager.", "listener_manager."];
-const KEPT_SUFFIXES: [&str; 12] = [
+const KEPT_SUFFIXES: [&str; 11] = [
     ".downstream_cx_total",
     ".downstream_cx_rx_bytes_total",
     ".downstream_cx_tx_bytes_total",
@@ -20,7 +20,6 @@ const KEPT_SUFFIXES: [&str; 12] = [
     ".upstream_cx_overflow",
     ".membership_total",
     ".membership_healthy",
-    ".health_check.attempt",
 ];
 
 pub fn bootstrap(ipv6: bool) -> Value {

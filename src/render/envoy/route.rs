@@ -1,6 +1,6 @@
 //! The listener and the cluster of one Tunnel.
 
-use std::sync::LazyLock;
+use std::{sync::LazyLock, time::Duration};
 
 use serde_json::{Value, json};
 
@@ -8,7 +8,7 @@ use super::listen_address;
 use crate::model::{destination::Host, tunnel::Route};
 
 pub const SHARED_LISTENER_FIELDS: [&str; 2] = ["@type", "access_log"];
-pub const SHARED_CLUSTER_FIELDS: [&str; 2] = ["@type", "upstream_connection_options"];
+pub const SHARED_CLUSTER_FIELDS: [&str; 3] = ["@type", "upstream_connection_options", "health_checks"];
 
 /// Envoy's default of 1 MiB would let a few slow downloads fill the pod's memory.
 const BUFFER_BYTES: u32 = 128 << 10;
@@ -48,6 +48,7 @@ pub fn listener(route: &Route, cluster: &str, ipv6: bool) -> Value {
                     "@type": "type.googleapis.com/envoy.extensions.filters.network.tcp_proxy.v3.TcpProxy",
                     "stat_prefix": route.name,
                     "cluster": cluster,
+                    "idle_timeout": route.tunnel.idle_timeout.map(seconds),
                     "access_log": *ACCESS_LOG,
                 },
             }],
@@ -56,11 +57,21 @@ pub fn listener(route: &Route, cluster: &str, ipv6: bool) -> Value {
 }
 
 pub fn cluster(route: &Route, name: &str) -> Value {
-    let destination = &route.tunnel.destination;
+    let (tunnel, destination) = (&route.tunnel, &route.tunnel.destination);
     let address = json!({"socket_address": {"address": destination.host.to_string(), "port_value": destination.port}});
     let mut cluster = json!({
         "@type": "type.googleapis.com/envoy.config.cluster.v3.Cluster",
         "name": name,
+        "connect_timeout": tunnel.connect_timeout.map(seconds),
+        "circuit_breakers": tunnel.max_connections.map(|max| json!({"thresholds": [{"max_connections": max}]})),
+        "health_checks": tunnel.health_check.map(|interval| json!([{
+            "tcp_health_check": {},
+            "interval": seconds(interval),
+            "no_traffic_interval": seconds(interval),
+            "timeout": "3s",
+            "healthy_threshold": 1,
+            "unhealthy_threshold": 2,
+        }])),
         "load_assignment": {"cluster_name": "-", "endpoints": [{"lb_endpoints": [{"endpoint": {"address": address}}]}]},
         "per_connection_buffer_limit_bytes": BUFFER_BYTES,
         // AWS NAT gateways and load balancers drop a connection after 350 s of silence.
@@ -76,4 +87,9 @@ pub fn cluster(route: &Route, name: &str) -> Value {
         cluster["wait_for_warm_on_init"] = false.into();
     }
     cluster
+}
+
+/// As Protobuf's JSON spells a duration.
+fn seconds(duration: Duration) -> String {
+    format!("{}s", duration.as_millis() as f64 / 1000.0)
 }

@@ -6,14 +6,34 @@ decorators:
 ---
 kind: Tunnel
 metadata: {name: db}
-spec: {host: "[fd00::1]", port: 3306, proxy: {name: edge}}
+spec:
+  host: "[fd00::1]"
+  port: 3306
+  proxy: {name: edge}
+  idleTimeout: 0s
+  connectTimeout: 1500ms
+  maxConnections: 20
+  healthCheck: {}
 ---
 kind: Proxy
 metadata: {name: edge}
 spec:
   replicas: 3
+  drainTimeout: 2m
+  allowFrom: [{podSelector: {matchLabels: {app: reports}}}]
   template:
+    metadata:
+      labels: {team: data}
+      annotations: {prometheus.io/scrape: "true"}
     spec:
+      serviceAccountName: edge
+      priorityClassName: high
+      tolerations: [{key: dedicated, operator: Exists}]
+      topologySpreadConstraints: [{maxSkew: 1, topologyKey: topology.kubernetes.io/zone, whenUnsatisfiable: DoNotSchedule}]
+      affinity:
+        nodeAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - {weight: 1, preference: {matchExpressions: [{key: spot, operator: DoesNotExist}]}}
       imagePullSecrets: [{name: registry}]
       nodeSelector: {kubernetes.io/os: linux}
       envoy:

@@ -1,0 +1,99 @@
+//! `tollgate connect`.
+
+use std::io::{Read, Write};
+
+use crate::support::{net::*, *};
+
+#[test]
+fn the_listener_outlives_resets_cancelled_downloads_pod_restarts_and_moves() {
+    let sandbox = Sandbox::new("connect");
+    let port = database("db");
+    sandbox.apply(&(proxy("default", "{drainTimeout: 1s}") + &proxy("other", "{}") + &tunnel("db", NODE, port)));
+    let connect = sandbox.connect("db");
+    let mut bystander = connect.connect();
+    assert!(connect.connect().say("!").is_err());
+
+    let mut download = std::net::TcpStream::connect(&connect.address).unwrap();
+    download.write_all(&vec![b'x'; 1 << 20]).unwrap();
+    download.read_exact(&mut [0; 1000]).unwrap();
+    drop(download);
+    let line = "y".repeat(1 << 20);
+    assert!(connect.connect().say(&line).unwrap() == line && bystander.is_open());
+
+    sandbox.kubectl("delete pods -l ktunnels.int128.github.io/proxy=default").ok();
+    assert_eq!(connect.connect().greeting, "db");
+
+    // Another Tunnel takes over the old Proxy's port, and the moved one gets a new port.
+    let taking = |manifest: String| {
+        let old = annotated_port(&sandbox.get("tunnel/db"));
+        with_metadata(&manifest, &format!("annotations: {{tollgate.dev/transit-port: \"{old}\"}}"))
+    };
+    let heir = taking(tunnel("heir", NODE, database("heir")));
+    sandbox.apply(&taking(tunnel_on("other", "holder", NODE, database("holder"))));
+    sandbox.ready("tunnel/holder");
+    sandbox.apply(&tunnel_on("other", "db", NODE, port));
+    assert_eq!(connect.connect().greeting, "db");
+    sandbox.apply(&heir);
+    sandbox.ready("tunnel/heir");
+    assert_eq!(connect.connect().greeting, "db");
+}
+
+#[test]
+fn ports_are_chosen_and_named_and_a_command_gets_them() {
+    let sandbox = Sandbox::new("command");
+    let port = database("first");
+    database_at(&extra_address(204), port, "second");
+    let second = with_metadata(&tunnel("second-db", "10.244.0.204", port), "labels: {team: a}");
+    sandbox.apply(&(proxy("default", "{}") + &tunnel("first", NODE, port) + &second));
+
+    let script =
+        "echo $TOLLGATE_FIRST_ADDRESS; head -n 1 </dev/tcp/$TOLLGATE_SECOND_DB_HOST/$TOLLGATE_SECOND_DB_PORT; exit 7";
+    let output = run(&sandbox.tollgate(&format!("connect --all -- bash -c '{script}'")));
+    assert_eq!((output.code, output.stdout), (7, format!("127.0.0.1:{port}\nsecond\n")), "{}", output.stderr);
+    let row = format!("first       127.0.0.1:{port}   {NODE}:{port}\n");
+    assert_contains(
+        &output.stderr,
+        &["waiting: first: ", &format!("port {port} is not free, so second-db is on port "), &row],
+    );
+    assert!(!output.stderr.contains('\x1b'), "no colour without a terminal");
+
+    let selected = run(&sandbox.tollgate("connect -l team=a -- env")).ok();
+    assert!(selected.contains("TOLLGATE_SECOND_DB_PORT=") && !selected.contains("TOLLGATE_FIRST"));
+    let taken = database_at("127.0.0.1", 0, "local");
+    assert_contains(
+        &run(&sandbox.tollgate(&format!("connect first:{taken}"))).refusal(),
+        &[&format!("cannot listen on port {taken} for first")],
+    );
+    assert_contains(&run(&sandbox.tollgate("connect frist")).refusal(), &["did you mean first?"]);
+}
+
+#[test]
+fn a_missing_permission_is_named_with_the_role_that_grants_it_also_as_a_kubectl_plugin() {
+    let (sandbox, directory) = (Sandbox::new("permission").with_database(), tempfile::tempdir().unwrap());
+    let path = directory.path().display();
+    std::os::unix::fs::symlink(TOLLGATE, format!("{path}/kubectl-tollgate")).unwrap();
+    std::fs::copy(cluster_dir().join("admin.conf"), format!("{path}/config")).unwrap();
+    sandbox.kubectl("create serviceaccount developer").ok();
+    let token = sandbox.kubectl("create token developer").ok();
+    run(&format!("kubectl --kubeconfig {path}/config config set-credentials developer --token {token}")).ok();
+    run(&format!("kubectl --kubeconfig {path}/config config set-context dev --cluster kubernetes --user developer --namespace {}", sandbox.name)).ok();
+    let plugin = format!("env PATH={path}:{} kubectl tollgate", std::env::var("PATH").unwrap());
+    let connect = || {
+        run(&format!(
+            "{plugin} connect db --kubeconfig {path}/config --context dev -- bash -c 'head -n 1 </dev/tcp/127.0.0.1/$TOLLGATE_DB_PORT'"
+        ))
+    };
+
+    assert_contains(
+        &connect().refusal(),
+        &["you may not get tunnels", "create pods/portforward", "--clusterrole tollgate-connect"],
+    );
+    sandbox
+        .kubectl(&format!(
+            "create rolebinding developer --clusterrole tollgate-connect --serviceaccount {}:developer",
+            sandbox.name
+        ))
+        .ok();
+    assert_eq!(eventually("the binding", || connect().result()), "db\n");
+    assert_contains(&run(&format!("{plugin} --help")).ok(), &["Usage: kubectl tollgate"]);
+}

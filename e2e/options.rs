@@ -1,0 +1,127 @@
+//! The optional fields of Tunnels and Proxies.
+
+use crate::support::{net::*, *};
+
+fn with_options(name: &str, host: &str, port: u16, options: &str) -> String {
+    manifest("Tunnel", name, &format!("{{host: {host}, port: {port}, {options}}}"))
+}
+
+#[test]
+fn timeouts_limits_and_health_checks_take_effect() {
+    let (sandbox, port, address) = (Sandbox::new("options"), database("db"), extra_address(205));
+    let _black_hole = Firewall::add(&format!("INPUT -d {address} -p tcp --dport 1 -j DROP"));
+    let tunnels = [
+        with_options("idle", NODE, port, "idleTimeout: 1s"),
+        with_options("single", NODE, port, "maxConnections: 1"),
+        with_options("slow", &address, 1, "connectTimeout: 200ms"),
+        with_options("checked", &address, port, "healthCheck: {interval: 1s}"),
+    ];
+    sandbox.apply(&(proxy("default", "{}") + &tunnels.concat()));
+    sandbox.ready("tunnels --all");
+    let pod = sandbox.pods().remove(0);
+    let open = |name: &str| {
+        Connection::open(&format!(
+            "{}:{}",
+            text(&pod["status"]["podIP"]),
+            annotated_port(&sandbox.get(&format!("tunnel/{name}")))
+        ))
+    };
+    let logged = |name: &str| {
+        eventually("a log line", || {
+            let log = sandbox.kubectl(&format!("logs {}", text(&pod["metadata"]["name"]))).ok();
+            log.lines()
+                .filter_map(|line| serde_json::from_str::<Value>(line).ok())
+                .find(|entry| entry["tunnel"] == name)
+                .ok_or(log)
+        })
+    };
+
+    let (mut idle, mut only) = (open("idle").unwrap(), open("single").unwrap());
+    assert!(open("single").is_err() && open("slow").is_err());
+    assert_contains(&text(&logged("single")["flags"]), &["UO"]);
+    assert!(logged("slow")["duration_ms"].as_u64() < Some(5000), "sooner than the default");
+    logged("idle");
+    assert_eq!((idle.is_open(), only.is_open()), (false, true));
+
+    let reachable =
+        |status: &str| sandbox.until("tunnel/checked", |tunnel| condition(tunnel, "Reachable")["status"] == status);
+    assert_eq!(reachable("False")["status"]["ready"], true);
+    database_at(&address, port, "late");
+    reachable("True");
+    assert_eq!(condition(&sandbox.get("tunnel/idle"), "Reachable"), Value::Null);
+}
+
+#[test]
+fn new_connections_follow_a_dns_failover_and_an_outage_cuts_none() {
+    let (sandbox, port, standby) = (Sandbox::new("failover"), database("primary"), extra_address(206));
+    database_at(&standby, port, "standby");
+    set_host("failover.test", None);
+    sandbox.apply(&(proxy("default", "{}") + &tunnel("db", "failover.test", port)));
+    sandbox.reason("tunnel/db", "HostNotResolved", "check spec.host");
+    set_host("failover.test", Some(NODE));
+    sandbox.reason("tunnel/db", "Loaded", "");
+    let forward = sandbox.forward("db");
+    let mut old = forward.connect();
+
+    set_host("failover.test", Some(&standby));
+    eventually("the standby", || reaches(&forward.address, "standby"));
+    let rule = format!("INPUT -s {} -p udp --dport 53 -j REJECT", text(&sandbox.pods()[0]["status"]["podIP"]));
+    let _outage = Firewall::add(&format!("{rule} -m comment --comment {}", sandbox.name));
+    eventually("a failed lookup", || {
+        let rules = run("iptables -w -nvxL INPUT").ok();
+        ensure(
+            rules.lines().find(|line| line.contains(&sandbox.name)).unwrap().split_whitespace().next() != Some("0"),
+            |failed| *failed,
+        )
+    });
+    assert_eq!(forward.connect().greeting, "standby");
+    assert!(old.is_open() && old.greeting == "primary");
+}
+
+#[test]
+fn pod_options_scaling_the_budget_and_the_network_policy() {
+    let sandbox = Sandbox::new("production");
+    sandbox.kubectl("create serviceaccount edge").ok();
+    run(&format!("kubectl create priorityclass {} --value 7", sandbox.name)).ok();
+    let spec = format!(
+        "{{allowFrom: [{{podSelector: {{}}}}], drainTimeout: 2s, template: {{metadata: {{labels: {{team: data}}, annotations: {{note: x}}}}, spec: {{
+            serviceAccountName: edge, priorityClassName: {}, tolerations: [{{key: dedicated, operator: Exists}}],
+            topologySpreadConstraints: [{{maxSkew: 1, topologyKey: zone, whenUnsatisfiable: ScheduleAnyway}}],
+            affinity: {{nodeAffinity: {{requiredDuringSchedulingIgnoredDuringExecution: {{nodeSelectorTerms: [{{matchExpressions: [{{key: spot, operator: DoesNotExist}}]}}]}}}}}}}}}}}}",
+        sandbox.name
+    );
+    sandbox.apply(&proxy("default", &spec));
+    sandbox.ready("proxy/default");
+    let pod = sandbox.pods().remove(0);
+    let (metadata, running) = (&pod["metadata"], &pod["spec"]);
+    assert_eq!(
+        [
+            &metadata["labels"]["team"],
+            &metadata["annotations"]["note"],
+            &running["serviceAccountName"],
+            &running["tolerations"][0]["key"]
+        ],
+        ["data", "x", "edge", "dedicated"]
+    );
+    assert!(
+        running["priority"] == 7
+            && running["affinity"].is_object()
+            && running["topologySpreadConstraints"][0]["labelSelector"].is_object()
+    );
+
+    let (budget, policy) = ("pdb/ktunnels-proxy-default", "networkpolicy/ktunnels-proxy-default");
+    let rules = sandbox.get(policy)["spec"]["ingress"].take();
+    assert_eq!((&rules[0]["ports"][0]["port"], &rules[1]), (&json!(9901), &json!({"from": [{"podSelector": {}}]})));
+    let tollgate = &rules[0]["from"][0]["podSelector"]["matchLabels"]["app.kubernetes.io/name"];
+    assert_eq!(items(&tollgate::get(&format!("pods -l app.kubernetes.io/name={}", text(tollgate)))["items"]).len(), 2);
+    assert_eq!(sandbox.get(budget), Value::Null);
+    sandbox.kubectl("scale proxy/default --replicas 2").ok();
+    sandbox.until(budget, |budget| budget["status"]["disruptionsAllowed"] == 1);
+    sandbox.until("proxy/default --subresource scale", |scale| scale["status"]["replicas"] == 2);
+
+    sandbox.patch("proxy/default", json!({"spec": {"replicas": 1, "allowFrom": []}}));
+    sandbox.until(budget, Value::is_null);
+    assert_eq!(items(&sandbox.get(policy)["spec"]["ingress"]).len(), 1);
+    sandbox.patch("proxy/default", json!({"spec": {"allowFrom": null}}));
+    sandbox.until(policy, Value::is_null);
+}

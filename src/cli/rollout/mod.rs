@@ -1,0 +1,154 @@
+//! `tollgate rollout`: the state of a rollout, and restarts.
+
+mod restart;
+mod target;
+
+use std::{process::ExitCode, time::Duration};
+
+use anyhow::{Result, bail};
+use kube::Client;
+use serde_json::json;
+use tokio::time::{Instant, sleep};
+
+use self::target::{Resource, Target};
+use super::{
+    cluster,
+    terminal::{Progress, plain},
+};
+use crate::status::{job, rollout::Rollout};
+
+const POLL: Duration = Duration::from_millis(500);
+const EXITS: &str =
+    "Exit status with --wait: 0 done, 3 deadline exceeded, 4 superseded by a later restart, 5 timed out.";
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Show the rollout of a proxy, function or deployment, or the state of a job or cronjob.
+    #[command(after_help = EXITS)]
+    Status {
+        #[command(flatten)]
+        common: Common,
+        /// The format of the result.
+        #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+        output: Output,
+    },
+    /// Replace the pods of a proxy, function or deployment.
+    #[command(after_help = EXITS)]
+    Restart(Common),
+}
+
+#[derive(clap::Args)]
+pub struct Common {
+    /// Such as proxy/default.
+    #[arg(value_name = "KIND/NAME", value_parser = Target::parse)]
+    target: Target,
+    /// Wait for the rollout to end.
+    #[arg(long)]
+    wait: bool,
+    /// Stop waiting after this long. Defaults to the Deployment's own progress deadline.
+    #[arg(long, value_name = "DURATION", requires = "wait", value_parser = super::duration)]
+    timeout: Option<Duration>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Output {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy)]
+enum End {
+    Done = 0,
+    DeadlineExceeded = 3,
+    Superseded = 4,
+    TimedOut = 5,
+}
+
+pub async fn run(command: Command, cluster: &cluster::Flags) -> Result<ExitCode> {
+    let client = cluster.client().await?;
+    let end = match command {
+        Command::Status { common, output } => status(&client, &common, output).await?,
+        Command::Restart(common) => {
+            let stamp = restart::restart(&client, &common.target).await?;
+            if !common.wait {
+                return Ok(ExitCode::SUCCESS);
+            }
+            let (end, rollout) = wait(&client, &common, Some(&stamp)).await?;
+            let words = match end {
+                End::Done => format!("done: {}", rollout.detail),
+                End::DeadlineExceeded => format!("deadline exceeded: {}", rollout.detail),
+                End::Superseded => {
+                    format!("superseded by the restart at {}", rollout.restarted_at.as_deref().unwrap_or("no time"))
+                }
+                End::TimedOut => format!("timed out: {}", rollout.detail),
+            };
+            super::print(&format!("{}: {}\n", common.target, plain(&words)))?;
+            end
+        }
+    };
+    Ok(ExitCode::from(end as u8))
+}
+
+async fn status(client: &Client, common: &Common, output: Output) -> Result<End> {
+    let target = &common.target;
+    if matches!(target.resource, Resource::Job | Resource::CronJob) {
+        if common.wait {
+            bail!("--wait is for rollouts; for a job use `kubectl wait --for=condition=Complete`");
+        }
+        let object = target.read(client).await?;
+        let detail =
+            if target.resource == Resource::Job { job::State::of(&object).to_string() } else { job::schedule(&object) };
+        let text = if output == Output::Json {
+            format!("{:#}", json!({"detail": detail}))
+        } else {
+            format!("{target}: {}", plain(&detail))
+        };
+        return super::print(&(text + "\n")).map(|()| End::Done);
+    }
+    let (end, rollout) =
+        if common.wait { wait(client, common, None).await? } else { (End::Done, target.rollout(client).await?) };
+    super::print(&if output == Output::Json { format!("{:#}\n", json!(rollout)) } else { describe(target, &rollout) })?;
+    Ok(end)
+}
+
+/// Polls, so that an API server that restarts meanwhile is only a pause.
+async fn wait(client: &Client, common: &Common, stamp: Option<&str>) -> Result<(End, Rollout)> {
+    let (started, mut progress) = (Instant::now(), Progress::default());
+    let mut rollout = common.target.rollout(client).await?;
+    loop {
+        let end = match () {
+            () if stamp.is_some() && rollout.restarted_at.as_deref() != stamp => Some(End::Superseded),
+            () if rollout.complete => Some(End::Done),
+            () if rollout.deadline_exceeded => Some(End::DeadlineExceeded),
+            () => common.timeout.filter(|timeout| started.elapsed() >= *timeout).map(|_| End::TimedOut),
+        };
+        if let Some(end) = end {
+            return Ok((end, rollout));
+        }
+        progress.show(&rollout.detail);
+        sleep(POLL).await;
+        match common.target.rollout(client).await {
+            Ok(current) => rollout = current,
+            Err(error) if error.is::<target::Missing>() => return Err(error),
+            Err(error) => rollout.detail = error.to_string(),
+        }
+    }
+}
+
+fn describe(target: &Target, rollout: &Rollout) -> String {
+    let Rollout {
+        detail, images, restarted_at, replicas, strategy, max_unavailable, max_surge, readiness_probes, ..
+    } = rollout;
+    let lines = [
+        format!("{target}: {detail}"),
+        format!(
+            "  replicas:          {} wanted, {} updated, {} ready, {} available",
+            replicas.wanted, replicas.updated, replicas.ready, replicas.available
+        ),
+        format!("  images:            {}", images.join(", ")),
+        format!("  strategy:          {strategy}, maxUnavailable {max_unavailable}, maxSurge {max_surge}"),
+        format!("  readiness probes:  {readiness_probes}"),
+        format!("  restarted at:      {}", restarted_at.as_deref().unwrap_or("never")),
+    ];
+    lines.iter().map(|line| plain(line) + "\n").collect()
+}
