@@ -53,7 +53,7 @@ fn ports_are_chosen_and_named_and_a_command_gets_them() {
     let row = format!("first       127.0.0.1:{port}   {NODE}:{port}\n");
     assert_contains(
         &output.stderr,
-        &["waiting: first: ", &format!("port {port} is not free, so second-db is on port "), &row],
+        &["waiting: first: ", &format!("port {port} is not available, so second-db is on port "), &row],
     );
     assert!(!output.stderr.contains('\x1b'), "no colour without a terminal");
 

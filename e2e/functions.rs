@@ -108,6 +108,10 @@ fn someone_elses_deployment_is_left_alone_and_funcs_own_objects_are_decorated() 
     assert_eq!(before["metadata"]["labels"], json!({"app": "hello"}));
     sandbox.apply(&function("hello", ""));
     sandbox.reason("function/hello", "Conflict", "Deployment hello exists");
+    assert_contains(
+        &run(&sandbox.tollgate("rollout status function/hello --wait")).refusal(),
+        &["is not being rolled out"],
+    );
     sandbox.kubectl("delete function/hello --cascade=foreground").ok();
 
     sandbox.kubectl("create service clusterip hello --tcp 80").ok();
@@ -131,10 +135,15 @@ fn a_host_has_one_claimant_and_only_someone_who_may_run_pods_sets_what_runs() {
     let exposed =
         |host: &str| function("hello", &format!("scale: {{min: 0}}, expose: {{type: Ingress, host: {host}}}"));
     first.apply(&exposed("null"));
+    let same_host = exposed(&format!("HELLO.{}.fn.test.", first.name));
     let refusal = eventually("a refusal", || {
-        second.dry_run(&exposed(&format!("HELLO.{}.fn.test.", first.name))).result().err().ok_or(())
+        first.dry_run(&same_host.replace("name: hello", "name: rival")).result().err().ok_or(())
     });
     assert_contains(&refusal, &[&format!("spec.expose.host: is already claimed by Function {}/hello", first.name)]);
+    assert_contains(
+        &second.dry_run(&same_host).refusal(),
+        &["spec.expose.host: hello.", "is kept for a Function in namespace"],
+    );
     second.dry_run(&exposed("null")).ok();
 
     first.kubectl("create rolebinding limited --clusterrole tollgate-edit --user limited").ok();

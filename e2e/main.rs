@@ -2,7 +2,9 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod admission;
+mod builds;
 mod children;
+mod cloud;
 mod connect;
 mod exclusive;
 mod functions;

@@ -5,7 +5,7 @@ policy:
   deny:
     - {name: vault, namespaces: [policy-*], hosts: ["vault.*"], cidrs: [10.244.0.250]}
     - {namespaces: [policy-*], ports: [22]}
-  imagePrefixes: [localhost, docker.io/envoyproxy]
+  imagePrefixes: [localhost, docker.io/envoyproxy, "10.244.0.1:5000"]
 decorators:
   openshift: true
   dapr: true
@@ -24,3 +24,12 @@ functions:
   domain: fn.test
   allowedDomains: [fn.test, example.test]
   gateway: {name: web, namespace: default}
+expose:
+  enabled: true
+  domains: [vpn.test]
+builds:
+  gitImage: localhost/git:1
+  buildahImage: localhost/buildah:1
+cloud:
+  local:
+    insecureRegistries: ["10.244.0.1:5000"]

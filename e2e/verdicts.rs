@@ -60,6 +60,18 @@ const CASES: &[Case] = &[
         ("spec.allowFrom[0]", "needs either an ipBlock"), ("spec.allowFrom[1].podSelector.app", "not a field here"),
         ("spec.template.metadata.labels.tollgate.dev/a", "is reserved"), ("spec.template.spec.tolerations[0].key", "must be text"),
     ]),
+    ("Tunnel", "db", "{host: db.allowed.test, port: 1, expose: {public: true, hostname: db.example.test}}", &[
+        ("spec.expose.sourceRanges", "required for a public address"), ("spec.expose.public", "set expose.public"),
+        ("spec.expose.hostname", "outside expose.domains"),
+    ]),
+    ("NodePool", "pool", "{instanceType: m7i.large, size: 0}", &[]),
+    ("NodePool", "pool", "{size: -1}", &[("spec.instanceType", "is required"), ("spec.size", "is negative")]),
+    ("Function", "hello", "{image: localhost/a, source: {git: {url: 'https://u:hunter2@a.allowed.test/a', ref: --upload-pack=x}, contextDir: ../x}}", &[
+        ("spec.image", "cannot go with source"), ("spec.source.git.url", "must not hold credentials"), ("spec.source.git.ref", "must be like main"),
+        ("spec.source.contextDir", "without '..'"), ("spec.source.pushTo", "is required"),
+    ]),
+    ("Function", "hello", "{source: {git: {url: 'git://0x7f.1/a'}, pushTo: localhost/a}}", &[("spec.source.git.url", "a loopback address")]),
+    ("Function", "hello", "{source: {git: {url: 'ext::sh -c id'}, pushTo: localhost/a}}", &[("spec.source.git.url", "must be an https, http or git URL")]),
     ("Function", "hello", "{image: localhost/a}", &[]),
     ("Function", "hello", "{image: localhost/a, deployer: keda, volumes: [{secret: tls.example.com, path: /tls}], expose: {type: Route, host: A.Example.Test.}}", &[]),
     ("Function", "Hello", "null", &[("metadata.name", "cannot name a Service"), ("spec.image", "is required")]),

@@ -78,25 +78,26 @@ impl Server {
         let mut tasks = JoinSet::new();
         let mut open = HashMap::new();
         loop {
-            tokio::select! {
-                            biased;
-                            () = self.shutdown.stopped.cancelled() => break,
-                            Some(ended) = tasks.join_next_with_id() => drop(open.remove(&ended.map_or_else(|error| error.id(), |(id, ())| id))),
-                            accepted = listener.accept() => match accepted {
-                                Ok((stream, peer)) => {
-                                    if open.len() >= MAX_CONNECTIONS {
-            evict(&mut open);
+            let accepted = tokio::select! {
+                biased;
+                () = self.shutdown.stopped.cancelled() => break,
+                Some(ended) = tasks.join_next_with_id() => {
+                    open.remove(&ended.map_or_else(|error| error.id(), |(id, ())| id));
+                    continue;
+                }
+                accepted = listener.accept() => accepted,
+            };
+            let Ok((stream, peer)) = accepted.inspect_err(|error| tracing::warn!(%error, "cannot accept a connection"))
+            else {
+                sleep(Duration::from_millis(100)).await;
+                continue;
+            };
+            if open.len() >= MAX_CONNECTIONS {
+                evict(&mut open);
             }
             let standing = Arc::new(Mutex::new((false, Instant::now())));
-                                    let task = tasks.spawn(self.clone().connect(stream, standing.clone()));
-                                    open.insert(task.id(), Open { peer: peer.ip(), standing, task });
-                                }
-                                Err(error) => {
-                                    tracing::warn!(%error, "cannot accept a connection");
-                                    sleep(Duration::from_millis(100)).await;
-                                }
-                            },
-                        }
+            let task = tasks.spawn(self.clone().connect(stream, standing.clone()));
+            open.insert(task.id(), Open { peer: peer.ip(), standing, task });
         }
         drop(listener);
         let _ = timeout(FINISH_TIMEOUT, async { while tasks.join_next().await.is_some() {} }).await;

@@ -134,6 +134,7 @@ fn routes_and_keda_objects_follow_the_spec_and_leave_nothing_behind() {
         found["metadata"]["finalizers"].is_null() && found["status"]["observedGeneration"] == 3
     });
     assert_eq!(sandbox.list("httpscaledobjects,services").len(), 1);
+    assert_eq!(sandbox.get("deployment/hello")["spec"]["replicas"], 1, "it is woken from zero");
 
     // One that `func` made has its labels, and not ours.
     let theirs = format!("theirs-{}", sandbox.name);

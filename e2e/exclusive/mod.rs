@@ -1,5 +1,6 @@
 //! Tests that break, reconfigure or load Tollgate itself, and so run one at a time.
 
+mod aws;
 mod certificates;
 mod exposure;
 mod faults;

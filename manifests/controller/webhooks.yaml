@@ -23,7 +23,7 @@ webhooks:
         operations: [CREATE, UPDATE]
       - apiGroups: [tollgate.dev]
         apiVersions: [v1alpha1]
-        resources: [functions]
+        resources: [functions, nodepools]
         operations: [CREATE, UPDATE]
   # Decorates what `func deploy` makes. These objects are not Tollgate's, so it fails open.
   - name: func.tollgate.dev
@@ -69,5 +69,5 @@ webhooks:
         operations: [CREATE, UPDATE]
       - apiGroups: [tollgate.dev]
         apiVersions: [v1alpha1]
-        resources: [functions]
+        resources: [functions, nodepools]
         operations: [CREATE, UPDATE]

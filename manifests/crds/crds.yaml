@@ -68,6 +68,9 @@ spec:
                   How long a pod that is being replaced keeps serving its open connections.
                   Defaults to 5s.
                 type: string
+              nodePool:
+                description: The NodePool whose nodes the pods run on.
+                type: string
               replicas:
                 description: The number of Envoy pods. Defaults to 1.
                 format: int32
@@ -285,6 +288,23 @@ spec:
               connectTimeout:
                 description: How long connecting to the destination may take. Defaults to 5s.
                 type: string
+              expose:
+                description: >-
+                  If given, even as `{}`, a second Service leads here from outside the cluster.
+                  The settings must enable it.
+                properties:
+                  hostname:
+                    description: A DNS name for external-dns to publish.
+                    type: string
+                  public:
+                    description: Face the internet, which needs `sourceRanges`. Defaults to false.
+                    type: boolean
+                  sourceRanges:
+                    description: The address ranges that may connect. A NodePort ignores them.
+                    items:
+                      type: string
+                    type: array
+                type: object
               healthCheck:
                 description: >-
                   If given, even as `{}`, each pod connects to the destination regularly and the
@@ -334,7 +354,7 @@ spec:
             description: What Tollgate last saw of the Tunnel.
             properties:
               conditions:
-                description: Ready and, with a health check, Reachable.
+                description: Ready; with a health check, Reachable; and with `expose`, Exposed.
                 items:
                   description: One aspect of the object's state.
                   properties:
@@ -366,6 +386,11 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              endpoints:
+                description: With `expose`, the addresses to connect to, once they exist.
+                items:
+                  type: string
+                type: array
               observedGeneration:
                 description: The generation of the spec that this status describes.
                 format: int64
@@ -560,7 +585,7 @@ spec:
                     type: string
                 type: object
               image:
-                description: The container image. Required.
+                description: The container image. Required, unless there is a `source`.
                 type: string
               imagePullSecrets:
                 description: Secrets for pulling the image.
@@ -578,6 +603,9 @@ spec:
                   type: string
                 description: Labels for the Deployment, its pods and the Service.
                 type: object
+              nodePool:
+                description: The NodePool whose nodes the pods run on.
+                type: string
               port:
                 description: The port that the container listens on. Defaults to 8080.
                 format: int32
@@ -634,6 +662,33 @@ spec:
               serviceAccountName:
                 description: The service account that the pods run as. Without one, no token is mounted.
                 type: string
+              source:
+                description: A repository to build the image from.
+                properties:
+                  contextDir:
+                    description: The directory that holds the Dockerfile. Defaults to the top.
+                    type: string
+                  git:
+                    description: The repository and its revision.
+                    properties:
+                      ref:
+                        description: >-
+                          A branch, a tag or a full commit id. A branch is built once, and not followed.
+                          Defaults to `HEAD`.
+                        type: string
+                      url:
+                        description: An https, http or git URL, without credentials. Required.
+                        type: string
+                    type: object
+                  pushTo:
+                    description: The image repository, with or without a tag, that the build pushes to. Required.
+                    type: string
+                  secret:
+                    description: >-
+                      A Secret with `.dockerconfigjson` for the registry, `git-credentials` for the
+                      repository, or both.
+                    type: string
+                type: object
               volumes:
                 description: Volumes, each with a path and one source.
                 items:
@@ -676,8 +731,14 @@ spec:
               address:
                 description: Where it is reached from inside the cluster.
                 type: string
+              builtImage:
+                description: With `source`, the last image that was built, by digest.
+                type: string
+              builtSource:
+                description: A fingerprint of the source that it was built from.
+                type: string
               conditions:
-                description: Ready, Available, Progressing and, if it is exposed, Exposed.
+                description: Ready, Available, Progressing; with `expose`, Exposed; and with `source`, Built.
                 items:
                   description: One aspect of the object's state.
                   properties:
@@ -726,6 +787,147 @@ spec:
                 type: string
             type: object
         title: Function
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: nodepools.tollgate.dev
+spec:
+  group: tollgate.dev
+  names:
+    categories:
+    - tollgate
+    kind: NodePool
+    plural: nodepools
+    singular: nodepool
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .spec.instanceType
+      name: Type
+      type: string
+    - jsonPath: .spec.size
+      name: Size
+      type: integer
+    - jsonPath: .status.epochs[?(@.state=="Current")].number
+      name: Epoch
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A NodePool is a few nodes that Proxies and Functions can be confined to, such
+          as those that a database's firewall admits.
+        properties:
+          spec:
+            description: Which machines, and how many.
+            properties:
+              instanceType:
+                description: >-
+                  The nodes' `node.kubernetes.io/instance-type`. Changing it starts the next
+                  epoch. Required.
+                type: string
+              nodeClass:
+                description: The EC2NodeClass, which `aws` requires. Changing it starts the next epoch.
+                type: string
+              size:
+                description: The most nodes. Changing it scales the current epoch. Required.
+                format: int32
+                minimum: 0.0
+                type: integer
+            type: object
+          status:
+            description: What Tollgate last saw of the NodePool.
+            properties:
+              conditions:
+                description: Ready, with the reason when it is false.
+                items:
+                  description: One aspect of the object's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last flipped.
+                      format: date-time
+                      type: string
+                    message:
+                      description: Why, and what to do about it.
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that this describes.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: Why, in one word that programs can match.
+                      type: string
+                    status:
+                      description: True, False or Unknown.
+                      type: string
+                    type:
+                      description: The aspect, such as Ready.
+                      type: string
+                  required:
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              epochs:
+                description: The generations of machines that exist, the current one last.
+                items:
+                  properties:
+                    instanceType:
+                      description: The epoch's instance type.
+                      type: string
+                    nodeClass:
+                      description: Its node class.
+                      type: string
+                    number:
+                      description: It counts up from 1.
+                      format: int64
+                      type: integer
+                    readyNodes:
+                      description: Its nodes that are ready.
+                      format: int64
+                      type: integer
+                    size:
+                      description: The most nodes that it may have.
+                      format: int32
+                      type: integer
+                    state:
+                      description: "`Current` takes new pods. `Retiring` goes once no pod uses it."
+                      enum:
+                      - Current
+                      - Retiring
+                      type: string
+                  required:
+                  - instanceType
+                  - number
+                  - readyNodes
+                  - size
+                  - state
+                  type: object
+                type: array
+              observedGeneration:
+                description: The generation of the spec that this status describes.
+                format: int64
+                type: integer
+            type: object
+        title: NodePool
         type: object
     served: true
     storage: true

@@ -190,8 +190,10 @@ impl<'a> Chain<'a> {
         let set = if rule.enforce { Side::enforce } else { Side::offer };
         let value = |source: &Source| source.value(name, self.namespace, self.namespace_labels);
         for (key, source) in &rule.labels {
-            if let Some(value) = value(&source.0) {
-                set(labels, &key.0, names::shorten(&value, names::MAX_LABEL));
+            // A NodePool has no namespace, which can leave a template with a dot at its end.
+            let value = value(&source.0).map(|value| names::shorten(&value, names::MAX_LABEL));
+            if let Some(value) = value.filter(|value| names::label_value(value).is_ok()) {
+                set(labels, &key.0, value);
             }
         }
         for (key, source) in &rule.annotations {

@@ -10,6 +10,7 @@ pub fn fill(kind: Kind, spec: &mut Value) {
     match kind {
         Kind::Proxy => set(spec, &["replicas"], DEFAULT_REPLICAS.into()),
         Kind::Tunnel => set(spec, &["proxy", "name"], DEFAULT_PROXY.into()),
+        Kind::NodePool => {}
         // Not `scale`, whose defaults depend on the deployer and must follow a change of it.
         Kind::Function => {
             set(spec, &["port"], DEFAULT_PORT.into());

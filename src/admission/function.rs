@@ -12,10 +12,9 @@ pub fn validate(request: &Request<'_>, name: &str, object: &Object, verdict: &mu
     let function = Function::check(name, &object.spec, &mut verdict.faults);
     let old = request.old.map(|old| Function::check(name, &old.spec, &mut Faults::default()));
     request.check_service_name(name, verdict);
-    verdict.privileged = old.as_ref().map_or(vec!["spec.image"], |old| changed_fields(&old.pod, &function.pod));
-    if let Some(image) = &function.pod.image {
-        verdict.apply(settings.policy.judge_image("spec.image", image));
-    }
+    let what_runs = if function.pod.source.is_some() { "spec.source" } else { "spec.image" };
+    verdict.privileged = old.as_ref().map_or(vec![what_runs], |old| changed_fields(&old.pod, &function.pod));
+    verdict.apply(function.judge(&settings.policy, namespace));
 
     let Some(expose) = &function.expose else { return };
     expose.resolve(namespace, name, &settings.functions, &mut verdict.faults);
@@ -38,9 +37,11 @@ pub fn validate(request: &Request<'_>, name: &str, object: &Object, verdict: &mu
 
 fn changed_fields(old: &Pod, new: &Pod) -> Vec<&'static str> {
     // Named one by one, so that a new field cannot be forgotten.
-    let Pod { image, container, service_account, image_pull_secrets, labels, annotations } = new;
+    let Pod { image, source, node_pool, container, service_account, image_pull_secrets, labels, annotations } = new;
     let changes = [
         ("spec.image", *image != old.image),
+        ("spec.source", *source != old.source),
+        ("spec.nodePool", *node_pool != old.node_pool),
         ("spec.env", container.env != old.container.env),
         ("spec.envFrom", container.env_from != old.container.env_from),
         ("spec.volumes", container.volumes != old.container.volumes),

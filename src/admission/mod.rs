@@ -24,6 +24,7 @@ use crate::{
         settings::Settings,
         transit_port::TransitPort,
     },
+    render::cloud::provider,
 };
 
 /// What admission knows of other objects: the caches in a cluster, the other files in `tollgate check`.
@@ -152,6 +153,10 @@ impl Request<'_> {
             Kind::Proxy => proxy::validate(&request, &name, object, &mut verdict),
             Kind::Tunnel => tunnel::validate(&request, &name, object, &mut verdict),
             Kind::Function => function::validate(&request, &name, object, &mut verdict),
+            Kind::NodePool => {
+                let pool = model::node_pool::NodePool::check(&name, &object.spec, &mut verdict.faults);
+                provider(self.settings).check_pool(&pool, &mut verdict.faults);
+            }
         }
         verdict
     }

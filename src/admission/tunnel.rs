@@ -11,6 +11,7 @@ use crate::{
         transit_port::{Grant, TransitPort},
         tunnel::{Tunnel, proxy_name},
     },
+    render::cloud::provider,
 };
 
 const PROXY_FIELD: &str = "spec.proxy.name";
@@ -55,7 +56,13 @@ pub fn validate(request: &Request<'_>, name: &str, object: &Object, verdict: &mu
         verdict.faults.add(Cause::Forbidden, PROXY_FIELD, message);
     }
 
-    let Some(Tunnel { destination, .. }) = &tunnel else { return };
+    let Some(Tunnel { destination, expose, .. }) = &tunnel else { return };
+    if let Some(expose) = expose {
+        expose.permit(&settings.expose, &mut verdict.faults);
+        if let Some(warning) = provider(settings).expose_warning().filter(|_| settings.expose.enabled) {
+            verdict.warn("spec.expose", warning);
+        }
+    }
     let proxy_allows = proxy.as_ref().and_then(|proxy| proxy.allowed_destinations.as_deref());
     verdict.apply(settings.policy.judge(Attempt { namespace, destination, resolution: None, proxy_allows }));
     if let Some(other) = neighbours.tunnel_to(namespace, destination, name) {

@@ -1,7 +1,7 @@
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
-use super::{Kind, function::Function, proxy::Proxy, tunnel::Tunnel};
+use super::{Kind, function::Function, node_pool::NodePool, proxy::Proxy, tunnel::Tunnel};
 
 /// The CustomResourceDefinition of `kind`.
 pub fn crd(kind: Kind) -> Value {
@@ -9,6 +9,7 @@ pub fn crd(kind: Kind) -> Value {
         Kind::Proxy => Proxy::crd(),
         Kind::Tunnel => Tunnel::crd(),
         Kind::Function => Function::crd(),
+        Kind::NodePool => NodePool::crd(),
     });
     let schema = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
     // A Proxy often has no spec. The API server also excuses a stored value that breaks a bound,

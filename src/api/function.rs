@@ -27,8 +27,12 @@ use super::{
 )]
 #[serde(rename_all = "camelCase")]
 pub struct FunctionSpec {
-    /// The container image. Required.
+    /// The container image. Required, unless there is a `source`.
     pub image: Option<String>,
+    /// A repository to build the image from.
+    pub source: Option<Source>,
+    /// The NodePool whose nodes the pods run on.
+    pub node_pool: Option<String>,
     /// The language, such as `go` or `node`. It only labels the children.
     pub runtime: Option<String>,
     /// The port that the container listens on. Defaults to 8080.
@@ -58,6 +62,28 @@ pub struct FunctionSpec {
     pub deployer: Option<Deployer>,
     /// How the Function is reached from outside the cluster. By default it is not.
     pub expose: Option<Expose>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Source {
+    /// The repository and its revision.
+    pub git: Option<Git>,
+    /// The directory that holds the Dockerfile. Defaults to the top.
+    pub context_dir: Option<String>,
+    /// The image repository, with or without a tag, that the build pushes to. Required.
+    pub push_to: Option<String>,
+    /// A Secret with `.dockerconfigjson` for the registry, `git-credentials` for the repository, or both.
+    pub secret: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+pub struct Git {
+    /// An https, http or git URL, without credentials. Required.
+    pub url: Option<String>,
+    /// A branch, a tag or a full commit id. A branch is built once, and not followed. Defaults to `HEAD`.
+    #[serde(rename = "ref")]
+    pub reference: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -212,13 +238,17 @@ pub struct FunctionStatus {
     pub url: Option<String>,
     /// Where it is reached from inside the cluster.
     pub address: Option<String>,
+    /// With `source`, the last image that was built, by digest.
+    pub built_image: Option<String>,
+    /// A fingerprint of the source that it was built from.
+    pub built_source: Option<String>,
     /// The pods that exist.
     pub replicas: Option<i64>,
     /// The pods that are ready.
     pub ready_replicas: Option<i64>,
     /// The generation of the spec that this status describes.
     pub observed_generation: Option<i64>,
-    /// Ready, Available, Progressing and, if it is exposed, Exposed.
+    /// Ready, Available, Progressing; with `expose`, Exposed; and with `source`, Built.
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Option<Vec<Condition>>,
 }

@@ -28,6 +28,14 @@ pub const BOOTSTRAP: &str = "tollgate.dev/bootstrap";
 /// Annotation on a Proxy's pod. Any change makes the kubelet remount the ConfigMap at once.
 pub const NUDGE: &str = "tollgate.dev/nudge";
 
+/// Labels under this prefix put a node in an epoch of a NodePool.
+pub const EPOCH_PREFIX: &str = "pool.tollgate.dev/";
+/// Taint on the nodes that were started for a NodePool.
+pub const NODE_POOL: &str = "tollgate.dev/node-pool";
+/// Finalizer on a NodePool, until no pod uses it and its machines are gone.
+pub const POOL_FINALIZER: &str = "tollgate.dev/machines";
+pub const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
+
 /// The selector of a Proxy's pods, as ktunnels named it.
 pub const PROXY_SELECTOR: &str = "ktunnels.int128.github.io/proxy";
 

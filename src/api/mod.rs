@@ -4,6 +4,7 @@ pub mod condition;
 mod crd;
 pub mod function;
 pub mod keys;
+pub mod node_pool;
 mod object;
 pub mod pod;
 pub mod proxy;
@@ -22,10 +23,11 @@ pub enum Kind {
     Proxy,
     Tunnel,
     Function,
+    NodePool,
 }
 
 impl Kind {
-    pub const ALL: [Self; 3] = [Self::Proxy, Self::Tunnel, Self::Function];
+    pub const ALL: [Self; 4] = [Self::Proxy, Self::Tunnel, Self::Function, Self::NodePool];
 
     pub fn find(group: &str, name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|kind| kind.group() == group && kind.name() == name)
@@ -36,13 +38,14 @@ impl Kind {
             Self::Proxy => "Proxy",
             Self::Tunnel => "Tunnel",
             Self::Function => "Function",
+            Self::NodePool => "NodePool",
         }
     }
 
     pub fn group(self) -> &'static str {
         match self {
             Self::Proxy | Self::Tunnel => "ktunnels.int128.github.io",
-            Self::Function => "tollgate.dev",
+            Self::Function | Self::NodePool => "tollgate.dev",
         }
     }
 
@@ -51,6 +54,7 @@ impl Kind {
             Self::Proxy => ApiResource::erase::<proxy::Proxy>(&()),
             Self::Tunnel => ApiResource::erase::<tunnel::Tunnel>(&()),
             Self::Function => ApiResource::erase::<function::Function>(&()),
+            Self::NodePool => ApiResource::erase::<node_pool::NodePool>(&()),
         }
     }
 }

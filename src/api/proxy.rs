@@ -33,6 +33,8 @@ pub struct ProxySpec {
     /// The number of Envoy pods. Defaults to 1.
     #[schemars(range(min = 0, max = 100))]
     pub replicas: Option<i32>,
+    /// The NodePool whose nodes the pods run on.
+    pub node_pool: Option<String>,
     /// Changes to the pods.
     pub template: Option<Template>,
     /// If given, Tunnels may lead only to these destinations. This narrows the cluster's policy and never widens it.

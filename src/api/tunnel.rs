@@ -43,6 +43,19 @@ pub struct TunnelSpec {
     /// If given, even as `{}`, each pod connects to the destination regularly and the Reachable condition
     /// gives the result. MySQL may block a host that does that.
     pub health_check: Option<HealthCheck>,
+    /// If given, even as `{}`, a second Service leads here from outside the cluster. The settings must enable it.
+    pub expose: Option<Expose>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Expose {
+    /// The address ranges that may connect. A NodePort ignores them.
+    pub source_ranges: Option<Vec<String>>,
+    /// A DNS name for external-dns to publish.
+    pub hostname: Option<String>,
+    /// Face the internet, which needs `sourceRanges`. Defaults to false.
+    pub public: Option<bool>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
@@ -61,9 +74,11 @@ pub struct TunnelStatus {
     pub transit_port: Option<i32>,
     /// The Proxy that granted the transit port.
     pub proxy: Option<String>,
+    /// With `expose`, the addresses to connect to, once they exist.
+    pub endpoints: Option<Vec<String>>,
     /// The generation of the spec that this status describes.
     pub observed_generation: Option<i64>,
-    /// Ready and, with a health check, Reachable.
+    /// Ready; with a health check, Reachable; and with `expose`, Exposed.
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Option<Vec<Condition>>,
 }

@@ -1,5 +1,6 @@
 //! Every cache that the webhook and the reconcilers share.
 
+pub mod builtin;
 pub mod ktunnels;
 mod neighbours;
 pub mod records;
@@ -10,8 +11,9 @@ use futures::{FutureExt, future::BoxFuture};
 use k8s_openapi::api::{
     apps::v1::Deployment,
     autoscaling::v2::HorizontalPodAutoscaler,
+    batch::v1::Job,
     coordination::v1::Lease,
-    core::v1::{ConfigMap, Event, Namespace, Pod, Service},
+    core::v1::{ConfigMap, Event, Namespace, Pod, Service, ServiceAccount},
     networking::v1::{Ingress, NetworkPolicy},
     policy::v1::PodDisruptionBudget,
 };
@@ -21,12 +23,16 @@ use kube::{
 };
 use tokio::sync::watch;
 
-use self::records::{FunctionRecord, Labels, MountFailure, PodRecord, ProxyRecord, Stored, TunnelRecord};
+use self::{
+    builtin::{Labels, MountFailure, PodRecord},
+    records::{FunctionRecord, PoolRecord, ProxyRecord, Stored, TunnelRecord},
+};
 use crate::{
     api::{Kind, keys},
     model::{
         domain::Domain,
         function::expose::Router,
+        node_pool::Node,
         settings::{Settings, runtime::Scope},
     },
     runtime::{
@@ -43,6 +49,8 @@ pub struct Caches {
     pub proxy_labels: Arc<Cache<Labels>>,
     pub tunnels: Arc<Cache<TunnelRecord>>,
     pub functions: Arc<Cache<FunctionRecord>>,
+    pub node_pools: Arc<Cache<PoolRecord>>,
+    pub nodes: Arc<Cache<Node>>,
     pub mount_failures: Arc<Cache<MountFailure>>,
     pub namespaces: Arc<Cache<Labels>>,
     pub pods: Arc<Cache<PodRecord>>,
@@ -57,6 +65,10 @@ pub struct Caches {
     pub http_routes: Children,
     pub routes: Children,
     pub scaled_objects: Children,
+    pub jobs: Children,
+    pub service_accounts: Children,
+    /// Karpenter's NodePools.
+    pub provisioners: Children,
     pub ktunnels_lease: Arc<Cache<Child>>,
     proxy_scope: Scope,
 }
@@ -100,14 +112,17 @@ impl Caches {
             fields: scope.field_selector.as_ref().map(|selector| selector.query()),
         };
         let ours = || Selection { labels: Some(keys::OWNER_KIND.into()), ..within(runtime.namespaces()) };
-        let children = |resource| Children { client: client.clone(), cache: Cache::new(resource, ours()), names: None };
+        let within_children = |resource, namespaces| Children {
+            client: client.clone(),
+            cache: Cache::new(resource, Selection { namespaces, ..ours() }),
+            names: None,
+        };
+        let children = |resource| within_children(resource, runtime.namespaces());
 
         let functions = runtime.scope(Kind::Function).namespaces();
         let beside_keda =
             functions.iter().flat_map(|namespace| [namespace.clone(), settings.functions.keda_namespace.0.clone()]);
-        let exposing = Selection { namespaces: beside_keda.collect(), ..ours() };
-        let exposers =
-            |resource| Children { client: client.clone(), cache: Cache::new(resource, exposing.clone()), names: None };
+        let exposers = |resource| within_children(resource, beside_keda.clone().collect());
         let optional = |group, version, kind| ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
         let mount_failures = Selection { fields: Some("reason=FailedMount".into()), ..within(runtime.namespaces()) };
 
@@ -121,6 +136,11 @@ impl Caches {
             mount_failures: Cache::new(resource::<Event>(), mount_failures),
             network_policies: children(resource::<NetworkPolicy>()),
             disruption_budgets: children(resource::<PodDisruptionBudget>()),
+            node_pools: Cache::new(Kind::NodePool.resource(), selected(runtime.scope(Kind::NodePool))),
+            nodes: Cache::new(resource::<k8s_openapi::api::core::v1::Node>(), Selection::default()),
+            jobs: children(resource::<Job>()),
+            service_accounts: children(resource::<ServiceAccount>()),
+            provisioners: within_children(optional("karpenter.sh", "v1", "NodePool"), Vec::new()),
             autoscalers: children(resource::<HorizontalPodAutoscaler>()),
             ingresses: exposers(resource::<Ingress>()),
             http_routes: exposers(optional("gateway.networking.k8s.io", "v1", "HTTPRoute")),
@@ -143,7 +163,11 @@ impl Caches {
     pub fn children(&self) -> impl Iterator<Item = &Arc<Cache<Child>>> {
         let proxies = [&self.deployments, &self.config_maps, &self.network_policies, &self.disruption_budgets];
         let functions = [&self.autoscalers, &self.scaled_objects, &self.ingresses, &self.http_routes, &self.routes];
-        [&self.services].into_iter().chain(proxies).chain(functions).map(|children| &children.cache)
+        [&self.services, &self.jobs, &self.service_accounts, &self.provisioners]
+            .into_iter()
+            .chain(proxies)
+            .chain(functions)
+            .map(|children| &children.cache)
     }
 
     pub fn all(&self) -> Vec<Arc<dyn Watched>> {
@@ -152,6 +176,8 @@ impl Caches {
             self.proxy_labels.clone(),
             self.tunnels.clone(),
             self.functions.clone(),
+            self.node_pools.clone(),
+            self.nodes.clone(),
             self.namespaces.clone(),
             self.pods.clone(),
             self.mount_failures.clone(),

@@ -1,4 +1,4 @@
-//! What the caches keep of each kind. An object is checked once, as it arrives.
+//! What the caches keep of our own kinds. An object is checked once, as it arrives.
 
 use std::sync::Arc;
 
@@ -6,11 +6,12 @@ use kube::api::DynamicObject;
 use serde_json::{Value, json};
 
 use crate::{
-    api::{Map, Metadata, Object, keys},
+    api::{Metadata, Object, keys, node_pool::Epoch},
     model::{
         destination::Destination,
-        fault::{Faults, clip},
+        fault::Faults,
         function::{Function, expose::Claim},
+        node_pool::NodePool,
         proxy::Proxy,
         transit_port::{Grant, TransitPort},
         tunnel::{Tunnel, proxy_name},
@@ -18,9 +19,8 @@ use crate::{
     runtime::{
         Key,
         cache::{Index, Record, version_of},
-        child::Owner,
     },
-    status::{self, conditions, pod::condition, reason::Reason},
+    status::{conditions, pod::condition, reason::Reason},
 };
 
 /// An object of one of our kinds.
@@ -121,6 +121,10 @@ impl TunnelRecord {
         Index::of(("destination", namespace, destination))
     }
 
+    pub fn exposed() -> Index {
+        Index::of("exposed")
+    }
+
     /// The grant on the Proxy that the spec names.
     pub fn current_grant(&self) -> Option<&Grant> {
         self.grant.as_ref().filter(|grant| *grant.proxy == *self.proxy.name)
@@ -158,6 +162,7 @@ impl Record for TunnelRecord {
         let Key { namespace, name: proxy } = &self.proxy;
         let mut indexes = vec![Self::on_proxy(namespace, proxy)];
         indexes.extend(self.tunnel.iter().map(|tunnel| Self::to(namespace, &tunnel.destination)));
+        indexes.extend(self.tunnel.iter().filter(|tunnel| tunnel.expose.is_some()).map(|_| Self::exposed()));
         indexes.extend(self.grant.iter().map(|grant| Self::on_port(namespace, &grant.proxy, grant.port)));
         indexes.extend(
             self.wish.filter(|_| self.current_grant().is_none()).map(|port| Self::on_port(namespace, proxy, port)),
@@ -185,72 +190,20 @@ impl Record for FunctionRecord {
     }
 }
 
-/// The kubelet's Event about a volume that it cannot mount. The pod's status says nothing of it,
-/// and looking for the Secret instead would take the right to read every Secret.
-pub struct MountFailure {
-    pub pod: Key,
-    pod_uid: String,
-    pub message: String,
+pub struct PoolRecord {
+    pub stored: Stored,
+    pub pool: NodePool,
+    pub epochs: Vec<Epoch>,
 }
 
-impl Record for MountFailure {
-    fn new(key: &Key, event: DynamicObject) -> Self {
-        let text = |value: &Value| clip(value.as_str().unwrap_or_default(), 300);
-        let pod = &event.data["involvedObject"];
+impl Record for PoolRecord {
+    fn new(key: &Key, object: DynamicObject) -> Self {
+        let (mut stored, mut object) = Stored::new(key, object);
+        let epochs = object.status.get_mut("epochs").and_then(|epochs| serde_json::from_value(epochs.take()).ok());
         Self {
-            pod: key.sibling(&text(&pod["name"])),
-            pod_uid: text(&pod["uid"]),
-            message: text(&event.data["message"]),
-        }
-    }
-
-    fn indexes(&self) -> Vec<Index> {
-        vec![Index::of(&self.pod_uid)]
-    }
-}
-
-#[derive(PartialEq)]
-pub struct PodRecord {
-    pub key: Key,
-    pub uid: String,
-    pub owner: Option<Owner>,
-    pub address: Option<std::net::IpAddr>,
-    pub ready: bool,
-    pub deleting: bool,
-    pub trouble: Option<String>,
-}
-
-impl Record for PodRecord {
-    fn new(key: &Key, pod: DynamicObject) -> Self {
-        Self {
-            key: key.clone(),
-            owner: Owner::labelled(key, &pod.metadata),
-            address: pod.data["status"]["podIP"].as_str().and_then(|address| address.parse().ok()),
-            ready: status::pod::is_ready(&pod.data),
-            deleting: pod.metadata.deletion_timestamp.is_some(),
-            trouble: status::pod::trouble(&pod.data),
-            uid: pod.metadata.uid.unwrap_or_default(),
-        }
-    }
-
-    fn indexes(&self) -> Vec<Index> {
-        self.owner.iter().map(Owner::index).collect()
-    }
-}
-
-#[derive(PartialEq)]
-pub struct Labels {
-    pub labels: Map,
-    pub deleting: bool,
-}
-
-impl Record for Labels {
-    const METADATA_ONLY: bool = true;
-
-    fn new(_: &Key, object: DynamicObject) -> Self {
-        Self {
-            deleting: object.metadata.deletion_timestamp.is_some(),
-            labels: object.metadata.labels.unwrap_or_default(),
+            pool: NodePool::check(&key.name, &object.spec, &mut stored.faults),
+            epochs: epochs.unwrap_or_default(),
+            stored,
         }
     }
 }

@@ -12,6 +12,17 @@ impl Image {
     pub fn as_str(&self) -> &str {
         &self.0
     }
+
+    pub fn registry(&self) -> &str {
+        split_registry(&self.0).0
+    }
+
+    /// This repository at `digest`, in place of any tag.
+    pub fn at_digest(&self, digest: &str) -> Option<Self> {
+        let repository =
+            self.0.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).map_or(&*self.0, |(name, _)| name);
+        format!("{repository}@{digest}").try_into().ok()
+    }
 }
 
 impl TryFrom<String> for Image {

@@ -33,6 +33,7 @@ pub const IMAGE_FIELD: &str = "spec.template.spec.envoy.image";
 pub const SERVICE_ACCOUNT_FIELD: &str = "spec.template.spec.serviceAccountName";
 pub const LABELS_FIELD: &str = "spec.template.metadata.labels";
 pub const ANNOTATIONS_FIELD: &str = "spec.template.metadata.annotations";
+pub const POOL_FIELD: &str = "spec.nodePool";
 const POD: &str = "spec.template.spec";
 const ALLOWED: &str = "spec.allowedDestinations";
 
@@ -47,6 +48,7 @@ pub struct Proxy {
     pub labels: Map,
     pub annotations: Map,
     pub placement: Placement,
+    pub node_pool: Option<String>,
     pub drain: Option<Duration>,
     pub allow_from: Option<Vec<NetworkPolicyPeer>>,
     /// `None` narrows nothing. A rule with a fault is left out, so a mistake never widens the list.
@@ -83,6 +85,7 @@ impl Proxy {
             labels,
             annotations,
             placement,
+            node_pool: names::optional(POOL_FIELD, spec.node_pool, faults),
             drain: Span::check("spec.drainTimeout", spec.drain_timeout, Duration::from_secs(1)..=MAX_DRAIN, faults),
             allow_from: spec.allow_from.map(|given| peers(given, faults)),
             allowed_destinations: allowed_destinations(spec.allowed_destinations, faults),

@@ -3,7 +3,8 @@ use std::{sync::Arc, time::Duration};
 use serde_json::Value;
 
 use super::{
-    decode::decode, destination::Destination, fault::Faults, names, settings::Span, transit_port::TransitPort,
+    decode::decode, destination::Destination, fault::Faults, load_balancer::LoadBalancer, names, settings::Span,
+    transit_port::TransitPort,
 };
 use crate::api::tunnel::TunnelSpec;
 
@@ -19,6 +20,7 @@ pub struct Tunnel {
     pub max_connections: Option<u32>,
     /// The interval.
     pub health_check: Option<Duration>,
+    pub expose: Option<Box<LoadBalancer>>,
 }
 
 impl Tunnel {
@@ -42,7 +44,8 @@ impl Tunnel {
                 positive.ok_or(format!("{max} would refuse every connection; use 1 or more")),
             )
         });
-        Some(Self { destination: destination?, idle_timeout, connect_timeout, max_connections, health_check })
+        let expose = given.expose.map(|given| LoadBalancer::check(given, faults).into());
+        Some(Self { destination: destination?, idle_timeout, connect_timeout, max_connections, health_check, expose })
     }
 }
 

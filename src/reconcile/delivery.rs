@@ -20,7 +20,7 @@ use serde_json::json;
 use super::Context;
 use crate::{
     api::{Kind, keys},
-    caches::{owner, records::PodRecord},
+    caches::{builtin::PodRecord, owner},
     model::tunnel::Route,
     render::envoy::ADMIN_PORT,
     runtime::{

@@ -15,7 +15,11 @@ use tokio::time::timeout;
 use super::Context;
 use crate::{
     caches::records::TunnelRecord,
-    model::destination::{Host, Resolution},
+    model::{
+        destination::{Host, Resolution},
+        settings::{Settings, cloud::Dns},
+    },
+    render::cloud::provider,
     runtime::{
         Key,
         controller::{Failure, Flow, Outcome, Reconciler, Step},
@@ -24,7 +28,7 @@ use crate::{
 };
 
 /// With the lookup, the delivery and the listener's drain, a name is withdrawn within 30 s.
-const INTERVAL: Duration = Duration::from_secs(15);
+pub const INTERVAL: Duration = Duration::from_secs(15);
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a new Tunnel waits for its first lookup before it is served without one.
 const FIRST_ANSWER: Duration = Duration::from_secs(1);
@@ -47,14 +51,16 @@ struct SearchPath {
 
 impl SearchPath {
     /// The full names to try, in order. A pod's search path is ours with its namespace in place of ours.
-    fn candidates(&self, namespace: &str, host: &str) -> Vec<String> {
+    fn candidates(&self, namespace: &str, host: &str, extra: Option<&Dns>) -> Vec<String> {
         let ours = format!("{}.svc.", self.own_namespace);
         let searched = self.domains.iter().map(|domain| match domain.strip_prefix(&ours) {
             Some(cluster) => format!("{host}.{namespace}.svc.{cluster}"),
             None => format!("{host}.{domain}"),
         });
-        let mut names: Vec<_> = searched.collect();
-        names.insert(if host.matches('.').count() >= self.ndots { 0 } else { names.len() }, host.into());
+        let added = extra.iter().flat_map(|dns| &dns.searches).map(|domain| format!("{host}.{}", domain.as_str()));
+        let mut names: Vec<_> = searched.chain(added).collect();
+        let ndots = extra.and_then(|dns| dns.ndots).map_or(self.ndots, usize::from);
+        names.insert(if host.matches('.').count() >= ndots { 0 } else { names.len() }, host.into());
         names
     }
 }
@@ -74,8 +80,14 @@ impl Resolver {
         Ok(Self { dns, search })
     }
 
-    async fn resolve(&self, namespace: &str, host: &str) -> Option<Resolution> {
-        for name in self.search.candidates(namespace, host) {
+    pub async fn resolve(&self, namespace: &str, host: &str, settings: &Settings) -> Option<Resolution> {
+        timeout(TIMEOUT, self.first_answer(self.search.candidates(namespace, host, provider(settings).dns())))
+            .await
+            .ok()?
+    }
+
+    async fn first_answer(&self, names: Vec<String>) -> Option<Resolution> {
+        for name in names {
             // From raw labels, since the text parser refuses underscores in some places and Envoy does not.
             let Ok(query) = hickory_resolver::proto::rr::Name::from_labels(name.split('.').map(str::as_bytes)) else {
                 continue;
@@ -127,7 +139,6 @@ impl Lookups {
 
 pub struct Watchman {
     pub context: Arc<Context>,
-    pub resolver: Arc<Resolver>,
 }
 
 pub const STEPS: &[Step<Watchman>] = &[("resolve", |this, record| this.resolve(record).boxed())];
@@ -151,7 +162,8 @@ impl Reconciler for Watchman {
 impl Watchman {
     async fn resolve(&self, record: &TunnelRecord) -> Outcome {
         let host = host_name(record).unwrap_or_default();
-        let mut lookup = pin!(timeout(TIMEOUT, self.resolver.resolve(&record.stored.key.namespace, host)));
+        let settings = self.context.settings();
+        let mut lookup = pin!(self.context.resolver.resolve(&record.stored.key.namespace, host, &settings));
         let answer = match timeout(FIRST_ANSWER, &mut lookup).await {
             Ok(answer) => answer,
             Err(_) => {
@@ -159,7 +171,7 @@ impl Watchman {
                 lookup.await
             }
         };
-        self.note(record, host, answer.ok().flatten());
+        self.note(record, host, answer);
         Ok(Flow::Continue)
     }
 
@@ -186,7 +198,13 @@ mod tests {
     fn a_name_is_searched_for_as_the_proxys_pods_would() {
         let domains = vec!["ours.svc.cluster.local".into(), "svc.cluster.local".into()];
         let search = SearchPath { domains, ndots: 2, own_namespace: "ours".into() };
-        assert_eq!(search.candidates("dev", "db.a"), ["db.a.dev.svc.cluster.local", "db.a.svc.cluster.local", "db.a"]);
-        assert_eq!(search.candidates("dev", "db.a.b")[0], "db.a.b");
+        assert_eq!(
+            search.candidates("dev", "db.a", None),
+            ["db.a.dev.svc.cluster.local", "db.a.svc.cluster.local", "db.a"]
+        );
+        assert_eq!(search.candidates("dev", "db.a.b", None)[0], "db.a.b");
+        let dns = crate::testing::settings("cloud: {local: {dns: {searches: [corp], ndots: 1}}}").cloud.local.dns;
+        let names = search.candidates("dev", "db.a", Some(&dns));
+        assert_eq!([&names[0], &names[3]], ["db.a", "db.a.corp"]);
     }
 }

@@ -6,6 +6,7 @@ mod events;
 mod function;
 mod grant;
 mod lookup;
+mod node_pool;
 mod proxy;
 mod screen;
 mod subject;
@@ -45,6 +46,7 @@ struct Context {
     ipv6: bool,
     /// Tollgate's own Service.
     own: Key,
+    resolver: Arc<lookup::Resolver>,
     queues: Queues,
     deliveries: delivery::Deliveries,
     lookups: lookup::Lookups,
@@ -56,6 +58,7 @@ struct Queues {
     proxy: Arc<Queue>,
     tunnel: Arc<Queue>,
     function: Arc<Queue>,
+    pool: Arc<Queue>,
     delivery: Arc<Queue>,
     lookup: Arc<Queue>,
     abandoned: Arc<Queue>,
@@ -154,16 +157,19 @@ impl Leader {
         let (delivery, lookup) = (inbox("delivery", waiting()), inbox("lookup", waiting()));
         let function = inbox("function", runtime.function);
         let abandoned = inbox("abandoned", Tuning::default());
+        let pool = inbox("node-pool", runtime.node_pool);
         let context = Arc::new(Context {
             client: self.client.clone(),
             caches: self.caches.clone(),
             settings: self.settings.clone(),
             ipv6: self.ipv6,
             own: self.own.clone(),
+            resolver: self.resolver.clone(),
             queues: Queues {
                 proxy: proxy.queue.clone(),
                 tunnel: tunnel.queue.clone(),
                 function: function.queue.clone(),
+                pool: pool.queue.clone(),
                 delivery: delivery.queue.clone(),
                 lookup: lookup.queue.clone(),
                 abandoned: abandoned.queue.clone(),
@@ -176,12 +182,9 @@ impl Leader {
         let proxy = Controller::new(proxy, proxy::Proxies(context.clone()), proxy::STEPS)?;
         let tunnel = Controller::new(tunnel, tunnel::Tunnels(context.clone()), tunnel::STEPS)?;
         let delivery = Controller::new(delivery, delivery::Courier::new(context.clone()), delivery::STEPS)?;
-        let lookup = Controller::new(
-            lookup,
-            lookup::Watchman { context: context.clone(), resolver: self.resolver.clone() },
-            lookup::STEPS,
-        )?;
+        let lookup = Controller::new(lookup, lookup::Watchman { context: context.clone() }, lookup::STEPS)?;
         let abandoned = Controller::new(abandoned, abandoned::Abandoned(context.clone()), abandoned::STEPS)?;
+        let pool = Controller::new(pool, node_pool::Pools(context.clone()), node_pool::STEPS)?;
         let function = Controller::new(function, function::Functions(context.clone()), function::STEPS)?;
         tokio::select! {
             // In order, so that no pass starts before the steps of the CRDs that are installed.
@@ -193,6 +196,7 @@ impl Leader {
             () = tunnel.run() => {}
             () = delivery.run() => {}
             () = lookup.run() => {}
+            () = pool.run() => {}
             () = abandoned.run() => {}
         }
         Ok(())

@@ -65,6 +65,7 @@ impl Reconciler for Proxies {
         let settings = context.settings();
         let violation = record.proxy.image.as_ref().and_then(|image| settings.policy.judge_image(IMAGE_FIELD, image));
         let (warning, obstacle) = screen_workload(&record.stored.faults, violation);
+        let obstacle = obstacle.or_else(|| context.epoch(record.proxy.node_pool.as_deref()).err());
         let ipv6 = settings.envoy.ipv6.unwrap_or(context.ipv6);
         Some(Pass {
             subject: Subject::new(context, Kind::Proxy, &record.stored),
@@ -163,7 +164,7 @@ impl Proxies {
             if let Some(seconds) = self.0.handover_seconds(&subject.key) {
                 manifest["spec"]["minReadySeconds"] = seconds.into();
             }
-            self.0.caches.deployments.apply(&subject.owner, manifest).await?;
+            self.0.apply_deployment(subject, manifest, record.proxy.node_pool.as_deref(), settings).await?;
         }
         Ok(Flow::Continue)
     }

@@ -196,3 +196,10 @@ pub fn screen_workload(faults: &Faults, violation: Option<Violation>) -> (Option
         Err(denied) => (None, Some(denied)),
     }
 }
+
+pub fn missing_crd(resource: &kube::api::ApiResource, project: &str) -> Finding {
+    Finding::no(
+        Reason::CrdMissing,
+        format!("the CRD {}.{} is missing; install {project}", resource.plural, resource.group),
+    )
+}

@@ -12,8 +12,8 @@ use crate::{
     admission::Neighbours,
     api::{Kind, keys, tunnel::TunnelStatus},
     caches::records::{ProxyRecord, TunnelRecord},
-    model::{transit_port::Grant, tunnel::Route},
-    render,
+    model::{fault::Faults, load_balancer::LoadBalancer, settings::Settings, transit_port::Grant, tunnel::Route},
+    render::{self, cloud::provider},
     runtime::{
         Key,
         controller::{Failure, Flow, Outcome, Reconciler, Step},
@@ -21,7 +21,7 @@ use crate::{
     },
     status::{
         self,
-        conditions::{Finding, POLICY_WARNING, REACHABLE, READY},
+        conditions::{EXPOSED, Finding, POLICY_WARNING, REACHABLE, READY},
         delivery::RouteState,
         reason::Reason,
     },
@@ -40,6 +40,7 @@ pub struct Pass {
     /// Why it cannot be served, whatever its Proxy does.
     obstacle: Option<Finding>,
     warning: Option<Finding>,
+    settings: Arc<Settings>,
 }
 
 pub const STEPS: &[Step<Tunnels>] = &[
@@ -84,6 +85,7 @@ impl Reconciler for Tunnels {
             proxy,
             obstacle,
             warning,
+            settings,
         })
     }
 
@@ -92,7 +94,13 @@ impl Reconciler for Tunnels {
         let is_checked = pass.record.tunnel.as_ref().is_some_and(|tunnel| tunnel.health_check.is_some());
         let ready =
             pass.obstacle.clone().or_else(|| failed(failure)).or_else(|| readiness(&pass, state.as_ref(), &status));
+        let endpoints = self.endpoints(&pass);
         let Pass { subject, held, reserved, warning, .. } = pass;
+        status.endpoints = endpoints.clone().and_then(Result::ok);
+        let exposed = endpoints.map(|found| {
+            found.map_or_else(|why| why, |_| Finding::yes(Reason::AddressAssigned, "see status.endpoints"))
+        });
+        subject.stamp().set(&mut status.conditions, EXPOSED, exposed.as_ref());
 
         let grant = held.or(reserved);
         status.transit_port = grant.as_ref().map(|grant| grant.port.number().into());
@@ -128,13 +136,37 @@ impl Tunnels {
         Ok(Flow::Continue)
     }
 
-    async fn service(&self, Pass { subject, record, held, .. }: &mut Pass) -> Outcome {
+    async fn service(&self, pass: &mut Pass) -> Outcome {
+        let Pass { subject, record, held, settings, .. } = &*pass;
+        let mut services = Vec::new();
         // Without a grant it has none, as one would point at a port that may go to someone else's database.
-        let granted = record.tunnel.as_ref().zip(held.as_ref());
-        let only_ours = self.0.deliveries.is_handing_over(&record.proxy);
-        let service =
-            granted.map(|(tunnel, grant)| render::tunnel::service(&subject.parent(), tunnel, grant, only_ours));
-        self.0.caches.services.sync(&subject.owner, service).await.map(|()| Flow::Continue)
+        if let Some((tunnel, grant)) = record.tunnel.as_ref().zip(held.as_ref()) {
+            let service = render::tunnel::service(
+                &subject.parent(),
+                tunnel,
+                grant,
+                self.0.deliveries.is_handing_over(&record.proxy),
+            );
+            let wanted = load_balancer(pass).and_then(Result::ok);
+            let external = wanted.map(|wanted| {
+                render::tunnel::external_service(service.clone(), wanted, tunnel.destination.port, provider(settings))
+            });
+            services.extend([service].into_iter().chain(external));
+        }
+        self.0.caches.services.sync(&subject.owner, services).await.map(|()| Flow::Continue)
+    }
+
+    /// The addresses of an exposed Tunnel, or why it has none.
+    fn endpoints(&self, pass: &Pass) -> Option<Result<Vec<String>, Finding>> {
+        let Pass { subject, settings, .. } = pass;
+        Some(load_balancer(pass)?.and_then(|wanted| {
+            let (name, nodes) = (render::tunnel::external_name(&subject.key.name), self.0.caches.nodes.all());
+            let service = self.0.caches.services.owned(&subject.owner, &subject.key.sibling(&name));
+            let nodes: Vec<_> = nodes.iter().map(|node| &**node).collect();
+            let endpoints = service.map(|service| provider(settings).endpoints(&service.value(), wanted, &nodes));
+            let pending = || Finding::no(Reason::AddressPending, format!("Service {name} has no address yet"));
+            endpoints.filter(|endpoints| !endpoints.is_empty()).ok_or_else(pending)
+        }))
     }
 
     async fn decorate(&self, Pass { subject, held, .. }: &mut Pass) -> Outcome {
@@ -154,6 +186,13 @@ impl Tunnels {
             state => state,
         })
     }
+}
+
+/// What the Tunnel asks to be exposed by, if the settings allow it.
+fn load_balancer(pass: &Pass) -> Option<Result<&LoadBalancer, Finding>> {
+    let (wanted, mut faults) = (pass.record.tunnel.as_ref()?.expose.as_deref()?, Faults::default());
+    wanted.permit(&pass.settings.expose, &mut faults);
+    Some(if faults.is_empty() { Ok(wanted) } else { Err(Finding::no(Reason::Denied, faults.to_string())) })
 }
 
 fn readiness(pass: &Pass, state: Option<&RouteState>, status: &TunnelStatus) -> Option<Finding> {

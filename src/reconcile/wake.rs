@@ -6,6 +6,7 @@ use super::Context;
 use crate::{
     api::Kind,
     caches::{owner, records::TunnelRecord},
+    render::build,
     runtime::{
         Key,
         cache::{Cache, Record, Subscription},
@@ -19,9 +20,13 @@ pub async fn run(context: Arc<Context>) {
     let mut settings = context.settings.clone();
     context.queues.lookup.add_all(context.caches.tunnels.keys(None));
     context.caches.config_maps.cache.all().iter().for_each(|config_map| context.wake_owner(config_map.owner.as_ref()));
+    let mut provisioners = context.caches.provisioners.cache.installed();
     loop {
         context.wake_namespace(None);
-        if settings.changed().await.is_err() {
+        context.wake_pools();
+        let changed =
+            tokio::select! { changed = settings.changed() => changed, changed = provisioners.changed() => changed };
+        if changed.is_err() {
             return;
         }
     }
@@ -57,6 +62,21 @@ fn subscribe(context: &Arc<Context>) -> Vec<Subscription> {
             let pod = new.and_then(|failure| context.caches.pods.get(&failure.pod));
             context.wake_owner(pod.as_ref().and_then(|pod| pod.owner.as_ref()));
         }),
+        on(context, &caches.node_pools, |context, key, old, new| {
+            context.queues.pool.add(key.clone());
+            let [old, new] = [old, new].map(|pool| pool.and_then(|pool| pool.epochs.last()).map(|epoch| epoch.number));
+            if old != new {
+                context.queues.proxy.add_all(context.caches.proxies.keys(None));
+                context.queues.function.add_all(context.caches.functions.keys(None));
+            }
+        }),
+        on(context, &caches.nodes, |context, _, old, new| {
+            if old != new {
+                context.wake_pools();
+                let exposed = context.caches.tunnels.find(TunnelRecord::exposed());
+                context.queues.tunnel.add_all(exposed.iter().map(|tunnel| tunnel.stored.key.clone()));
+            }
+        }),
         on(context, &caches.namespaces, |context, key, old, new| {
             if old != new {
                 context.wake_namespace(Some(&key.name));
@@ -65,6 +85,9 @@ fn subscribe(context: &Arc<Context>) -> Vec<Subscription> {
         on(context, &caches.pods, |context, _, old, new| {
             if old != new {
                 [old, new].into_iter().flatten().for_each(|pod| context.wake_owner(pod.owner.as_ref()));
+            }
+            if old.is_some_and(|old| old.epoch.is_some() && new.is_none_or(|new| new.epoch.is_none())) {
+                context.wake_pools();
             }
         }),
         // A name that is freed ends a conflict.
@@ -123,6 +146,8 @@ impl Context {
                 self.queues.delivery.add(key.clone());
                 self.queues.abandoned.add(key.clone());
             }
+            Some(Kind::NodePool) => self.queues.pool.add(key.clone()),
+            None if &**kind == build::POD_OWNER => self.queues.function.add(key.clone()),
             None => {}
         }
     }
@@ -130,6 +155,10 @@ impl Context {
     pub(super) fn wake_tunnels_on(&self, proxy: &Key) {
         let tunnels = self.caches.tunnels.find(TunnelRecord::on_proxy(&proxy.namespace, &proxy.name));
         self.queues.tunnel.add_all(tunnels.iter().map(|tunnel| tunnel.stored.key.clone()));
+    }
+
+    fn wake_pools(&self) {
+        self.queues.pool.add_all(self.caches.node_pools.keys(None));
     }
 
     fn wake_namespace(&self, namespace: Option<&str>) {

@@ -59,7 +59,8 @@ pub fn render(parent: &Parent<'_>, exposure: &Exposure, deployer: Deployer, sett
     body["metadata"]["labels"] = json!(func_labels(parent.name));
     body["metadata"]["labels"][keys::FUNC_NAMESPACE] = parent.namespace.into();
     match deployer {
-        Deployer::Keda => parent.distant_child(&settings.keda_namespace.0, &unique, body),
+        Deployer::Keda if settings.keda_namespace.0 == parent.namespace => parent.child(&unique, body),
+        Deployer::Keda => parent.unowned_child(&settings.keda_namespace.0, &unique, body),
         // OpenShift keeps a Route's host when it is cleared, so one without a host is another object.
         Deployer::Raw if exposure.host().is_none() => parent.child(&unique, body),
         Deployer::Raw => parent.child(parent.name, body),

@@ -55,6 +55,7 @@ pub fn deployment(parent: &Parent<'_>, function: &Function, image: &Image, setti
             "replicas": fixed,
             // Immutable, so it holds only what can never change.
             "selector": {"matchLabels": parent.owner_labels()},
+            "strategy": super::surge_only(),
             "template": {
                 "metadata": {"labels": labels, "annotations": annotations},
                 "spec": {

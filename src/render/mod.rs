@@ -1,5 +1,7 @@
 //! The objects that Tollgate makes. Nothing rendered holds a time or a random value.
 
+pub mod build;
+pub mod cloud;
 pub mod envoy;
 pub mod exposure;
 pub mod function;
@@ -53,13 +55,15 @@ impl Parent<'_> {
         body
     }
 
-    /// A child in another namespace, where only labels can say whose it is.
-    fn distant_child(&self, namespace: &str, name: &str, body: Value) -> Value {
+    /// A child that the garbage collector cannot or must not delete. Only labels say whose it is, and a finalizer removes it.
+    fn unowned_child(&self, namespace: &str, name: &str, body: Value) -> Value {
         let mut child = self.child(name, body);
-        if namespace != self.namespace {
-            let moved = json!({"namespace": namespace, "ownerReferences": null, "labels": {keys::OWNER_NAMESPACE: self.namespace}});
-            json_patch::merge(&mut child["metadata"], &moved);
-        }
+        let present = |namespace: &str| Some(namespace.to_string()).filter(|namespace| !namespace.is_empty());
+        let labels = json!({keys::OWNER_NAMESPACE: present(self.namespace)});
+        json_patch::merge(
+            &mut child["metadata"],
+            &json!({"namespace": present(namespace), "ownerReferences": null, "labels": labels}),
+        );
         child
     }
 }
@@ -82,6 +86,11 @@ fn restricted_pod(user: u32, settings: &Settings) -> Value {
     // The kubelet can verify `runAsNonRoot` only for a number.
     let user = (!settings.pods.platform_assigns_user).then_some(user);
     json!({"runAsNonRoot": true, "runAsUser": user, "runAsGroup": user, "seccompProfile": {"type": "RuntimeDefault"}})
+}
+
+/// New pods that never become ready, as on an epoch without nodes, then cost no old one.
+fn surge_only() -> Value {
+    json!({"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": 0, "maxSurge": "25%"}})
 }
 
 fn restricted_container() -> Value {

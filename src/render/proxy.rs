@@ -58,7 +58,7 @@ pub fn deployment(parent: &Parent<'_>, proxy: &Proxy, settings: &Settings, boots
             "spec": {
                 "replicas": proxy.replicas,
                 "selector": selector(parent),
-                "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": 0, "maxSurge": "25%"}},
+                "strategy": super::surge_only(),
                 "template": {
                     "metadata": {"labels": labels, "annotations": annotations},
                     "spec": {

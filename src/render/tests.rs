@@ -10,6 +10,7 @@ use crate::{
     model::{
         fault::Faults,
         function::Function,
+        node_pool::{EpochId, NodePool},
         proxy::{MAX_TUNNELS, Proxy},
         settings::Settings,
         transit_port::{Grant, TransitPort},
@@ -38,22 +39,37 @@ fn render(input: &[u8]) -> Vec<Value> {
         let decoration = Chain::new(kind, "dev", &Map::new(), &settings).run(&mut object);
         let name = object.metadata.name().unwrap();
         let parent = Parent { kind, namespace: "dev", name, uid: "uid", decoration: &decoration };
-        let mut faults = Faults::default();
+        let (mut faults, provider) = (Faults::default(), cloud::provider(&settings));
         match kind {
             Kind::Tunnel => {
                 let tunnel = Arc::new(Tunnel::check(name, &object.spec, &mut faults).unwrap());
                 let grant =
                     Grant { proxy: proxy_name(&object.spec).into(), port: TransitPort::annotated(&object).unwrap() };
-                children.push(tunnel::service(&parent, &tunnel, &grant, false));
+                let (service, port) = (tunnel::service(&parent, &tunnel, &grant, false), tunnel.destination.port);
+                children.push(service.clone());
+                children.extend(
+                    tunnel.expose.as_ref().map(|wanted| tunnel::external_service(service, wanted, port, provider)),
+                );
                 routes.push(Route { name: name.into(), port: grant.port, tunnel });
             }
             Kind::Proxy => {
                 let proxy = Proxy::check(name, &object.spec, &mut faults);
                 let config = envoy::Config::new(&routes, settings.envoy.ipv6 == Some(true));
                 children.push(proxy::config_map(&parent, &config));
-                children.push(proxy::deployment(&parent, &proxy, &settings, &config.bootstrap));
+                let mut deployment = proxy::deployment(&parent, &proxy, &settings, &config.bootstrap);
+                let epoch = proxy.node_pool.as_deref().map(|pool| EpochId { pool, number: 1 });
+                provider.transform_pod(&mut deployment["spec"]["template"]["spec"], epoch);
+                children.push(deployment);
                 children.extend(proxy::disruption_budget(&parent, &proxy));
                 children.extend(proxy::network_policy(&parent, &proxy, "tollgate-system"));
+            }
+            Kind::NodePool => {
+                let epochs = NodePool::check(name, &object.spec, &mut faults).advance(Vec::new());
+                if let cloud::Machines::Provisioned(object) =
+                    provider.machines(&Parent { namespace: "", ..parent }, &epochs[0], &[])
+                {
+                    children.push(object);
+                }
             }
             Kind::Function => children.extend(function_children(
                 &parent,
@@ -67,6 +83,13 @@ fn render(input: &[u8]) -> Vec<Value> {
 }
 
 fn function_children(parent: &Parent<'_>, checked: &Function, settings: &Settings) -> Vec<Value> {
+    if let Some(source) = &checked.pod.source {
+        return cloud::provider(settings)
+            .build_account()
+            .into_iter()
+            .chain([build::job(parent, source, settings)])
+            .collect();
+    }
     let (functions, image) = (&settings.functions, checked.pod.image.as_ref().unwrap());
     let exposure = checked
         .expose

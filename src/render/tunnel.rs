@@ -1,9 +1,14 @@
 use serde_json::{Value, json};
 
-use super::Parent;
+use super::{Parent, cloud::CloudProvider};
 use crate::{
     api::{Kind, keys},
-    model::{transit_port::Grant, tunnel::Tunnel},
+    model::{
+        load_balancer::LoadBalancer,
+        names::{MAX_LABEL, shorten},
+        transit_port::Grant,
+        tunnel::Tunnel,
+    },
 };
 
 /// The Service that `kubectl port-forward` is pointed at. `only_ours` passes over the pods that ktunnels left.
@@ -25,4 +30,22 @@ pub fn service(parent: &Parent<'_>, tunnel: &Tunnel, grant: &Grant, only_ours: b
             },
         }),
     )
+}
+
+/// A copy of the Tunnel's `service` that is reached from outside the cluster.
+pub fn external_service(mut service: Value, wanted: &LoadBalancer, port: u16, provider: &dyn CloudProvider) -> Value {
+    service["metadata"]["name"] = external_name(service["metadata"]["name"].as_str().unwrap_or_default()).into();
+    if let Some(hostname) = &wanted.hostname {
+        // external-dns reads the first from v0.22, and the second before.
+        for prefix in ["external-dns.kubernetes.io", "external-dns.alpha.kubernetes.io"] {
+            service["metadata"]["annotations"][format!("{prefix}/hostname")] = hostname.as_str().into();
+        }
+    }
+    provider.expose(&mut service, wanted, port);
+    service
+}
+
+pub fn external_name(tunnel: &str) -> String {
+    const SUFFIX: &str = "-external";
+    shorten(tunnel, MAX_LABEL - SUFFIX.len()) + SUFFIX
 }

@@ -5,6 +5,7 @@ pub const READY: &str = "Ready";
 pub const AVAILABLE: &str = "Available";
 pub const PROGRESSING: &str = "Progressing";
 pub const REACHABLE: &str = "Reachable";
+pub const BUILT: &str = "Built";
 pub const EXPOSED: &str = "Exposed";
 /// Present only while `mode: warn` waives a rule that the object breaks.
 pub const POLICY_WARNING: &str = "PolicyWarning";

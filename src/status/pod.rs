@@ -24,6 +24,16 @@ pub fn trouble(pod: &Value) -> Option<String> {
     statuses.into_iter().flatten().flatten().filter(|container| container["ready"] != true).find_map(container_trouble)
 }
 
+/// The end of the termination message of the container that failed, or else of the last one.
+pub fn last_words(pod: &Value) -> Option<String> {
+    const MAX_BYTES: usize = 700;
+    let statuses = ["initContainerStatuses", "containerStatuses"].map(|list| pod["status"][list].as_array());
+    let ended: Vec<_> =
+        statuses.into_iter().flatten().flatten().filter_map(|container| container["state"].get("terminated")).collect();
+    let message = ended.iter().find(|ended| ended["exitCode"] != 0).or(ended.last())?["message"].as_str()?.trim();
+    Some(message[message.ceil_char_boundary(message.len().saturating_sub(MAX_BYTES))..].into())
+}
+
 fn container_trouble(container: &Value) -> Option<String> {
     let (waiting, name) = (&container["state"]["waiting"], text(&container["name"]));
     let ended = [&container["state"], &container["lastState"]].into_iter().find_map(|state| state.get("terminated"));

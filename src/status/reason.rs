@@ -39,6 +39,22 @@ pub enum Reason {
     NotAdmitted,
     /// The router refused the Function's route. The message gives the router's own reason.
     RouteRefused,
+    /// The Tunnel's second Service has an address. Nothing to do.
+    AddressAssigned,
+    /// The Tunnel's second Service has no address yet. On `aws`, read that Service's Events.
+    AddressPending,
+    /// The Function's source is being built. If it lasts, the message gives the trouble of the Job's pod.
+    Building,
+    /// The Function's source is built. Nothing to do.
+    BuildSucceeded,
+    /// The build failed, and any running version stays. The message ends with the log. Change the source, or delete the Job.
+    BuildFailed,
+    /// The NodePool's current epoch has nodes, or can start them. Nothing to do.
+    NodesReady,
+    /// The NodePool's current epoch has no node. Pods on an older epoch keep serving. Check the instance type and class.
+    NoReadyNode,
+    /// `spec.nodePool` names no NodePool that has an epoch. Create it, or correct the name.
+    NodePoolNotFound,
     /// The object needs another project's CRD. Install what the message names; no restart is needed.
     CrdMissing,
     /// The stored object breaks a rule. The message gives each field and its remedy.

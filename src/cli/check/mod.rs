@@ -143,7 +143,8 @@ impl Report {
     }
 
     fn admit(&mut self, kind: Kind, manifest: &Manifest, settings: &Settings, neighbours: &mut Offline) {
-        let (object, namespace): (Object, _) = (manifest.object(), &manifest.namespace);
+        let (object, namespace): (Object, _) =
+            (manifest.object(), if kind == Kind::NodePool { "" } else { &manifest.namespace });
         if let Some(name) = object.metadata.name() {
             neighbours.remove(kind, namespace, name);
         }
@@ -165,7 +166,7 @@ impl Report {
         match kind {
             Kind::Tunnel => neighbours.add_tunnel(namespace, &admitted),
             Kind::Function => neighbours.add_function(namespace, &admitted),
-            Kind::Proxy => {}
+            Kind::Proxy | Kind::NodePool => {}
         }
         let mut value = manifest.value.clone();
         let operations = serde_json::from_value::<json_patch::Patch>(json!(patch::between(&object, &admitted)));

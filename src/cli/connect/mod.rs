@@ -139,7 +139,7 @@ async fn listen_near(name: &str, port: u16) -> Result<TcpListener> {
         return Ok(listener);
     }
     let listener = listen(0).await.context("cannot listen on any port")?;
-    terminal::warn(&format!("port {port} is not free, so {name} is on port {}", listener.local_addr()?.port()));
+    terminal::warn(&format!("port {port} is not available, so {name} is on port {}", listener.local_addr()?.port()));
     Ok(listener)
 }
 

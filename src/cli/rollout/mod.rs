@@ -18,13 +18,11 @@ use super::{
 use crate::status::{job, rollout::Rollout};
 
 const POLL: Duration = Duration::from_millis(500);
-const EXITS: &str =
-    "Exit status with --wait: 0 done, 3 deadline exceeded, 4 superseded by a later restart, 5 timed out.";
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Show the rollout of a proxy, function or deployment, or the state of a job or cronjob.
-    #[command(after_help = EXITS)]
+    #[command(after_help = "Exit status with --wait: 0 done, 3 deadline exceeded, 5 timed out.")]
     Status {
         #[command(flatten)]
         common: Common,
@@ -33,7 +31,7 @@ pub enum Command {
         output: Output,
     },
     /// Replace the pods of a proxy, function or deployment.
-    #[command(after_help = EXITS)]
+    #[command(after_help = "Exit status with --wait: 0 done, 3 deadline exceeded, 4 superseded, 5 timed out.")]
     Restart(Common),
 }
 
@@ -45,7 +43,7 @@ pub struct Common {
     /// Wait for the rollout to end.
     #[arg(long)]
     wait: bool,
-    /// Stop waiting after this long. Defaults to the Deployment's own progress deadline.
+    /// Stop waiting after this long. Without it, the wait ends only with the rollout or its progress deadline.
     #[arg(long, value_name = "DURATION", requires = "wait", value_parser = super::duration)]
     timeout: Option<Duration>,
 }
@@ -114,7 +112,9 @@ async fn status(client: &Client, common: &Common, output: Output) -> Result<End>
 /// Polls, so that an API server that restarts meanwhile is only a pause.
 async fn wait(client: &Client, common: &Common, stamp: Option<&str>) -> Result<(End, Rollout)> {
     let (started, mut progress) = (Instant::now(), Progress::default());
-    let mut rollout = common.target.rollout(client).await?;
+    // A restart is of the Deployment as it is, whatever keeps its owner from changing it.
+    let target = if stamp.is_some() { common.target.deployment()? } else { common.target.clone() };
+    let mut rollout = target.rollout(client).await?;
     loop {
         let end = match () {
             () if stamp.is_some() && rollout.restarted_at.as_deref() != stamp => Some(End::Superseded),
@@ -127,9 +127,9 @@ async fn wait(client: &Client, common: &Common, stamp: Option<&str>) -> Result<(
         }
         progress.show(&rollout.detail);
         sleep(POLL).await;
-        match common.target.rollout(client).await {
+        match target.rollout(client).await {
             Ok(current) => rollout = current,
-            Err(error) if error.is::<target::Missing>() => return Err(error),
+            Err(error) if error.is::<target::Refused>() => return Err(error),
             Err(error) => rollout.detail = error.to_string(),
         }
     }

@@ -23,7 +23,7 @@ const ATTEMPTS: usize = 10;
 
 /// Returns the stamp.
 pub async fn restart(client: &Client, target: &Target) -> Result<String> {
-    let (mut deployment, _) = target.read_deployment(client).await?;
+    let mut deployment = target.read_deployment(client).await?;
     Rollout::of(&deployment).restart_risks().iter().for_each(|risk| terminal::warn(risk));
     // In nanoseconds, so that two restarts in one second differ.
     let (stamp, child) = (format!("{:.9}", Timestamp::now()), target.deployment()?);

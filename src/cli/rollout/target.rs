@@ -18,7 +18,13 @@ use tokio::time::timeout;
 use crate::{
     api::Kind,
     model::names,
-    status::{pod, rollout::Rollout, workload::refused_pod},
+    status::{
+        conditions::{EXPOSED, READY},
+        pod,
+        reason::Reason,
+        rollout::Rollout,
+        workload::refused_pod,
+    },
 };
 
 pub const CALL_TIMEOUT: Duration = Duration::from_secs(10);
@@ -37,9 +43,10 @@ pub struct Target {
     pub name: String,
 }
 
+/// An error that waiting will not mend.
 #[derive(Debug, thiserror::Error)]
-#[error("no {0} in namespace {1}")]
-pub struct Missing(String, String);
+#[error("{0}")]
+pub struct Refused(String);
 
 impl Resource {
     fn api(self) -> ApiResource {
@@ -71,10 +78,12 @@ impl Target {
     }
 
     pub async fn read(&self, client: &Client) -> Result<Value> {
-        let found = timeout(CALL_TIMEOUT, self.api(client).get_opt(&self.name))
-            .await
-            .context("the API server does not answer")??;
-        Ok(json!(found.ok_or_else(|| Missing(self.to_string(), client.default_namespace().into()))?))
+        match timeout(CALL_TIMEOUT, self.api(client).get(&self.name)).await.context("the API server does not answer")? {
+            Err(kube::Error::Api(status)) if status.code == 404 => {
+                bail!(Refused(format!("no {self} in namespace {}", client.default_namespace())))
+            }
+            found => Ok(json!(found?)),
+        }
     }
 
     pub fn deployment(&self) -> Result<Self> {
@@ -88,22 +97,50 @@ impl Target {
         Ok(Self { resource: Resource::Deployment, name })
     }
 
-    /// The Deployment, and whether it already reflects the spec of the object that owns it.
-    pub async fn read_deployment(&self, client: &Client) -> Result<(Value, bool)> {
-        let Resource::Ours(_) = self.resource else { return Ok((self.deployment()?.read(client).await?, true)) };
+    /// The Deployment, if it is this object's.
+    pub async fn read_deployment(&self, client: &Client) -> Result<Value> {
+        let Resource::Ours(_) = self.resource else { return self.deployment()?.read(client).await };
         let owner = self.read(client).await?;
         let deployment = self.deployment()?.read(client).await?;
         let mut owners = deployment["metadata"]["ownerReferences"].as_array().into_iter().flatten();
         if !owners.any(|reference| reference["uid"] == owner["metadata"]["uid"]) {
             bail!("{} does not belong to {self}", self.deployment()?);
         }
-        Ok((deployment, owner["status"]["observedGeneration"] == owner["metadata"]["generation"]))
+        Ok(deployment)
+    }
+
+    /// Whether Tollgate has put the object's current spec into its Deployment. It is an error if it will not.
+    async fn is_deployed(&self, client: &Client) -> Result<bool> {
+        let Resource::Ours(_) = self.resource else { return Ok(true) };
+        let owner = self.read(client).await?;
+        let (ready, exposed) = (pod::condition(&owner, READY), pod::condition(&owner, EXPOSED));
+        let Some(ready) = ready.filter(|ready| ready["observedGeneration"] == owner["metadata"]["generation"]) else {
+            return Ok(false);
+        };
+        let is = |reasons: &[Reason]| reasons.iter().any(|reason| ready["reason"] == reason.to_string());
+        let is_about_route = exposed.is_some_and(|exposed| exposed["message"] == ready["message"]);
+        let never = [
+            Reason::Invalid,
+            Reason::Denied,
+            Reason::ResolvesToDenied,
+            Reason::Conflict,
+            Reason::BuildFailed,
+            Reason::NodePoolNotFound,
+        ];
+        if is(&never) && !is_about_route {
+            bail!(Refused(format!(
+                "{self} is not being rolled out: {}",
+                ready["message"].as_str().unwrap_or_default()
+            )));
+        }
+        Ok(!is(&[Reason::Building, Reason::StepFailed]))
     }
 
     pub async fn rollout(&self, client: &Client) -> Result<Rollout> {
-        let (mut deployment, is_current) = match self.read_deployment(client).await {
+        let is_current = self.is_deployed(client).await?;
+        let mut deployment = match self.read_deployment(client).await {
             // Just after `kubectl apply` the object is there and its Deployment is not.
-            Err(error) if error.is::<Missing>() && self.read(client).await.is_ok() => (Value::Null, false),
+            Err(error) if error.is::<Refused>() && !is_current => Value::Null,
             other => other?,
         };
         if !is_current {

@@ -151,7 +151,7 @@ impl Expose {
 
     /// Completes the spec from the settings, or records what is missing or not allowed.
     pub fn resolve(&self, namespace: &str, name: &str, settings: &Functions, faults: &mut Faults) -> Option<Exposure> {
-        if let Some(problem) = self.host.as_ref().and_then(|host| settings.refuse_host(host)) {
+        if let Some(problem) = self.host.as_ref().and_then(|host| settings.refuse_host(host, namespace)) {
             faults.add(Cause::Forbidden, HOST_FIELD, problem);
             return None;
         }

@@ -1,15 +1,21 @@
 mod container;
 pub mod expose;
+mod source;
 
 use serde_json::Value;
 
-pub use self::container::{Container, Source as VolumeSource};
 use self::expose::Expose;
+pub use self::{
+    container::{Container, Source as VolumeSource},
+    source::Source,
+};
 use super::{
     decode::decode,
     fault::{Cause, Faults},
     image::Image,
     names,
+    policy::{Policy, Violation},
+    proxy::POOL_FIELD,
     resources::{Resources, check_pod_metadata, pull_secrets},
 };
 use crate::api::{
@@ -36,6 +42,8 @@ pub struct Function {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Pod {
     pub image: Option<Image>,
+    pub source: Option<Source>,
+    pub node_pool: Option<String>,
     pub container: Container,
     pub service_account: Option<String>,
     pub image_pull_secrets: Vec<String>,
@@ -58,14 +66,22 @@ impl Function {
         let container = Container::check(&mut spec, faults);
         let deployer = spec.deployer.unwrap_or_default();
 
-        let image = faults.require("spec.image", spec.image, "name the container image to run");
+        match (&spec.image, &spec.source) {
+            (None, None) if !faults.touches("spec.source") => {
+                faults.add(Cause::Required, "spec.image", "is required; name an image, or a source to build")
+            }
+            (Some(_), Some(_)) => faults.add(Cause::Invalid, "spec.image", "cannot go with source; remove one"),
+            _ => {}
+        }
         let (labels, annotations) = (spec.labels.unwrap_or_default(), spec.annotations.unwrap_or_default());
         check_pod_metadata("spec.labels", &labels, "spec.annotations", &annotations, faults);
         let runtime = spec.runtime.filter(|runtime| !runtime.is_empty());
         runtime.as_deref().map(|runtime| faults.check("spec.runtime", names::label_value(runtime)));
         Self {
             pod: Pod {
-                image: image.and_then(|image| faults.check("spec.image", image.try_into())),
+                source: spec.source.and_then(|given| Source::check(given, faults)),
+                node_pool: names::optional(POOL_FIELD, spec.node_pool, faults),
+                image: spec.image.and_then(|image| faults.check("spec.image", image.try_into())),
                 container,
                 service_account: names::optional("spec.serviceAccountName", spec.service_account_name, faults),
                 image_pull_secrets: pull_secrets("spec.imagePullSecrets", spec.image_pull_secrets, faults),
@@ -78,6 +94,12 @@ impl Function {
             scale: Scale::check(spec.scale.unwrap_or_default(), deployer, faults),
             expose: spec.expose.and_then(|given| Expose::check(given, deployer, faults)),
         }
+    }
+
+    /// The first rule that its image or its source breaks.
+    pub fn judge(&self, policy: &Policy, namespace: &str) -> Option<Violation> {
+        let of_image = self.pod.image.as_ref().and_then(|image| policy.judge_image("spec.image", image));
+        of_image.or_else(|| self.pod.source.as_ref()?.judge(policy, namespace, None))
     }
 
     /// The bounds of a HorizontalPodAutoscaler, if it needs one.

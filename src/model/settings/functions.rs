@@ -40,11 +40,15 @@ impl Default for Functions {
 }
 
 impl Functions {
-    pub fn refuse_host(&self, host: &Domain) -> Option<String> {
+    pub fn refuse_host(&self, host: &Domain, namespace: &str) -> Option<String> {
         // KEDA's interceptor tells Functions apart by host, so such a name would take another's traffic.
         let name = host.as_str();
         if name.ends_with(".svc") || name.ends_with(&format!(".svc.{}", self.cluster_domain.0)) {
             return Some(format!("{name} is a name inside the cluster; use a public one"));
+        }
+        let generated_for = self.domain.as_ref().and_then(|domain| domain.subdomain_of(name)?.split_once('.'));
+        if let Some((_, other)) = generated_for.filter(|(_, other)| *other != namespace && !other.contains('.')) {
+            return Some(format!("{name} is kept for a Function in namespace {other}; choose another host"));
         }
         host.outside(&self.allowed_domains, "functions.allowedDomains")
     }

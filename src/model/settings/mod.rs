@@ -1,5 +1,6 @@
 //! The settings file. Every key is optional, and an unknown one is refused.
 
+pub mod cloud;
 pub mod decorators;
 pub mod functions;
 pub mod runtime;
@@ -24,6 +25,12 @@ pub struct Settings {
     pub envoy: Envoy,
     /// Defaults and limits for exposing Functions.
     pub functions: functions::Functions,
+    /// Where the cluster runs.
+    pub cloud: cloud::Cloud,
+    /// Whether Tunnels may be reached from outside the cluster.
+    pub expose: cloud::Expose,
+    /// The images that build Functions.
+    pub builds: cloud::Builds,
     /// What the pods of Proxies and Functions share.
     pub pods: Pods,
     /// The certificate that Tollgate issues to itself.

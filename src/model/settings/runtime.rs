@@ -13,7 +13,7 @@ use crate::{
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Runtime {
     /// The objects that this Tollgate looks after. Others are left alone. Defaults to all.
     pub scope: Scope,
@@ -23,6 +23,8 @@ pub struct Runtime {
     pub tunnel: Tuning,
     /// How Functions are worked on.
     pub function: Tuning,
+    /// How NodePools are worked on. They have no namespace, and `runtime.scope` does not apply to them.
+    pub node_pool: Tuning,
 }
 
 impl Runtime {
@@ -31,21 +33,26 @@ impl Runtime {
             Kind::Proxy => &self.proxy,
             Kind::Tunnel => &self.tunnel,
             Kind::Function => &self.function,
+            Kind::NodePool => &self.node_pool,
         }
     }
 
     pub fn scope(&self, kind: Kind) -> &Scope {
         let kind = if kind == Kind::Tunnel { Kind::Proxy } else { kind };
-        self.tuning(kind).scope.as_ref().unwrap_or(&self.scope)
+        static ALL: Scope = Scope { namespaces: Vec::new(), label_selector: None, field_selector: None };
+        self.tuning(kind).scope.as_ref().unwrap_or(if kind == Kind::NodePool { &ALL } else { &self.scope })
     }
 
     /// The namespaces that any kind is looked after in. Empty means all.
     pub fn namespaces(&self) -> Vec<String> {
-        let lists = Kind::ALL.map(|kind| self.scope(kind).namespaces());
+        let lists = [Kind::Proxy, Kind::Function].map(|kind| self.scope(kind).namespaces());
         if lists.iter().any(Vec::is_empty) { Vec::new() } else { lists.concat() }
     }
 
     pub(super) fn contradiction(&self) -> Option<(&'static str, &'static str)> {
+        if !self.scope(Kind::NodePool).namespaces.is_empty() {
+            return Some(("runtime.nodePool.scope.namespaces", "NodePools have no namespace; remove it"));
+        }
         self.tunnel.scope.is_some().then_some((
             "runtime.tunnel.scope",
             "Tunnels follow their Proxy, so that a port in use never looks free; set runtime.proxy.scope",

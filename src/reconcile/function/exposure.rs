@@ -11,7 +11,7 @@ use crate::{
         function::expose::{Exposure, HOST_FIELD, Router},
         settings::Settings,
     },
-    reconcile::subject::Subject,
+    reconcile::subject::{Subject, missing_crd},
     render,
     runtime::{
         Key,
@@ -63,8 +63,8 @@ impl Functions {
     /// no owner reference, so a finalizer is set before it is made and lifted after it is gone.
     pub(super) async fn unexpose(&self, pass: &mut Pass) -> Outcome {
         let (caches, stored) = (&self.0.caches, &pass.record.stored);
-        // An invalid spec says nothing reliable about what is wanted.
-        if !stored.faults.is_empty() && !stored.deleting {
+        // An invalid spec says nothing reliable about what is wanted, and a route that cannot be replaced must stay.
+        if (!stored.faults.is_empty() || pass.obstacle.is_some() && pass.wanted().is_some()) && !stored.deleting {
             return Ok(Flow::Stop);
         }
         for router in Router::ALL {
@@ -108,11 +108,4 @@ impl Functions {
             exposure::admitted(&wanted.exposure, &object).map(|host| (host, wanted))
         }))
     }
-}
-
-pub fn missing_crd(resource: &kube::api::ApiResource, project: &str) -> Finding {
-    Finding::no(
-        Reason::CrdMissing,
-        format!("the CRD {}.{} is missing; install {project}", resource.plural, resource.group),
-    )
 }

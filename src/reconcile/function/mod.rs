@@ -1,5 +1,6 @@
 //! A Function gets a Deployment, a Service, something to scale it and something to expose it.
 
+mod build;
 mod exposure;
 mod report;
 
@@ -8,7 +9,7 @@ use std::{sync::Arc, time::Duration};
 use futures::FutureExt;
 use serde_json::json;
 
-use self::exposure::Wanted;
+use self::{build::Build, exposure::Wanted};
 use super::{
     Context,
     subject::{DECORATE, Subject, screen_workload},
@@ -38,10 +39,12 @@ pub struct Pass {
     warning: Option<Finding>,
     /// `None` if it is cluster-local, and an error if it may not be exposed as it asks.
     exposure: Option<Result<Wanted, Finding>>,
+    build: Build,
 }
 
 pub const STEPS: &[Step<Functions>] = &[
     ("unexpose", |this, pass| this.unexpose(pass).boxed()),
+    ("build", |this, pass| this.build(pass).boxed()),
     ("deployment", |this, pass| this.deployment(pass).boxed()),
     ("service", |this, pass| this.services(pass).boxed()),
     ("autoscaler", |this, pass| this.autoscaler(pass).boxed()),
@@ -83,11 +86,11 @@ impl Reconciler for Functions {
             return None;
         };
         let (settings, subject) = (self.0.settings(), Subject::new(&self.0, Kind::Function, &record.stored));
-        let violation =
-            record.function.pod.image.as_ref().and_then(|image| settings.policy.judge_image("spec.image", image));
-        let (warning, obstacle) = screen_workload(&record.stored.faults, violation);
+        let (warning, obstacle) =
+            screen_workload(&record.stored.faults, record.function.judge(&settings.policy, &key.namespace));
+        let obstacle = obstacle.or_else(|| self.0.epoch(record.function.pod.node_pool.as_deref()).err());
         let exposure = self.wanted_exposure(&subject, &record, &settings);
-        Some(Pass { subject, record, settings, obstacle, warning, exposure })
+        Some(Pass { build: Build::recorded(subject.status()), subject, record, settings, obstacle, warning, exposure })
     }
 
     async fn report(&self, pass: Pass, failure: Option<&Failure>) -> Result<Option<Duration>, write::Error> {
@@ -100,27 +103,32 @@ impl Reconciler for Functions {
 }
 
 impl Functions {
-    async fn deployment(&self, Pass { subject, record, settings, .. }: &mut Pass) -> Outcome {
+    async fn deployment(&self, Pass { subject, record, settings, build, .. }: &mut Pass) -> Outcome {
         let (deployments, function) = (&self.0.caches.deployments, &record.function);
-        let Some(image) = &function.pod.image else { return Ok(Flow::Continue) };
+        // Until the first build succeeds, whatever runs is left alone.
+        let Some(image) = function.pod.image.as_ref().or(build.image.as_ref().map(|(_, image)| image)) else {
+            return Ok(Flow::Continue);
+        };
         // Dropping `replicas` from the manifest would reset it to 1 until the new autoscaler acts.
         // A second field manager that shares the field prevents that.
-        if let (None, Some(scale), Some(live)) =
-            (function.fixed_replicas(), function.scale, deployments.owned(&subject.owner, &subject.key))
-        {
+        if let (None, Some(live)) = (function.fixed_replicas(), deployments.owned(&subject.owner, &subject.key)) {
             let live = live.value();
-            if live["metadata"]["annotations"][keys::FIXED_SCALE].is_string() {
-                let replicas = live["spec"]["replicas"].as_i64().unwrap_or(0).max(scale.min.into());
+            let (annotations, is_raw) = (&live["metadata"]["annotations"], function.deployer == Deployer::Raw);
+            // It also wakes a Function that KEDA leaves at zero, which no other autoscaler would.
+            let leaves_keda = is_raw && annotations[keys::FUNC_DEPLOYER] == json!(Deployer::Keda);
+            if leaves_keda || (function.scale.is_some() && annotations[keys::FIXED_SCALE].is_string()) {
+                let replicas = live["spec"]["replicas"]
+                    .as_i64()
+                    .unwrap_or(0)
+                    .max(function.scale.map_or(1, |scale| scale.min.into()));
                 let share = json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": subject.key.name, "uid": live["metadata"]["uid"]}, "spec": {"replicas": replicas}});
                 Target::new(&self.0.client, &deployments.cache.resource, &subject.key)
                     .apply_as("tollgate-handover", &share)
                     .await?;
             }
         }
-        deployments
-            .apply(&subject.owner, render::function::deployment(&subject.parent(), function, image, settings))
-            .await?;
-        Ok(Flow::Continue)
+        let manifest = render::function::deployment(&subject.parent(), function, image, settings);
+        self.0.apply_deployment(subject, manifest, function.pod.node_pool.as_deref(), settings).await
     }
 
     async fn services(&self, pass: &mut Pass) -> Outcome {

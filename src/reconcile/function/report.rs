@@ -1,16 +1,16 @@
 //! A Function's status.
 
-use super::{Functions, Pass, exposure::missing_crd};
+use super::{Functions, Pass};
 use crate::{
     api::{
         Kind,
         function::{Deployer, FunctionStatus},
     },
-    reconcile::subject::failed,
+    reconcile::subject::{failed, missing_crd},
     render::keda,
     runtime::{Key, controller::Failure},
     status::{
-        conditions::{EXPOSED, Finding, POLICY_WARNING, READY},
+        conditions::{BUILT, EXPOSED, Finding, POLICY_WARNING, READY},
         exposure,
         reason::Reason,
         workload::{Workload, Zero},
@@ -20,7 +20,7 @@ use crate::{
 impl Functions {
     /// The status, and its Ready condition.
     pub(super) fn status(&self, pass: &Pass, failure: Option<&Failure>) -> (FunctionStatus, Finding) {
-        let Pass { subject, record, settings, obstacle, warning, .. } = pass;
+        let Pass { subject, record, settings, obstacle, warning, build, .. } = pass;
         let (Key { namespace, name }, is_keda) = (&subject.key, record.function.deployer == Deployer::Keda);
         let zero = if is_keda { Zero::Idle } else { Zero::Stopped("spec.scale") };
         let workload = self.0.workload(Kind::Function, &subject.key, &subject.key, zero);
@@ -37,6 +37,7 @@ impl Functions {
         let ready = obstacle
             .clone()
             .or_else(|| failed(failure))
+            .or_else(|| build.finding.clone().filter(|built| !built.holds))
             .or_else(|| {
                 (is_keda && !scaled_objects.is_installed())
                     .then(|| missing_crd(&scaled_objects.resource, "KEDA's HTTP add-on"))
@@ -53,7 +54,10 @@ impl Functions {
         status.replicas = workload.as_ref().map(|workload| workload.rollout.replicas.current);
         status.ready_replicas = workload.as_ref().map(|workload| workload.rollout.replicas.ready);
         status.observed_generation = Some(subject.generation);
+        (status.built_source, status.built_image) =
+            build.image.clone().map(|(source, image)| (source, image.as_str().into())).unzip();
         let stamp = subject.stamp();
+        stamp.set(&mut status.conditions, BUILT, build.finding.as_ref());
         stamp.set(&mut status.conditions, READY, Some(&ready));
         Workload::stamp(workload.as_ref(), stamp, &mut status.conditions);
         stamp.set(&mut status.conditions, EXPOSED, exposed.as_ref());

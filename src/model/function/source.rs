@@ -1,0 +1,119 @@
+//! What a Function is built from.
+
+use url::Url;
+
+use crate::{
+    api::function,
+    model::{
+        destination::{Destination, Host, Resolution},
+        fault::{Cause, Faults},
+        image::Image,
+        names,
+        policy::{Attempt, Policy, Violation},
+    },
+};
+
+const URL_FIELD: &str = "spec.source.git.url";
+const PUSH_FIELD: &str = "spec.source.pushTo";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Source {
+    /// Rebuilt from its parts, so that git cannot read another host in it than the policy did.
+    pub url: String,
+    pub server: Destination,
+    pub reference: String,
+    pub context_dir: String,
+    pub push_to: Image,
+    pub secret: Option<String>,
+}
+
+impl Source {
+    pub(super) fn check(given: function::Source, faults: &mut Faults) -> Option<Self> {
+        let git = given.git.unwrap_or_default();
+        let url = faults.require(URL_FIELD, git.url, "give the repository, such as https://example.com/team/app.git");
+        let url = url.and_then(|url| faults.check(URL_FIELD, repository(&url)));
+        let mut plain = |field: &str, text: Option<String>, default: &str, example: &str| {
+            let text = text.filter(|text| !text.is_empty()).unwrap_or_else(|| default.into());
+            // Neither an option, nor a refspec, nor a way out of the checkout, nor a `$(VARIABLE)`.
+            let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-/".contains(&byte));
+            if !is_plain || text.starts_with(['-', '/']) || text.contains("..") {
+                faults.add(
+                    Cause::Invalid,
+                    field,
+                    format!("must be like {example}: letters, digits, '.', '_', '-' and '/', without '..'"),
+                );
+            }
+            text
+        };
+        let reference = plain("spec.source.git.ref", git.reference, "HEAD", "main, v1.2 or a full commit id");
+        let context_dir = plain("spec.source.contextDir", given.context_dir, ".", "services/api");
+        let push_to = faults.require(PUSH_FIELD, given.push_to, "give the repository to push the image to");
+        let push_to: Option<Image> = push_to.and_then(|image| faults.check(PUSH_FIELD, image.try_into()));
+        if push_to.as_ref().is_some_and(|image| image.as_str().contains('@')) {
+            faults.add(Cause::Invalid, PUSH_FIELD, "cannot have a digest, which the build decides; remove it");
+        }
+        let secret = names::optional("spec.source.secret", given.secret, faults);
+        let (url, server) = url?;
+        Some(Self { url, server, reference, context_dir, push_to: push_to?, secret })
+    }
+
+    /// Changes whenever there is something else to build.
+    pub fn fingerprint(&self) -> String {
+        let Self { url, reference, context_dir, push_to, secret, server: _ } = self;
+        names::hex_digest(
+            [url, reference, context_dir, push_to.as_str(), secret.as_deref().unwrap_or_default()].join(" "),
+        )
+    }
+
+    /// The first rule that cloning or pushing would break.
+    pub fn judge(&self, policy: &Policy, namespace: &str, resolution: Option<&Resolution>) -> Option<Violation> {
+        let violation = policy.judge(Attempt { namespace, destination: &self.server, resolution, proxy_allows: None });
+        let of_url = violation.map(|mut violation| {
+            violation.fault.field = URL_FIELD.into();
+            violation
+        });
+        of_url.or_else(|| policy.judge_image(PUSH_FIELD, &self.push_to))
+    }
+}
+
+/// Messages never repeat the input, which may hold a token.
+fn repository(typed: &str) -> Result<(String, Destination), String> {
+    const FORM: &str = "must be an https, http or git URL, such as https://example.com/team/app.git";
+    let url = Url::parse(typed.trim()).map_err(|_| FORM)?;
+    let default_port = match url.scheme() {
+        "https" => 443,
+        "http" => 80,
+        "git" => 9418,
+        _ => return Err(FORM.into()),
+    };
+    if !url.username().is_empty() || url.password().is_some() {
+        return Err("must not hold credentials; put them in the Secret that spec.source.secret names".into());
+    }
+    let is_plain = url.path().bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-/~%+".contains(&byte));
+    let host = Host::parse(url.host_str().unwrap_or_default())
+        .ok()
+        .filter(|_| is_plain && url.query().or(url.fragment()).is_none());
+    let server = Destination { host: host.ok_or(FORM)?, port: url.port().unwrap_or(default_port) };
+    let authority = server.to_string();
+    let authority = authority.strip_suffix(&format!(":{default_port}")).unwrap_or(&authority);
+    Ok((format!("{}://{authority}{}", url.scheme(), url.path()), server))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn git_is_given_exactly_the_server_that_was_judged(typed in "(https|git)://(a|B|0x7f|1|\\.|:|@|\\\\|/|\\$\\(X\\)|#| ){1,7}") {
+            if let Ok((url, server)) = repository(&typed) {
+                prop_assert!(!url.contains(['@', '\\', '$', '#', ' ']));
+                prop_assert_eq!(repository(&url), Ok((url, server)));
+            }
+        }
+    }
+}
