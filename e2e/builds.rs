@@ -72,7 +72,8 @@ fn each_source_is_built_once_and_a_failed_build_leaves_the_running_version() {
     build("broken");
     let failed = sandbox.reason("function/hello", "BuildFailed", "absent-file");
     assert_eq!([&condition(&failed, "Built")["status"], &condition(&failed, "Available")["status"]], ["False", "True"]);
-    assert_eq!(running(), first);
+    assert_eq!((running(), sandbox.list("replicasets").len()), (first, 1));
+    assert_eq!(sandbox.get("deployment/hello")["metadata"]["annotations"]["app.openshift.io/vcs-ref"], "broken");
 
     build(git("rev-parse two").trim());
     sandbox.ready("function/hello");

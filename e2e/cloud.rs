@@ -90,8 +90,10 @@ fn an_epoch_change_keeps_a_proxy_serving_and_a_pool_in_use_stays() {
     let events = sandbox.list("events --field-selector reason=DeploymentChanged");
     assert_eq!(events.iter().map(|event| text(&event["message"])).collect::<Vec<_>>(), ["changed: nodeSelector"]);
 
+    sandbox.kubectl("scale proxy/default --replicas 0").ok();
+    eventually("no pods", || ensure(sandbox.list("pods"), Vec::is_empty));
     sandbox.kubectl(&format!("delete {object} --wait=false")).ok();
-    sandbox.reason(&object, "Deleting", "pods still use it");
+    sandbox.reason(&object, "Deleting", "still in use");
     assert_eq!(node_labels().len(), 1);
     sandbox.kubectl("delete proxy/default").ok();
     sandbox.until(&object, Value::is_null);

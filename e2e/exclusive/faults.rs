@@ -96,7 +96,7 @@ fn work_resumes_after_the_api_server_dies_or_the_watches_go_silent() {
     drop(silence);
 
     let connect = sandbox.connect("db");
-    run("e2e/cluster crash").ok();
+    run("e2e/cluster signal KILL kube-apiserver").ok();
     assert_eq!(connect.connect().greeting, "db", "the connection waits for the API server");
     serves_a_new_tunnel_within_a_minute(&sandbox, "after-crash");
     assert_eq!(tollgate::replicas(), replicas, "no replica restarted");

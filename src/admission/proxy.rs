@@ -5,7 +5,7 @@ use crate::{
     api::Object,
     model::{
         fault::Faults,
-        proxy::{ANNOTATIONS_FIELD, IMAGE_FIELD, LABELS_FIELD, Proxy, SERVICE_ACCOUNT_FIELD},
+        proxy::{ANNOTATIONS_FIELD, IMAGE_FIELD, LABELS_FIELD, POOL_FIELD, Proxy, SERVICE_ACCOUNT_FIELD},
     },
 };
 
@@ -15,10 +15,12 @@ pub fn validate(request: &Request<'_>, name: &str, object: &Object, verdict: &mu
     if let Some(image) = &proxy.image {
         verdict.apply(request.settings.policy.judge_image(IMAGE_FIELD, image));
     }
-    // Going back to the default takes no rights. Labels and annotations can bring in a sidecar.
+    // Going back to the default takes no rights. Labels and annotations can bring in a sidecar,
+    // and a pool is a place behind a firewall.
     let changes = [
         (IMAGE_FIELD, proxy.image.is_some() && proxy.image != old.image),
         (SERVICE_ACCOUNT_FIELD, proxy.service_account.is_some() && proxy.service_account != old.service_account),
+        (POOL_FIELD, proxy.node_pool.is_some() && proxy.node_pool != old.node_pool),
         (LABELS_FIELD, !proxy.labels.is_empty() && proxy.labels != old.labels),
         (ANNOTATIONS_FIELD, !proxy.annotations.is_empty() && proxy.annotations != old.annotations),
     ];

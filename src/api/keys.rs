@@ -32,7 +32,7 @@ pub const NUDGE: &str = "tollgate.dev/nudge";
 pub const EPOCH_PREFIX: &str = "pool.tollgate.dev/";
 /// Taint on the nodes that were started for a NodePool.
 pub const NODE_POOL: &str = "tollgate.dev/node-pool";
-/// Finalizer on a NodePool, until no pod uses it and its machines are gone.
+/// Finalizer on a NodePool, until no pod uses it and its machines are released.
 pub const POOL_FINALIZER: &str = "tollgate.dev/machines";
 pub const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
 
@@ -48,6 +48,9 @@ pub const FUNC_RUNTIME: &str = "function.knative.dev/runtime";
 pub const FUNC_DEPLOYER: &str = "function.knative.dev/deployer";
 pub const FUNC_ROUTE_HOST: &str = "function.knative.dev/route-hostname";
 pub const FUNC_ROUTE_NAMESPACE: &str = "function.knative.dev/route-namespace";
+
+/// The start of the annotations by which OpenShift's console links to the source.
+pub const OPENSHIFT_VCS: &str = "app.openshift.io/vcs-";
 
 pub const APP_NAME: &str = "app.kubernetes.io/name";
 pub const APP_COMPONENT: &str = "app.kubernetes.io/component";

@@ -33,7 +33,7 @@ pub struct ProxySpec {
     /// The number of Envoy pods. Defaults to 1.
     #[schemars(range(min = 0, max = 100))]
     pub replicas: Option<i32>,
-    /// The NodePool whose nodes the pods run on.
+    /// The NodePool whose nodes the pods run on. Whoever sets it must be allowed to create pods or Deployments.
     pub node_pool: Option<String>,
     /// Changes to the pods.
     pub template: Option<Template>,

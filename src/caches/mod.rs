@@ -67,7 +67,7 @@ pub struct Caches {
     pub scaled_objects: Children,
     pub jobs: Children,
     pub service_accounts: Children,
-    /// Karpenter's NodePools.
+    /// What asks for a NodePool's machines.
     pub provisioners: Children,
     pub ktunnels_lease: Arc<Cache<Child>>,
     proxy_scope: Scope,
@@ -126,6 +126,7 @@ impl Caches {
         let optional = |group, version, kind| ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
         let mount_failures = Selection { fields: Some("reason=FailedMount".into()), ..within(runtime.namespaces()) };
 
+        let (group, version, kind) = crate::render::cloud::PROVISIONER_KIND;
         let proxy_scope = runtime.scope(Kind::Proxy);
         let service_names = Cache::new(resource::<Service>(), within(runtime.namespaces()));
         Self {
@@ -140,7 +141,7 @@ impl Caches {
             nodes: Cache::new(resource::<k8s_openapi::api::core::v1::Node>(), Selection::default()),
             jobs: children(resource::<Job>()),
             service_accounts: children(resource::<ServiceAccount>()),
-            provisioners: within_children(optional("karpenter.sh", "v1", "NodePool"), Vec::new()),
+            provisioners: within_children(optional(group, version, kind), Vec::new()),
             autoscalers: children(resource::<HorizontalPodAutoscaler>()),
             ingresses: exposers(resource::<Ingress>()),
             http_routes: exposers(optional("gateway.networking.k8s.io", "v1", "HTTPRoute")),

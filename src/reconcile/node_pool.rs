@@ -1,7 +1,7 @@
 //! A NodePool gets one generation of machines for each epoch that is current or still has pods.
 //!
 //! The status is the only record of progress. An epoch enters it before anything is made, and
-//! leaves it after everything is gone, so a pass can stop anywhere and the next one carries on.
+//! leaves it after everything is released, so a pass can stop anywhere and the next one carries on.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -22,7 +22,7 @@ use crate::{
         node_pool::{EpochId, Node},
         settings::Settings,
     },
-    render::cloud::{Machines, provider},
+    render::cloud::{Machines, PROVISIONER, provider},
     runtime::{
         Key,
         controller::{Failure, Flow, Outcome, Reconciler, Step},
@@ -101,7 +101,9 @@ impl Pools {
         let label = |epoch: &Epoch| EpochId { pool: &name, number: epoch.number }.label();
         let is_used = |epoch: &Epoch| caches.pods.count(PodRecord::on_epoch(&label(epoch))) > 0;
         let mut kept = pass.epochs.clone();
-        kept.retain(|epoch| is_used(epoch) || (epoch.state == EpochState::Current && !deleting));
+        kept.retain(|epoch| {
+            is_used(epoch) || (epoch.state == EpochState::Current && (!deleting || self.is_named(&name)))
+        });
 
         let nodes = caches.nodes.all();
         let nodes: Vec<&Node> = nodes.iter().map(|node| &**node).collect();
@@ -117,7 +119,7 @@ impl Pools {
         }
         let (provisioners, current) = (&caches.provisioners, manifests.last().map(crate::runtime::children::key_of));
         if current.is_some() && !provisioners.cache.is_installed() {
-            pass.ready = Some(missing_crd(&provisioners.cache.resource, "Karpenter"));
+            pass.ready = Some(missing_crd(&provisioners.cache.resource, PROVISIONER));
             return Ok(Flow::Stop);
         }
         provisioners.sync(&pass.subject.owner, manifests).await?;
@@ -130,8 +132,19 @@ impl Pools {
         if deleting && kept.is_empty() {
             pass.subject.set_finalizer(&self.0, &caches.node_pools, keys::POOL_FINALIZER, false).await?;
         }
+        if deleting {
+            // Nothing wakes a pool when the last workload that names it goes without a pod.
+            pass.subject.again_after(Duration::from_secs(2));
+        }
         pass.epochs = kept;
         Ok(if deleting { Flow::Stop } else { Flow::Continue })
+    }
+
+    /// A workload that is scaled to zero has no pod, and still needs its pool.
+    fn is_named(&self, pool: &str) -> bool {
+        let caches = &self.0.caches;
+        caches.proxies.all().iter().any(|record| record.proxy.node_pool.as_deref() == Some(pool))
+            || caches.functions.all().iter().any(|record| record.function.pod.node_pool.as_deref() == Some(pool))
     }
 
     /// Gives each node the labels that `members` lists for it, and takes away this pool's others.
@@ -160,7 +173,7 @@ fn readiness(epoch: &Epoch, provisioner: Option<&Value>, deleting: bool) -> Find
     let Epoch { number, ready_nodes, instance_type, .. } = epoch;
     let provisioning = provisioner.map(|object| condition(object, READY).unwrap_or(&Value::Null));
     match provisioning {
-        _ if deleting => Finding::no(Reason::Deleting, "pods still use it; move or delete their Proxies and Functions"),
+        _ if deleting => Finding::no(Reason::Deleting, "it is still in use; move or delete its Proxies and Functions"),
         _ if *ready_nodes > 0 => {
             Finding::yes(Reason::NodesReady, format!("epoch {number} has {ready_nodes} ready nodes"))
         }

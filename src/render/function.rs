@@ -39,8 +39,10 @@ pub(super) fn func_labels(name: &str) -> Map {
 }
 
 pub fn deployment(parent: &Parent<'_>, function: &Function, image: &Image, settings: &Settings) -> Value {
-    let Decoration { mut labels, annotations, .. } = decoration(parent, function);
+    let Decoration { mut labels, mut annotations, .. } = decoration(parent, function);
     labels.extend(parent.owner_labels());
+    // They change before the build, and would roll the old image under a revision that it is not.
+    annotations.retain(|key, _| !key.starts_with(keys::OPENSHIFT_VCS));
     let pod = &function.pod;
     let volumes: Vec<_> = pod.container.volumes.iter().map(|(path, source)| volume(path, source)).collect();
     let mut security = restricted_pod(USER, settings);

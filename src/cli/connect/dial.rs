@@ -82,8 +82,8 @@ impl Dialer {
                 .unwrap_or_else(|_| Err(anyhow!("the API server does not answer")))
             {
                 Ok(value) => return Ok(value),
-                Err(error) if Instant::now() >= deadline => bail!("Tunnel {name} is not ready: {error}"),
-                Err(error) => progress.show(&format!("{name}: {error}")),
+                Err(error) if Instant::now() >= deadline => bail!("Tunnel {name} is not ready: {}", explain(&error)),
+                Err(error) => progress.show(&format!("{name}: {}", explain(&error))),
             }
             sleep(RETRY).await;
         }
@@ -115,6 +115,16 @@ impl Dialer {
         // Any of them, so that a retry can get past a pod whose node has died.
         let pick = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().subsec_micros() as usize % candidates.len();
         Ok((pods.portforward(&candidates[pick].name_any(), &[port.number()]).await?, port.number()))
+    }
+}
+
+fn explain(error: &anyhow::Error) -> String {
+    match error.downcast_ref() {
+        Some(kube::Error::Api(status)) => status.message.clone(),
+        Some(kube::Error::Service(_) | kube::Error::HyperError(_)) => {
+            format!("cannot reach the API server: {}", error.root_cause())
+        }
+        _ => error.to_string(),
     }
 }
 

@@ -30,7 +30,7 @@ pub enum Provider {
 pub struct Local {
     /// How the pods of Proxies, Functions and builds resolve names.
     pub dns: Dns,
-    /// Registries, each as `HOST:PORT`, that builds reach over plain HTTP.
+    /// Registries, each as `HOST:PORT`, that builds push to over plain HTTP.
     pub insecure_registries: Vec<ImagePrefix>,
 }
 

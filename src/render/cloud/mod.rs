@@ -20,6 +20,10 @@ use crate::{
     },
 };
 
+/// The project whose objects `Machines::Provisioned` holds, and their group, version and kind.
+pub const PROVISIONER: &str = "Karpenter";
+pub const PROVISIONER_KIND: (&str, &str, &str) = ("karpenter.sh", "v1", "NodePool");
+
 /// What makes up one epoch of a pool.
 pub enum Machines {
     /// Existing nodes, by name, which are to carry the epoch's label.
