@@ -1,4 +1,4 @@
-.PHONY: demo down test lint generate
+.PHONY: demo down test bench lint generate
 
 # Install Tollgate in a throwaway cluster and show it at work.
 demo:
@@ -12,6 +12,10 @@ down:
 test:
 	cargo test --locked
 	e2e/run
+
+# Measure Tollgate beside its baselines, and print a table of ratios.
+bench:
+	@benches/run
 
 lint:
 	cargo fmt --check

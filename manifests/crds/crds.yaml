@@ -69,7 +69,9 @@ spec:
                   Defaults to 5s.
                 type: string
               nodePool:
-                description: The NodePool whose nodes the pods run on.
+                description: >-
+                  The NodePool whose nodes the pods run on. Whoever sets it must be allowed to
+                  create pods or Deployments.
                 type: string
               replicas:
                 description: The number of Envoy pods. Defaults to 1.

@@ -10,8 +10,8 @@ use crate::model::{destination::Host, tunnel::Route};
 pub const SHARED_LISTENER_FIELDS: [&str; 2] = ["@type", "access_log"];
 pub const SHARED_CLUSTER_FIELDS: [&str; 3] = ["@type", "upstream_connection_options", "health_checks"];
 
-/// Envoy's default of 1 MiB would let a few slow downloads fill the pod's memory.
-const BUFFER_BYTES: u32 = 128 << 10;
+/// What a stalled download can pin of the pod's memory. Half of Envoy's default; much less costs throughput.
+const BUFFER_BYTES: u32 = 512 << 10;
 
 /// The same for every Tunnel, so that it is written once: Envoy fills in the names.
 static ACCESS_LOG: LazyLock<Value> = LazyLock::new(|| {

@@ -1,0 +1,43 @@
+//! Routes that do nothing, on Tollgate's own server.
+
+use std::sync::Arc;
+
+use axum::{Router, body::Bytes, http::header::CONTENT_TYPE, routing::post};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
+
+use crate::http::{Server, Shutdown};
+
+pub const PORT: u16 = 9445;
+
+#[derive(serde::Deserialize)]
+struct Review {
+    request: Request,
+}
+
+#[derive(serde::Deserialize)]
+struct Request {
+    uid: String,
+}
+
+fn allow(uid: &str) -> ([(axum::http::HeaderName, &'static str); 1], String) {
+    let answer = format!(
+        r#"{{"apiVersion":"admission.k8s.io/v1","kind":"AdmissionReview","response":{{"uid":"{uid}","allowed":true}}}}"#
+    );
+    ([(CONTENT_TYPE, "application/json")], answer)
+}
+
+/// `/nothing` reads the body and ignores it. `/allow` also finds the uid, as the API server requires.
+#[tokio::main(worker_threads = 1)]
+pub async fn serve(directory: &str) {
+    let chain = vec![CertificateDer::from_pem_file(format!("{directory}/tls.crt")).unwrap()];
+    let key = PrivateKeyDer::from_pem_file(format!("{directory}/tls.key")).unwrap();
+    #[allow(deprecated)]
+    let tls = rustls::ServerConfig::builder().with_no_client_auth().with_single_cert(chain, key).unwrap();
+    let router = Router::new().route("/nothing", post(async |_: Bytes| allow(""))).route(
+        "/allow",
+        post(async |body: Bytes| allow(&serde_json::from_slice::<Review>(&body).unwrap().request.uid)),
+    );
+    let listener = tokio::net::TcpListener::bind(("127.0.0.1", PORT)).await.unwrap();
+    let server = Server { router, tls: Some(Arc::new(tls).into()), shutdown: Shutdown::default() };
+    tokio::spawn(server.run(listener)).await.unwrap();
+}

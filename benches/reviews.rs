@@ -1,0 +1,113 @@
+//! Admission: alone on one core, and through the API server.
+
+use k8s_openapi::ByteString;
+
+use crate::{api::*, support::*, *};
+
+/// Reviews a second, and the p99 in milliseconds. The server has core 0 and the client core 1.
+fn load(url: &str, body: &str) -> (f64, f64) {
+    let output = run(&format!("taskset -c 1 wrk -t1 -c16 -d2s -s benches/post.lua {url} -- {body}")).ok();
+    let figures: Vec<f64> =
+        output.rsplit("result").next().unwrap().split_whitespace().map(|figure| figure.parse().unwrap()).collect();
+    assert_eq!(figures[2], 0.0, "{output}");
+    (figures[0], figures[1])
+}
+
+/// The reviews that `kubectl apply` of a new Tunnel causes: before mutation, and after.
+fn realistic_reviews(sandbox: &Sandbox) -> [Value; 2] {
+    let admitted = sandbox.send(
+        "apply --dry-run=server --show-managed-fields",
+        &manifest("Tunnel", "orders", "{host: orders.c9akciq32xyz.eu-central-1.allowed.test, port: 5432}"),
+    );
+    let mut fresh = admitted.clone();
+    let applied = "kubectl.kubernetes.io/last-applied-configuration";
+    let kept = json!({applied: admitted["metadata"]["annotations"][applied]});
+    json_patch::merge(
+        &mut fresh,
+        &json!({"metadata": {"labels": null, "annotations": null, "uid": null}, "spec": {"proxy": null}}),
+    );
+    fresh["metadata"]["annotations"] = kept;
+    let user = json!({"username": admitted["metadata"]["annotations"]["tollgate.dev/created-by"], "groups": ["system:masters", "system:authenticated"]});
+    [fresh, admitted].map(|object| {
+        let mut review: Value = serde_json::from_slice(&tollgate::review(Value::Null)).unwrap();
+        let resource = json!({"group": "ktunnels.int128.github.io", "version": "v1", "resource": "tunnels"});
+        let request = json!({
+            "requestKind": review["request"]["kind"], "resource": resource, "requestResource": resource, "name": "orders",
+            "namespace": sandbox.name, "userInfo": user, "object": object, "dryRun": false,
+            "options": {"kind": "CreateOptions", "apiVersion": "meta.k8s.io/v1", "fieldManager": "kubectl-client-side-apply"},
+        });
+        json_patch::merge(&mut review["request"], &request);
+        review
+    })
+}
+
+pub fn measure(api: &Api) {
+    let (sandbox, directory) = (Sandbox::new("policy-reviews"), tempfile::tempdir().unwrap());
+    sandbox.apply(&proxy("default", "{replicas: 0}"));
+    let path = directory.path().display().to_string();
+    run(&format!("certs/generate {path}")).ok();
+    for (name, review) in ["mutate", "validate"].into_iter().zip(realistic_reviews(&sandbox)) {
+        std::fs::write(format!("{path}/{name}"), review.to_string()).unwrap();
+    }
+    let pinned = |line: String| Background::start(&format!("taskset -c 0 {line}"));
+    let _servers = [
+        // A third replica, which follows the leader in the cluster.
+        pinned(format!(
+            "{TOLLGATE} serve -n tollgate-system --config e2e/settings.yaml --log-level error --tls-cert {path}/tls.crt --tls-key {path}/tls.key"
+        )),
+        pinned(format!(
+            "sh -c 'exec opa run --server --log-level error -a 127.0.0.1:9444 --tls-cert-file {path}/tls.crt --tls-private-key-file {path}/tls.key benches/policy.rego 2>/dev/null'"
+        )),
+        pinned(format!("{} idle-server {path}", std::env::current_exe().unwrap().display())),
+    ];
+    let routes =
+        [("9443/mutate", "mutate"), ("9443/validate", "validate"), ("9444/", "mutate"), ("9445/nothing", "mutate")];
+    for (route, body) in routes {
+        let ask = format!(
+            "curl -sS --cacert {path}/ca.crt -H Content-Type:application/json -d @{path}/{body} https://localhost:{route}"
+        );
+        assert_contains(&eventually(route, || run(&ask).result()), &["\"allowed\":true"]);
+    }
+
+    let samples: [_; 4] = in_turns(5, |contender, _| {
+        load(&format!("https://127.0.0.1:{}", routes[contender].0), &format!("{path}/{}", routes[contender].1))
+    });
+    let [mutate, validate, opa, nothing] = samples.map(|samples| {
+        let (rates, tails): (Vec<_>, Vec<_>) = samples.into_iter().unzip();
+        (median(&rates), median(&tails))
+    });
+    for (name, (rate, tail)) in [("`/mutate`", mutate), ("`/validate`", validate)] {
+        row(&format!("{name} reviews, beside OPA"), "/s", rate, opa.0, Some(at_least(5.0)));
+        row(&format!("{name} p99, beside OPA"), "ms", tail, opa.1, Some(at_most(1.0)));
+        row(&format!("{name} reviews, beside a do-nothing route"), "/s", rate, nothing.0, Some(at_least(0.7)));
+    }
+    through_the_api_server(api, &sandbox, &std::fs::read(format!("{path}/ca.crt")).unwrap());
+}
+
+/// Takes a namespace out of Tollgate's webhooks.
+pub fn exempt(sandbox: &Sandbox) {
+    let selector = json!({"matchExpressions": [{"key": "exempt", "operator": "DoesNotExist"}]});
+    let patch = json!([{"op": "add", "path": "/webhooks/0/namespaceSelector", "value": selector}]);
+    run(&format!("kubectl patch mutatingwebhookconfiguration/tollgate validatingwebhookconfiguration/tollgate --type json -p '{patch}'")).ok();
+    run(&format!("kubectl label namespace {} exempt=true", sandbox.name)).ok();
+}
+
+/// Dry runs, so that the reconciler's own writes do not share the cores with what is timed.
+fn through_the_api_server(api: &Api, ours: &Sandbox, ca: &[u8]) {
+    let baseline = Sandbox::new("idle-webhooks");
+    exempt(&baseline);
+    let configurations = ["Mutating", "Validating"].map(|kind| {
+        let mut webhook = tollgate::get(&format!("{kind}WebhookConfiguration/tollgate"))["webhooks"][0].take();
+        webhook["clientConfig"] = json!({"url": format!("https://localhost:{}/allow", idle_server::PORT), "caBundle": ByteString(ca.into())});
+        webhook["namespaceSelector"] = json!({"matchLabels": {"kubernetes.io/metadata.name": baseline.name}});
+        let kind = format!("{kind}WebhookConfiguration");
+        json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": "idle"}, "webhooks": [webhook]}).to_string()
+    });
+    baseline.apply(&configurations.concat());
+    let tunnel = tunnel_json("default", "orders", "orders.allowed.test", 5432);
+    let create = |sandbox: &Sandbox| api.create(&format!("{}?dryRun=All", tunnels(&sandbox.name)), &tunnel);
+    eventually("the idle webhooks", || ensure(create(&baseline), |created| created["metadata"]["labels"].is_null()));
+    let [tollgate, idle] = in_turns(1000, |contender, _| milliseconds(|| drop(create([ours, &baseline][contender]))));
+    row("median create, beside do-nothing webhooks", "ms", median(&tollgate), median(&idle), Some(at_most(1.1)));
+    baseline.pipe("delete -f -", &configurations.concat()).ok();
+}

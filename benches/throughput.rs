@@ -1,0 +1,77 @@
+//! Bytes through Envoy, and through a forward.
+
+use std::{
+    io::{Read, Write},
+    net::{TcpListener, TcpStream},
+    time::{Duration, Instant},
+};
+
+use crate::{
+    api::*,
+    support::{net::*, *},
+    *,
+};
+
+const DOWNLOAD: Duration = Duration::from_secs(1);
+
+/// A server that sends for a fixed time, and then closes cleanly.
+fn source() -> u16 {
+    let listener = TcpListener::bind((NODE, 0)).unwrap();
+    let port = listener.local_addr().unwrap().port();
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            let (start, block) = (Instant::now(), vec![0; 256 << 10]);
+            while start.elapsed() < DOWNLOAD && stream.write_all(&block).is_ok() {}
+        }
+    });
+    port
+}
+
+fn mebibytes_a_second(address: &str) -> f64 {
+    let (mut stream, mut buffer, mut total) = (TcpStream::connect(address).unwrap(), vec![0; 256 << 10], 0);
+    let (start, mut last) = (Instant::now(), Instant::now());
+    while let length @ 1.. = stream.read(&mut buffer).unwrap() {
+        (total, last) = (total + length, Instant::now());
+    }
+    total as f64 / f64::from(1 << 20) / (last - start).as_secs_f64()
+}
+
+pub fn measure(api: &Api) {
+    let (sandbox, port) = (Sandbox::new("policy-throughput").with_database(), source());
+    sandbox.apply(&tunnel("source", NODE, port));
+    sandbox.ready("tunnel/source");
+    let pod = sandbox.pods().remove(0);
+
+    let socket = |address: &str, port: u16| json!({"socket_address": {"address": address, "port_value": port}});
+    let filter = json!({"@type": "type.googleapis.com/envoy.extensions.filters.network.tcp_proxy.v3.TcpProxy", "stat_prefix": "a", "cluster": "a"});
+    let by_hand = json!({"static_resources": {
+        "listeners": [{"address": socket("0.0.0.0", 10000), "filter_chains": [{"filters": [{"name": "tcp", "typed_config": filter}]}]}],
+        "clusters": [{"name": "a", "load_assignment": {"cluster_name": "a", "endpoints": [{"lb_endpoints": [{"endpoint": {"address": socket(NODE, port)}}]}]}}],
+    }});
+    let mut spec = pod["spec"].clone();
+    spec["containers"][0]["args"] =
+        json!(["--config-yaml", by_hand.to_string(), "--concurrency", "2", "--disable-hot-restart"]);
+    spec["containers"][0].as_object_mut().unwrap().remove("readinessProbe");
+    api.create(&core(&sandbox.name, "pods"), &json!({"metadata": {"name": "by-hand"}, "spec": spec}));
+    sandbox.ready("pod/by-hand");
+    let addresses = [
+        format!("{}:{}", text(&pod["status"]["podIP"]), annotated_port(&sandbox.get("tunnel/source"))),
+        format!("{}:10000", text(&sandbox.get("pod/by-hand")["status"]["podIP"])),
+    ];
+    eventually("Envoy", || TcpStream::connect(&addresses[1]));
+    let [ours, theirs] = in_turns(7, |contender, _| mebibytes_a_second(&addresses[contender]));
+    row("throughput, beside hand-configured Envoy", "MiB/s", median(&ours), median(&theirs), Some(at_least(0.95)));
+
+    let forwards = [sandbox.connect("source"), sandbox.forward("source")];
+    let [ours, theirs] = in_turns(5, |contender, _| mebibytes_a_second(&forwards[contender].address));
+    row(
+        "`connect` throughput, beside `kubectl port-forward`",
+        "MiB/s",
+        median(&ours),
+        median(&theirs),
+        Some(at_least(1.0)),
+    );
+    let forwards = [sandbox.connect("db"), sandbox.forward("db")];
+    let [ours, theirs] = in_turns(50, |contender, _| milliseconds(|| drop(forwards[contender].connect())));
+    row("`connect` set-up, beside `kubectl port-forward`", "ms", median(&ours), median(&theirs), None);
+}
