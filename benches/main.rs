@@ -31,14 +31,11 @@ fn main() {
     let wanted = |name: &str| arguments.is_empty() || arguments.iter().any(|argument| argument == name);
     scale::idle_memory();
     let thousand = scale::populate(&api, "policy-base", 10);
-    let benches: [(&str, &dyn Fn(&Api)); 5] = [
-        ("reviews", &reviews::measure),
-        ("delivery", &delivery::measure),
-        ("throughput", &throughput::measure),
-        ("bulk", &scale::bulk),
-        ("scale", &|api| scale::ten_thousand(api, &thousand)),
-    ];
-    benches.into_iter().filter(|(name, _)| wanted(name)).for_each(|(_, measure)| measure(&api));
+    wanted("reviews").then(|| reviews::measure(&api));
+    wanted("delivery").then(|| delivery::measure(&api));
+    wanted("throughput").then(|| throughput::measure(&api));
+    wanted("bulk").then(|| scale::bulk(&api));
+    wanted("scale").then(|| scale::ten_thousand(&api, &thousand));
 }
 
 fn at_least(ratio: f64) -> RangeInclusive<f64> {
