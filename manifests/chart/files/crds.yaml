@@ -1,0 +1,937 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: proxies.ktunnels.int128.github.io
+spec:
+  group: ktunnels.int128.github.io
+  names:
+    categories:
+    - tollgate
+    kind: Proxy
+    plural: proxies
+    singular: proxy
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.ready
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: A Proxy is a Deployment of Envoy that carries the Tunnels which name it.
+        properties:
+          spec:
+            description: How the Proxy's pods run, and where they may connect.
+            properties:
+              allowFrom:
+                description: >-
+                  If given, only these NetworkPolicy peers may connect to the pods; an empty list
+                  leaves only port-forwards. Without it, any pod in the cluster can reach the
+                  destinations through the Tunnels' Services.
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+              allowedDestinations:
+                description: >-
+                  If given, Tunnels may lead only to these destinations. This narrows the
+                  cluster's policy and never widens it.
+                items:
+                  description: "A set of destinations: any of the hosts or ranges, on any of the ports."
+                  properties:
+                    cidrs:
+                      description: Address ranges, such as `10.0.0.0/8`. A name matches by what it resolves to.
+                      items:
+                        type: string
+                      type: array
+                    hosts:
+                      description: Host names, in which `*` stands for any characters.
+                      items:
+                        type: string
+                      type: array
+                    ports:
+                      description: Ports, or ranges such as `5432-5439`. Defaults to all.
+                      items:
+                        x-kubernetes-int-or-string: true
+                      type: array
+                  type: object
+                type: array
+              drainTimeout:
+                description: >-
+                  How long a pod that is being replaced keeps serving its open connections.
+                  Defaults to 5s.
+                type: string
+              nodePool:
+                description: >-
+                  The NodePool whose nodes the pods run on. Whoever sets it must be allowed to
+                  create pods or Deployments.
+                type: string
+              replicas:
+                description: The number of Envoy pods. Defaults to 1.
+                format: int32
+                maximum: 100.0
+                minimum: 0.0
+                type: integer
+              template:
+                description: Changes to the pods.
+                properties:
+                  metadata:
+                    description: >-
+                      The pods' labels and annotations. Whoever sets them must be allowed to create
+                      pods or Deployments.
+                    properties:
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        description: Annotations for the pods.
+                        type: object
+                      labels:
+                        additionalProperties:
+                          type: string
+                        description: Labels for the pods.
+                        type: object
+                    type: object
+                  spec:
+                    description: The pods' spec.
+                    properties:
+                      affinity:
+                        description: As in a pod's spec.
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      envoy:
+                        description: The Envoy container.
+                        properties:
+                          image:
+                            description: >-
+                              The Envoy image. Defaults to Tollgate's own choice, which moves with upgrades.
+                              Whoever sets it must be allowed to create pods or Deployments in the namespace.
+                            type: string
+                          resources:
+                            description: CPU and memory. If given, it replaces the default as a whole.
+                            properties:
+                              claims:
+                                description: "Must be empty: the pod declares no resource claims."
+                                items:
+                                  properties:
+                                    name:
+                                      description: The claim's name.
+                                      type: string
+                                    request:
+                                      description: The request within the claim.
+                                      type: string
+                                  type: object
+                                type: array
+                              limits:
+                                additionalProperties:
+                                  x-kubernetes-int-or-string: true
+                                description: "The most that the container may use, such as `memory: 256Mi`."
+                                type: object
+                              requests:
+                                additionalProperties:
+                                  x-kubernetes-int-or-string: true
+                                description: "What the scheduler sets aside, such as `cpu: 100m`."
+                                type: object
+                            type: object
+                        type: object
+                      imagePullSecrets:
+                        description: Secrets for pulling the image.
+                        items:
+                          description: An object in the same namespace.
+                          properties:
+                            name:
+                              description: The object's name.
+                              type: string
+                          type: object
+                          x-kubernetes-map-type: atomic
+                        type: array
+                      nodeSelector:
+                        additionalProperties:
+                          type: string
+                        description: Labels that a node must have to run the pods.
+                        type: object
+                      priorityClassName:
+                        description: The pods' PriorityClass.
+                        type: string
+                      serviceAccountName:
+                        description: >-
+                          The pods' service account; its token is not mounted. Whoever sets it must be
+                          allowed to create pods or Deployments.
+                        type: string
+                      tolerations:
+                        description: As in a pod's spec.
+                        items:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        type: array
+                      topologySpreadConstraints:
+                        description: As in a pod's spec. `labelSelector` defaults to the Proxy's own pods.
+                        items:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        type: array
+                    type: object
+                type: object
+            type: object
+          status:
+            description: What Tollgate last saw of the Proxy.
+            properties:
+              conditions:
+                description: Ready, Available and Progressing.
+                items:
+                  description: One aspect of the object's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last flipped.
+                      format: date-time
+                      type: string
+                    message:
+                      description: Why, and what to do about it.
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that this describes.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: Why, in one word that programs can match.
+                      type: string
+                    status:
+                      description: True, False or Unknown.
+                      type: string
+                    type:
+                      description: The aspect, such as Ready.
+                      type: string
+                  required:
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              observedGeneration:
+                description: The generation of the spec that this status describes.
+                format: int64
+                type: integer
+              ready:
+                description: True when at least one Envoy pod is ready. The same as the Ready condition.
+                type: boolean
+              replicas:
+                description: The pods that exist.
+                format: int64
+                type: integer
+              selector:
+                description: The label selector of the pods, for autoscalers.
+                type: string
+            type: object
+        title: Proxy
+        type: object
+    served: true
+    storage: true
+    subresources:
+      scale:
+        labelSelectorPath: .status.selector
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.replicas
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: tunnels.ktunnels.int128.github.io
+spec:
+  group: ktunnels.int128.github.io
+  names:
+    categories:
+    - tollgate
+    kind: Tunnel
+    plural: tunnels
+    singular: tunnel
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.ready
+      name: Ready
+      type: string
+    - jsonPath: .spec.host
+      name: Host
+      type: string
+    - jsonPath: .spec.port
+      name: Port
+      type: integer
+    - jsonPath: .spec.proxy.name
+      name: Proxy
+      type: string
+    - jsonPath: .status.transitPort
+      name: Transit
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A Tunnel is a Service that leads to a private host and port, for use with
+          `kubectl port-forward`.
+        properties:
+          spec:
+            description: Where the Tunnel leads, and through which Proxy.
+            properties:
+              connectTimeout:
+                description: How long connecting to the destination may take. Defaults to 5s.
+                type: string
+              expose:
+                description: >-
+                  If given, even as `{}`, a second Service leads here from outside the cluster.
+                  The settings must enable it.
+                properties:
+                  hostname:
+                    description: A DNS name for external-dns to publish.
+                    type: string
+                  public:
+                    description: Face the internet, which needs `sourceRanges`. Defaults to false.
+                    type: boolean
+                  sourceRanges:
+                    description: The address ranges that may connect. A NodePort ignores them.
+                    items:
+                      type: string
+                    type: array
+                type: object
+              healthCheck:
+                description: >-
+                  If given, even as `{}`, each pod connects to the destination regularly and the
+                  Reachable condition gives the result. MySQL may block a host that does that.
+                properties:
+                  interval:
+                    description: The time between checks. Defaults to 30s.
+                    type: string
+                type: object
+              host:
+                description: >-
+                  The destination's DNS name or IP address, as the Proxy's pods see it, without
+                  scheme or port. Required.
+                maxLength: 1024
+                minLength: 1
+                type: string
+              idleTimeout:
+                description: >-
+                  How long a connection may be silent before it is closed, such as `8h`; `0s`
+                  means for ever. Defaults to 1h. Changing it closes the Tunnel's connections.
+                type: string
+              maxConnections:
+                description: The most connections through each of the Proxy's pods. Defaults to 1024.
+                format: int32
+                minimum: 1.0
+                type: integer
+              port:
+                description: >-
+                  The destination's TCP port, which is also the port of the Tunnel's Service.
+                  Required.
+                format: int32
+                maximum: 65535.0
+                minimum: 1.0
+                type: integer
+              proxy:
+                description: >-
+                  The Proxy in this namespace that carries the traffic. Defaults to the one named
+                  `default`.
+                properties:
+                  name:
+                    description: The object's name.
+                    type: string
+                type: object
+                x-kubernetes-map-type: atomic
+            type: object
+          status:
+            description: What Tollgate last saw of the Tunnel.
+            properties:
+              conditions:
+                description: Ready; with a health check, Reachable; and with `expose`, Exposed.
+                items:
+                  description: One aspect of the object's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last flipped.
+                      format: date-time
+                      type: string
+                    message:
+                      description: Why, and what to do about it.
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that this describes.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: Why, in one word that programs can match.
+                      type: string
+                    status:
+                      description: True, False or Unknown.
+                      type: string
+                    type:
+                      description: The aspect, such as Ready.
+                      type: string
+                  required:
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              endpoints:
+                description: With `expose`, the addresses to connect to, once they exist.
+                items:
+                  type: string
+                type: array
+              observedGeneration:
+                description: The generation of the spec that this status describes.
+                format: int64
+                type: integer
+              proxy:
+                description: The Proxy that granted the transit port.
+                type: string
+              ready:
+                description: >-
+                  True when a port-forward opened now gets through Envoy. The same as the Ready
+                  condition.
+                type: boolean
+              transitPort:
+                description: The port on the Proxy's pods that leads to the destination.
+                format: int32
+                type: integer
+            type: object
+        title: Tunnel
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: functions.tollgate.dev
+spec:
+  group: tollgate.dev
+  names:
+    categories:
+    - tollgate
+    kind: Function
+    plural: functions
+    singular: function
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.url
+      name: URL
+      type: string
+    - jsonPath: .status.address
+      name: Address
+      type: string
+    - jsonPath: .status.readyReplicas
+      name: Pods
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A Function is a container that answers HTTP, with a Deployment, a Service and
+          optionally a public URL.
+        properties:
+          spec:
+            description: What the Function runs, how it scales, and who can reach it.
+            properties:
+              annotations:
+                additionalProperties:
+                  type: string
+                description: Annotations for the Deployment, its pods and the Service.
+                type: object
+              deployer:
+                description: "`raw` scales on CPU; `keda` scales on requests, down to zero, and needs KEDA's HTTP add-on. Defaults to `raw`."
+                enum:
+                - raw
+                - keda
+                type: string
+              env:
+                description: Environment variables. `ADDRESS` is `0.0.0.0` unless it is given.
+                items:
+                  properties:
+                    name:
+                      description: The variable's name.
+                      type: string
+                    value:
+                      description: Its value.
+                      type: string
+                    valueFrom:
+                      description: Where its value comes from instead.
+                      properties:
+                        configMapKeyRef:
+                          description: A key of a ConfigMap.
+                          properties:
+                            key:
+                              description: The key in it.
+                              type: string
+                            name:
+                              description: The object's name.
+                              type: string
+                            optional:
+                              description: Start without it if it is missing.
+                              type: boolean
+                          type: object
+                        secretKeyRef:
+                          description: A key of a Secret.
+                          properties:
+                            key:
+                              description: The key in it.
+                              type: string
+                            name:
+                              description: The object's name.
+                              type: string
+                            optional:
+                              description: Start without it if it is missing.
+                              type: boolean
+                          type: object
+                      type: object
+                  type: object
+                type: array
+              envFrom:
+                description: Secrets and ConfigMaps whose keys all become environment variables.
+                items:
+                  properties:
+                    configMapRef:
+                      description: A ConfigMap.
+                      properties:
+                        name:
+                          description: The object's name.
+                          type: string
+                        optional:
+                          description: Start without it if it is missing.
+                          type: boolean
+                      type: object
+                    prefix:
+                      description: Put before each key to make the variable's name.
+                      type: string
+                    secretRef:
+                      description: A Secret.
+                      properties:
+                        name:
+                          description: The object's name.
+                          type: string
+                        optional:
+                          description: Start without it if it is missing.
+                          type: boolean
+                      type: object
+                  type: object
+                type: array
+              expose:
+                description: How the Function is reached from outside the cluster. By default it is not.
+                properties:
+                  gateway:
+                    description: "For `HTTPRoute`: the Gateway. Defaults to the one in the settings."
+                    properties:
+                      name:
+                        description: The Gateway's name. Required.
+                        type: string
+                      namespace:
+                        description: Its namespace. Defaults to the Function's.
+                        type: string
+                      sectionName:
+                        description: One of its listeners. Defaults to all.
+                        type: string
+                    type: object
+                  host:
+                    description: The host name. Defaults to one under the domain in Tollgate's settings.
+                    type: string
+                  ingressClassName:
+                    description: "For `Ingress`: the class. Defaults to the one in the settings, and then to the cluster's."
+                    type: string
+                  tlsSecretName:
+                    description: "For `Ingress` with the `raw` deployer: a Secret with the host's certificate."
+                    type: string
+                  type:
+                    description: The kind of object that exposes the Function.
+                    enum:
+                    - ClusterLocal
+                    - HTTPRoute
+                    - Ingress
+                    - Route
+                    type: string
+                type: object
+              health:
+                description: The paths that the kubelet probes.
+                properties:
+                  liveness:
+                    description: Defaults to `/health/liveness`.
+                    type: string
+                  readiness:
+                    description: Defaults to `/health/readiness`.
+                    type: string
+                type: object
+              image:
+                description: The container image. Required, unless there is a `source`.
+                type: string
+              imagePullSecrets:
+                description: Secrets for pulling the image.
+                items:
+                  description: An object in the same namespace.
+                  properties:
+                    name:
+                      description: The object's name.
+                      type: string
+                  type: object
+                  x-kubernetes-map-type: atomic
+                type: array
+              labels:
+                additionalProperties:
+                  type: string
+                description: Labels for the Deployment, its pods and the Service.
+                type: object
+              nodePool:
+                description: The NodePool whose nodes the pods run on.
+                type: string
+              port:
+                description: The port that the container listens on. Defaults to 8080.
+                format: int32
+                maximum: 65535.0
+                minimum: 1.0
+                type: integer
+              resources:
+                description: >-
+                  CPU and memory. A Function that scales on CPU and names no amount of it
+                  requests 100m.
+                properties:
+                  claims:
+                    description: "Must be empty: the pod declares no resource claims."
+                    items:
+                      properties:
+                        name:
+                          description: The claim's name.
+                          type: string
+                        request:
+                          description: The request within the claim.
+                          type: string
+                      type: object
+                    type: array
+                  limits:
+                    additionalProperties:
+                      x-kubernetes-int-or-string: true
+                    description: "The most that the container may use, such as `memory: 256Mi`."
+                    type: object
+                  requests:
+                    additionalProperties:
+                      x-kubernetes-int-or-string: true
+                    description: "What the scheduler sets aside, such as `cpu: 100m`."
+                    type: object
+                type: object
+              runtime:
+                description: The language, such as `go` or `node`. It only labels the children.
+                type: string
+              scale:
+                description: >-
+                  How many pods run. Without it a `raw` Function starts one, and leaves the count
+                  to you or your own autoscaler.
+                properties:
+                  max:
+                    description: The most pods. Defaults to `min`, and with `keda` to at least 10.
+                    format: int32
+                    minimum: 0.0
+                    type: integer
+                  min:
+                    description: The fewest pods. Defaults to 1, and with `keda` to 0.
+                    format: int32
+                    minimum: 0.0
+                    type: integer
+                type: object
+              serviceAccountName:
+                description: The service account that the pods run as. Without one, no token is mounted.
+                type: string
+              source:
+                description: A repository to build the image from.
+                properties:
+                  contextDir:
+                    description: The directory that holds the Dockerfile. Defaults to the top.
+                    type: string
+                  git:
+                    description: The repository and its revision.
+                    properties:
+                      ref:
+                        description: >-
+                          A branch, a tag or a full commit id. A branch is built once, and not followed.
+                          Defaults to `HEAD`.
+                        type: string
+                      url:
+                        description: An https, http or git URL, without credentials. Required.
+                        type: string
+                    type: object
+                  pushTo:
+                    description: The image repository, with or without a tag, that the build pushes to. Required.
+                    type: string
+                  secret:
+                    description: >-
+                      A Secret with `.dockerconfigjson` for the registry, `git-credentials` for the
+                      repository, or both.
+                    type: string
+                type: object
+              volumes:
+                description: Volumes, each with a path and one source.
+                items:
+                  properties:
+                    configMap:
+                      description: The name of a ConfigMap.
+                      type: string
+                    emptyDir:
+                      description: A scratch directory that lasts as long as the pod.
+                      properties:
+                        medium:
+                          description: "`Memory` for a tmpfs. Defaults to the node's disk."
+                          type: string
+                        sizeLimit:
+                          description: The most that it may hold.
+                          x-kubernetes-int-or-string: true
+                      type: object
+                    path:
+                      description: Where it is mounted. Required.
+                      type: string
+                    persistentVolumeClaim:
+                      description: A PersistentVolumeClaim.
+                      properties:
+                        claimName:
+                          description: The claim's name.
+                          type: string
+                        readOnly:
+                          description: Mount it read-only.
+                          type: boolean
+                      type: object
+                    secret:
+                      description: The name of a Secret.
+                      type: string
+                  type: object
+                type: array
+            type: object
+          status:
+            description: What Tollgate last saw of the Function.
+            properties:
+              address:
+                description: Where it is reached from inside the cluster.
+                type: string
+              builtImage:
+                description: With `source`, the last image that was built, by digest.
+                type: string
+              builtSource:
+                description: A fingerprint of the source that it was built from.
+                type: string
+              conditions:
+                description: Ready, Available, Progressing; with `expose`, Exposed; and with `source`, Built.
+                items:
+                  description: One aspect of the object's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last flipped.
+                      format: date-time
+                      type: string
+                    message:
+                      description: Why, and what to do about it.
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that this describes.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: Why, in one word that programs can match.
+                      type: string
+                    status:
+                      description: True, False or Unknown.
+                      type: string
+                    type:
+                      description: The aspect, such as Ready.
+                      type: string
+                  required:
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              observedGeneration:
+                description: The generation of the spec that this status describes.
+                format: int64
+                type: integer
+              readyReplicas:
+                description: The pods that are ready.
+                format: int64
+                type: integer
+              replicas:
+                description: The pods that exist.
+                format: int64
+                type: integer
+              url:
+                description: Where the Function is reached from outside, once a router has admitted it.
+                type: string
+            type: object
+        title: Function
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: nodepools.tollgate.dev
+spec:
+  group: tollgate.dev
+  names:
+    categories:
+    - tollgate
+    kind: NodePool
+    plural: nodepools
+    singular: nodepool
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .spec.instanceType
+      name: Type
+      type: string
+    - jsonPath: .spec.size
+      name: Size
+      type: integer
+    - jsonPath: .status.epochs[?(@.state=="Current")].number
+      name: Epoch
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A NodePool is a few nodes that Proxies and Functions can be confined to, such
+          as those that a database's firewall admits.
+        properties:
+          spec:
+            description: Which machines, and how many.
+            properties:
+              instanceType:
+                description: >-
+                  The nodes' `node.kubernetes.io/instance-type`. Changing it starts the next
+                  epoch. Required.
+                type: string
+              nodeClass:
+                description: The EC2NodeClass, which `aws` requires. Changing it starts the next epoch.
+                type: string
+              size:
+                description: The most nodes. Changing it scales the current epoch. Required.
+                format: int32
+                minimum: 0.0
+                type: integer
+            type: object
+          status:
+            description: What Tollgate last saw of the NodePool.
+            properties:
+              conditions:
+                description: Ready, with the reason when it is false.
+                items:
+                  description: One aspect of the object's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last flipped.
+                      format: date-time
+                      type: string
+                    message:
+                      description: Why, and what to do about it.
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that this describes.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: Why, in one word that programs can match.
+                      type: string
+                    status:
+                      description: True, False or Unknown.
+                      type: string
+                    type:
+                      description: The aspect, such as Ready.
+                      type: string
+                  required:
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              epochs:
+                description: The generations of machines that exist, the current one last.
+                items:
+                  properties:
+                    instanceType:
+                      description: The epoch's instance type.
+                      type: string
+                    nodeClass:
+                      description: Its node class.
+                      type: string
+                    number:
+                      description: It counts up from 1.
+                      format: int64
+                      type: integer
+                    readyNodes:
+                      description: Its nodes that are ready.
+                      format: int64
+                      type: integer
+                    size:
+                      description: The most nodes that it may have.
+                      format: int32
+                      type: integer
+                    state:
+                      description: "`Current` takes new pods. `Retiring` goes once no pod uses it."
+                      enum:
+                      - Current
+                      - Retiring
+                      type: string
+                  required:
+                  - instanceType
+                  - number
+                  - readyNodes
+                  - size
+                  - state
+                  type: object
+                type: array
+              observedGeneration:
+                description: The generation of the spec that this status describes.
+                format: int64
+                type: integer
+            type: object
+        title: NodePool
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
