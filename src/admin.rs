@@ -88,6 +88,7 @@ impl Admin {
         self.count(Kind::Tunnel, tunnels.iter().map(|record| &record.stored));
         self.count(Kind::Proxy, self.caches.proxies.all().iter().map(|record| &record.stored));
         self.count(Kind::Function, self.caches.functions.all().iter().map(|record| &record.stored));
+        self.count(Kind::NodePool, self.caches.node_pools.all().iter().map(|record| &record.stored));
         let mut ports = HashMap::<_, usize>::new();
         for tunnel in tunnels.iter().filter(|tunnel| tunnel.current_grant().is_some()) {
             *ports.entry(&tunnel.proxy).or_default() += 1;

@@ -125,7 +125,7 @@ async fn start(
     });
 
     let election = Election::new(&clients, &service, identity());
-    let leader = Leader::new(clients.calls, caches, settings, service, ipv6, &metrics)?;
+    let leader = Leader::new(clients.calls, caches, settings, service.namespace.to_string(), ipv6, &metrics)?;
     graceful.spawn("reconciler", leader.run(election, shutdown.draining.clone()));
     Ok((background, graceful))
 }
@@ -153,7 +153,7 @@ pub fn all_metrics() -> Metrics {
     let caches = Arc::new(Caches::new(&client, &Default::default()));
     Admin::new(caches.clone(), Served::new(&metrics).unwrap(), Default::default(), &metrics).unwrap();
     Webhook::new(client.clone(), caches.clone(), settings.clone(), &metrics).unwrap();
-    Leader::new(client, caches, settings, Key::new("", ""), false, &metrics).unwrap();
+    Leader::new(client, caches, settings, String::new(), false, &metrics).unwrap();
     metrics
 }
 

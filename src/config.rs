@@ -1,6 +1,7 @@
 //! Reads the settings file, and reloads it when it changes.
 
 use std::{
+    mem::replace,
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
@@ -10,6 +11,7 @@ use prometheus::{Gauge, IntCounterVec};
 use tokio::sync::watch;
 
 use crate::{
+    api::Kind,
     model::{settings::Settings, yaml},
     runtime::metrics::Metrics,
 };
@@ -26,9 +28,19 @@ pub enum Error {
 pub type Current = watch::Receiver<Arc<Settings>>;
 
 pub fn load(path: Option<&Path>) -> Result<Settings, Error> {
-    let Some(path) = path else { return Ok(Settings::default()) };
+    path.map_or_else(|| Ok(Settings::default()), |path| read(path).map(|(settings, _)| settings))
+}
+
+/// A valid file's text, comments and all.
+pub fn checked_text(path: &Path) -> Result<String, Error> {
+    yaml::text(&read(path)?.1)
+        .map(|text| text.trim_start_matches('\u{feff}').into())
+        .map_err(|error| Error::Parse(path.into(), error))
+}
+
+fn read(path: &Path) -> Result<(Settings, Vec<u8>), Error> {
     let bytes = std::fs::read(path).map_err(|error| Error::Read(path.into(), error))?;
-    Settings::parse(&bytes).map_err(|error| Error::Parse(path.into(), error))
+    Ok((Settings::parse(&bytes).map_err(|error| Error::Parse(path.into(), error))?, bytes))
 }
 
 pub struct Reloader {
@@ -78,13 +90,36 @@ impl Reloader {
             }
         };
         // Caches that changed scope one by one could show a Proxy without its Tunnels.
-        let running = self.current.borrow().runtime.clone();
-        let needs_restart = std::mem::replace(&mut settings.runtime, running) != settings.runtime;
+        let running = self.current.borrow().clone();
+        let mut needs_restart = replace(&mut settings.runtime, running.runtime.clone()) != running.runtime;
+        // Where namespaces are listed, KEDA's is one of those watched.
+        if !running.runtime.scope(Kind::Function).namespaces().is_empty() {
+            let watched = &running.functions.keda_namespace;
+            needs_restart |= replace(&mut settings.functions.keda_namespace, watched.clone()) != *watched;
+        }
         if needs_restart {
-            tracing::warn!("the runtime section of the settings takes effect at the next restart");
+            tracing::warn!("a change of runtime or of functions.kedaNamespace takes effect at the next restart");
         }
         self.in_force.set(if needs_restart { 0.0 } else { 1.0 });
         self.current.send_replace(settings.into());
         tracing::info!("settings reloaded");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::settings;
+
+    #[test]
+    fn kedas_namespace_waits_for_a_restart_only_where_namespaces_are_listed() {
+        for (runtime, in_force, namespace) in [("{}", 1.0, "new"), ("{scope: {namespaces: [a]}}", 0.0, "keda")] {
+            let reloader = Reloader::new(None, settings(&format!("runtime: {runtime}")), &Metrics::default()).unwrap();
+            reloader.adopt(Ok(settings(&format!("runtime: {runtime}\nfunctions: {{kedaNamespace: new}}"))));
+            assert_eq!(
+                (reloader.in_force.get(), &*reloader.current.borrow().functions.keda_namespace.0),
+                (in_force, namespace)
+            );
+        }
     }
 }

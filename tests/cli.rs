@@ -122,6 +122,31 @@ fn a_bad_settings_file_is_refused_at_start_with_its_line_and_key() {
 }
 
 #[test]
+fn manifests_take_an_image_a_namespace_and_settings() {
+    let settings = "# ours\r\npolicy: {mode: warn}\r\n";
+    let (_, output, _) = tollgate(
+        "manifests --image example.com/gate:1 -n ops --skip-crds --config s.yaml",
+        &[("s.yaml", settings.as_bytes())],
+    );
+    let objects: Vec<Value> = serde_saphyr::from_multiple(&output).unwrap();
+    let find = |kind: &str| objects.iter().find(|object| object["kind"] == kind);
+    assert_eq!([find("CustomResourceDefinition"), find("Namespace")], [None; 2]);
+    assert_eq!(find("Deployment").unwrap()["spec"]["template"]["spec"]["containers"][0]["image"], "example.com/gate:1");
+    assert_eq!(find("ConfigMap").unwrap()["data"]["config.yaml"], settings);
+    assert_eq!(find("ClusterRoleBinding").unwrap()["subjects"][0]["namespace"], "ops");
+    assert!(!output.contains("tollgate-system"));
+
+    for (arguments, expected) in [
+        ("--image https://example.com/gate", "'--image <IMAGE>': "),
+        ("--image gate -n Ops", "--namespace: \"Ops\" is not a namespace"),
+        ("--image gate --config s.yaml", "s.yaml, line 1: polcy: unknown field"),
+    ] {
+        let (status, output, error) = tollgate(&format!("manifests {arguments}"), &[("s.yaml", b"polcy: {a: 1}")]);
+        assert!(status != 0 && output.is_empty() && error.contains(expected), "{error}");
+    }
+}
+
+#[test]
 fn it_gives_its_version_and_completions() {
     assert_eq!(tollgate("--version", &[]).1, format!("tollgate {}\n", env!("CARGO_PKG_VERSION")));
     assert!(tollgate("completions bash", &[]).1.contains("--kubeconfig"));

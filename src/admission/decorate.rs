@@ -2,12 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use serde::{Deserialize, Serialize};
-
 use super::platforms;
 use crate::{
     api::{Kind, Map, Object, keys},
     model::{
+        decoration::Decoration,
         names,
         rule::NamespacePattern,
         settings::{
@@ -17,34 +16,6 @@ use crate::{
         tunnel::proxy_name,
     },
 };
-
-/// A set of labels and annotations.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
-#[serde(default)]
-pub struct Decoration {
-    #[serde(skip_serializing_if = "Map::is_empty")]
-    pub labels: Map,
-    #[serde(skip_serializing_if = "Map::is_empty")]
-    pub annotations: Map,
-    /// The keys of each that override a user's value.
-    #[serde(skip)]
-    pub enforced: [BTreeSet<String>; 2],
-}
-
-impl Decoration {
-    /// Takes from `other` the keys that this lacks, and those that `other` enforces.
-    pub fn add_missing(&mut self, other: &Self) {
-        let [labels, annotations] = &other.enforced;
-        for (ours, theirs, enforced) in
-            [(&mut self.labels, &other.labels, labels), (&mut self.annotations, &other.annotations, annotations)]
-        {
-            ours.retain(|key, _| !enforced.contains(key));
-            for (key, value) in theirs {
-                ours.entry(key.clone()).or_insert_with(|| value.clone());
-            }
-        }
-    }
-}
 
 pub struct Chain<'a> {
     kind: Kind,
@@ -64,6 +35,8 @@ struct Side {
     decided: Map,
     /// The keys of `decided` that a later offer may not change.
     enforced: BTreeSet<String>,
+    /// The offers that lost to one of theirs.
+    overridden: Map,
     /// Whether an enforced key displaced one of theirs.
     displaced: bool,
 }
@@ -77,9 +50,16 @@ impl Side {
     }
 
     fn offer(&mut self, key: &str, value: String) {
-        if !self.enforced.contains(key) {
-            self.decided.insert(key.into(), self.theirs.get(key).cloned().unwrap_or(value));
+        if self.enforced.contains(key) {
+            return;
         }
+        match self.theirs.get(key) {
+            Some(theirs) => {
+                self.decided.insert(key.into(), theirs.clone());
+                self.overridden.insert(key.into(), value)
+            }
+            None => self.decided.insert(key.into(), value),
+        };
     }
 
     fn enforce(&mut self, key: &str, value: String) {
@@ -88,6 +68,7 @@ impl Side {
             self.displaced = true;
         }
         self.decided.insert(key.into(), value);
+        self.overridden.remove(key);
         self.enforced.insert(key.into());
     }
 
@@ -149,6 +130,7 @@ impl<'a> Chain<'a> {
             labels: labels.decided,
             annotations: annotations.decided,
             enforced: [labels.enforced, annotations.enforced],
+            overridden: [labels.overridden, annotations.overridden],
         }
     }
 

@@ -2,8 +2,8 @@ use super::{Request, Verdict};
 use crate::{
     api::Object,
     model::{
-        fault::{Cause, Faults},
-        function::{Function, Pod, expose::HOST_FIELD},
+        fault::Faults,
+        function::{Function, Pod, container::Container, expose::claimed_by},
     },
 };
 
@@ -26,11 +26,7 @@ pub fn validate(request: &Request<'_>, name: &str, object: &Object, verdict: &mu
             .into_iter()
             .flat_map(|claim| neighbours.claimants(&claim));
         if let Some(rival) = claimants.find(|claimant| *claimant != format!("{namespace}/{name}")) {
-            verdict.faults.add(
-                Cause::Duplicate,
-                HOST_FIELD,
-                format!("is already claimed by Function {rival}; choose another host"),
-            );
+            verdict.faults.push(claimed_by(&rival));
         }
     }
 }
@@ -38,13 +34,14 @@ pub fn validate(request: &Request<'_>, name: &str, object: &Object, verdict: &mu
 fn changed_fields(old: &Pod, new: &Pod) -> Vec<&'static str> {
     // Named one by one, so that a new field cannot be forgotten.
     let Pod { image, source, node_pool, container, service_account, image_pull_secrets, labels, annotations } = new;
+    let Container { env, env_from, volumes, port: _, liveness: _, readiness: _ } = container;
     let changes = [
         ("spec.image", *image != old.image),
         ("spec.source", *source != old.source),
         ("spec.nodePool", *node_pool != old.node_pool),
-        ("spec.env", container.env != old.container.env),
-        ("spec.envFrom", container.env_from != old.container.env_from),
-        ("spec.volumes", container.volumes != old.container.volumes),
+        ("spec.env", *env != old.container.env),
+        ("spec.envFrom", *env_from != old.container.env_from),
+        ("spec.volumes", *volumes != old.container.volumes),
         ("spec.serviceAccountName", *service_account != old.service_account),
         ("spec.imagePullSecrets", *image_pull_secrets != old.image_pull_secrets),
         ("spec.labels", *labels != old.labels),

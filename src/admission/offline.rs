@@ -73,7 +73,7 @@ impl Offline {
         self.entry(namespace).services.insert(name.into(), Some(Kind::Function));
     }
 
-    /// Forgets an object that is being declared again, so that it does not stand in its own way.
+    /// Forgets an object that is being declared again. Only a Tunnel, by its port, can stand in its own way.
     pub fn remove(&mut self, kind: Kind, namespace: &str, name: &str) {
         if kind == Kind::Tunnel {
             self.entry(namespace).tunnels.remove(name);

@@ -51,5 +51,14 @@ fn diff_defaults(path: &str, before: &Value, after: &Value, patch: &mut Vec<Oper
 }
 
 fn join(path: &str, key: &str) -> String {
-    format!("{path}/{}", key.replace('~', "~0").replace('/', "~1"))
+    let mut pointer = String::with_capacity(path.len() + key.len() + 4);
+    pointer.extend([path, "/"]);
+    for character in key.chars() {
+        match character {
+            '~' => pointer.push_str("~0"),
+            '/' => pointer.push_str("~1"),
+            other => pointer.push(other),
+        }
+    }
+    pointer
 }

@@ -16,8 +16,16 @@ pub fn validate(request: &Request<'_>, name: &str, object: &Object, verdict: &mu
         verdict.apply(request.settings.policy.judge_image(IMAGE_FIELD, image));
     }
     // Going back to the default takes no rights. Labels and annotations can bring in a sidecar,
-    // and a pool is a place behind a firewall.
+    // and a choice of nodes can be a place behind a firewall.
+    let (nodes, old_nodes) = (&proxy.placement, &old.placement);
     let changes = [
+        (
+            "spec.template.spec.nodeSelector",
+            !nodes.node_selector.is_empty() && nodes.node_selector != old_nodes.node_selector,
+        ),
+        ("spec.template.spec.tolerations", !nodes.tolerations.is_empty() && nodes.tolerations != old_nodes.tolerations),
+        ("spec.template.spec.affinity", nodes.affinity.is_some() && nodes.affinity != old_nodes.affinity),
+        ("spec.template.spec.topologySpreadConstraints", !nodes.spread.is_empty() && nodes.spread != old_nodes.spread),
         (IMAGE_FIELD, proxy.image.is_some() && proxy.image != old.image),
         (SERVICE_ACCOUNT_FIELD, proxy.service_account.is_some() && proxy.service_account != old.service_account),
         (POOL_FIELD, proxy.node_pool.is_some() && proxy.node_pool != old.node_pool),

@@ -150,6 +150,33 @@ fn an_image_needs_rights_when_it_is_set_changed_or_brought_into_scope() {
 }
 
 #[test]
+fn every_way_to_choose_a_proxys_nodes_needs_rights() {
+    for (field, value) in [
+        ("nodeSelector", "{pool.tollgate.dev/db.1: 'true'}"),
+        ("tolerations", "[{operator: Exists}]"),
+        ("affinity", "{nodeAffinity: {}}"),
+        ("topologySpreadConstraints", "[{maxSkew: 1, topologyKey: pool, whenUnsatisfiable: DoNotSchedule}]"),
+    ] {
+        let proxy = format!("{{metadata: {{name: a}}, spec: {{template: {{spec: {{{field}: {value}}}}}}}}}");
+        assert_eq!(
+            Cluster::default().verdict(Kind::Proxy, None, &proxy).privileged,
+            [format!("spec.template.spec.{field}")]
+        );
+    }
+}
+
+#[test]
+fn an_override_in_metadata_reaches_the_children_but_not_the_pods() {
+    let mut function = object("{metadata: {name: f, annotations: {dapr.io/app-id: payments}}}");
+    let decoration = decorate::Chain::new(Kind::Function, "dev", &Map::new(), &settings("decorators: {dapr: true}"))
+        .run(&mut function);
+    assert_eq!(
+        [&decoration, &decoration.for_pods()].map(|each| &each.annotations["dapr.io/app-id"]),
+        ["payments", "f"]
+    );
+}
+
+#[test]
 fn a_users_value_wins_unless_the_rule_is_enforced() {
     let mut cluster = Cluster::with(
         "decorators: {rules: [

@@ -9,12 +9,10 @@ use crate::{
         policy::Attempt,
         proxy::MAX_TUNNELS,
         transit_port::{Grant, TransitPort},
-        tunnel::{Tunnel, proxy_name},
+        tunnel::{PROXY_FIELD, Tunnel, proxy_name},
     },
     render::cloud::provider,
 };
-
-const PROXY_FIELD: &str = "spec.proxy.name";
 
 /// The port for the Tunnel's annotation. Nothing is reserved, so a dry run leaves no trace.
 pub fn transit_port(request: &Request<'_>, tunnel: &Object) -> Option<TransitPort> {

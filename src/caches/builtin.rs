@@ -69,7 +69,7 @@ impl Record for PodRecord {
             key: key.clone(),
             owner: Owner::labelled(key, &pod.metadata),
             address: pod.data["status"]["podIP"].as_str().and_then(|address| address.parse().ok()),
-            ready: status::pod::is_ready(&pod.data),
+            ready: status::conditions::is_ready(&pod.data),
             deleting: pod.metadata.deletion_timestamp.is_some(),
             trouble: status::pod::trouble(&pod.data),
             controller: pod.metadata.owner_references.iter().flatten().next().map(|owner| owner.uid.clone()),
@@ -111,7 +111,7 @@ impl Record for Node {
         Self {
             name: key.name.to_string(),
             instance_type: labels.remove(keys::INSTANCE_TYPE),
-            ready: status::pod::is_ready(&node.data),
+            ready: status::conditions::is_ready(&node.data),
             internal_address: address("InternalIP"),
             external_address: address("ExternalIP"),
             epoch_labels: labels.into_keys().filter(|label| label.starts_with(keys::EPOCH_PREFIX)).collect(),

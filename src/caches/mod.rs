@@ -195,7 +195,7 @@ impl Caches {
             || self.namespaces.get(&Key::new("", &object.key.namespace)).is_some_and(|namespace| namespace.deleting)
     }
 
-    /// The kinds that are neither loaded yet nor known to have no CRD. No work starts before there are none.
+    /// The kinds that work waits for. A missing CRD holds nothing up, unless it is the Tunnels'.
     pub fn loading(&self) -> Vec<String> {
         let is_loading = |cache: &&Arc<dyn Watched>| match *cache.installed().borrow() {
             Some(false) => cache.kind() == Kind::Tunnel.name(),

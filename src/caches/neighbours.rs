@@ -16,9 +16,12 @@ impl Neighbours for Caches {
     }
 
     fn proxy_is_deselected(&self, namespace: &str, name: &str) -> bool {
-        self.proxy_scope.label_selector.as_ref().is_some_and(|selector| {
-            self.proxy_labels.get(&Key::new(namespace, name)).is_some_and(|proxy| !selector.matches(&proxy.labels))
-        })
+        let scope = &self.proxy_scope;
+        scope.label_selector.is_some()
+            && self
+                .proxy_labels
+                .get(&Key::new(namespace, name))
+                .is_some_and(|proxy| !scope.covers_labels(&proxy.labels))
     }
 
     fn proxy_names(&self, namespace: &str) -> Vec<String> {

@@ -19,8 +19,12 @@ use crate::{
     runtime::{
         Key,
         cache::{Index, Record, version_of},
+        packed::Packed,
     },
-    status::{conditions, pod::condition, reason::Reason},
+    status::{
+        conditions::{self, condition},
+        reason::Reason,
+    },
 };
 
 /// An object of one of our kinds.
@@ -39,7 +43,7 @@ pub struct Stored {
     /// Whether `mode: warn` is all that lets it run.
     pub waived: bool,
     pub faults: Faults,
-    json: Box<str>,
+    json: Packed,
 }
 
 impl Stored {
@@ -66,7 +70,7 @@ impl Stored {
                 .is_some_and(|seen| Some(seen) < dynamic.metadata.generation),
             waived,
             faults: Faults::default(),
-            json: serde_json::to_string(&object).unwrap_or_default().as_str().into(),
+            json: Packed::new(&object),
         };
         (stored, object)
     }
@@ -77,7 +81,7 @@ impl Stored {
     }
 
     pub fn object(&self) -> Object {
-        serde_json::from_str(&self.json).unwrap_or_default()
+        self.json.unpack()
     }
 }
 

@@ -3,10 +3,16 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use hyper_util::{
+    client::legacy::{self, connect::HttpConnector},
+    rt::{TokioExecutor, TokioTimer},
+};
 use kube::{
     Client, Config,
+    client::ConfigExt,
     config::{KubeConfigOptions, Kubeconfig},
 };
+use tower::{BoxError, ServiceBuilder};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Cluster")]
@@ -43,6 +49,24 @@ impl Flags {
     pub async fn client(&self) -> Result<Client> {
         let mut config = self.config().await?;
         config.default_retry = false;
-        Ok(config.try_into()?)
+        if config.proxy_url.is_some() { Ok(config.try_into()?) } else { undelayed(&config) }
     }
+}
+
+/// kube's own client leaves Nagle's algorithm on, which stalls a port-forward for 40 ms at a time.
+fn undelayed(config: &Config) -> Result<Client> {
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_nodelay(true);
+    tcp.set_connect_timeout(config.connect_timeout);
+    let https = legacy::Client::builder(TokioExecutor::new())
+        .pool_timer(TokioTimer::new())
+        .build(config.rustls_https_connector_with_connector(tcp)?);
+    let service = ServiceBuilder::new()
+        .layer(config.base_uri_layer())
+        .option_layer(config.auth_layer()?)
+        .layer(config.extra_headers_layer()?)
+        .map_err(BoxError::from)
+        .service(https);
+    Ok(Client::new(service, &config.default_namespace))
 }

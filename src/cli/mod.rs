@@ -3,6 +3,7 @@
 mod check;
 mod cluster;
 mod connect;
+mod manifests;
 #[cfg(test)]
 mod reference;
 mod rollout;
@@ -21,7 +22,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::{
     api::{self, Kind},
-    model::{settings::Span, yaml::STACK_BYTES},
+    model::{span::Span, yaml::STACK_BYTES},
 };
 
 /// Tunnels to private databases through Kubernetes, without a bastion.
@@ -45,6 +46,8 @@ enum Command {
     /// Follow or start a rollout.
     #[command(subcommand)]
     Rollout(rollout::Command),
+    /// Print everything that installs Tollgate, for kubectl apply.
+    Manifests(manifests::Args),
     /// Print the CustomResourceDefinitions.
     Crds,
     /// Print a shell's completion script.
@@ -70,7 +73,10 @@ pub fn run() -> ExitCode {
         Command::Check(args) => Ok(check::run(&args, cluster.namespace.as_deref().unwrap_or("default"))),
         Command::Connect(args) => block_on(connect::run(args, &cluster)),
         Command::Rollout(command) => block_on(rollout::run(command, &cluster)),
-        Command::Crds => crds().and_then(|text| print(&text)).map(|()| ExitCode::SUCCESS),
+        Command::Manifests(args) => {
+            manifests::render(&args, cluster.namespace.as_deref()).and_then(|objects| print_yaml(&objects))
+        }
+        Command::Crds => print_yaml(&Kind::ALL.map(api::crd)),
         Command::Completions { shell } => print(&completions(shell)).map(|()| ExitCode::SUCCESS),
     };
     result.unwrap_or_else(|error| {
@@ -89,12 +95,12 @@ fn duration(text: &str) -> Result<Duration, String> {
     Span::try_from(text.to_string()).map(|span| span.0)
 }
 
-fn crds() -> Result<String> {
-    yaml(&Kind::ALL.map(api::crd))
-}
-
 fn yaml(documents: &[serde_json::Value]) -> Result<String> {
     Ok(serde_saphyr::to_string_multiple(documents)?)
+}
+
+fn print_yaml(documents: &[serde_json::Value]) -> Result<ExitCode> {
+    print(&yaml(documents)?).map(|()| ExitCode::SUCCESS)
 }
 
 /// Writes to standard output. A reader that has gone, such as `head`, is no error.

@@ -68,7 +68,31 @@ fn fields(schema: &Value) -> String {
 
 #[test]
 fn the_shipped_crds_are_what_the_binary_prints() {
-    assert_generated("manifests/crds/crds.yaml", &super::crds().unwrap());
+    for path in ["manifests/crds/crds.yaml", "manifests/chart/files/crds.yaml"] {
+        assert_generated(path, &super::yaml(&Kind::ALL.map(api::crd)).unwrap());
+    }
+}
+
+/// So that Helm refuses a misspelt setting before any pod fails on it.
+#[test]
+fn the_charts_schema_of_the_settings_is_current() {
+    fn without_prose(schema: &mut schemars::Schema) {
+        for keyword in ["description", "title", "default", "format", "$schema"] {
+            schema.remove(keyword);
+        }
+    }
+    let settings = schemars::generate::SchemaSettings::draft07()
+        .with(|settings| settings.inline_subschemas = true)
+        .with_transform(schemars::transform::RecursiveTransform(without_prose));
+    let mut values: Value = serde_json::from_str(include_str!("../../manifests/chart/values.schema.json")).unwrap();
+    values["properties"]["settings"] = json!(settings.into_generator().into_root_schema_for::<Settings>());
+    assert_generated("manifests/chart/values.schema.json", &format!("{values:#}\n"));
+}
+
+#[test]
+fn the_chart_has_the_crates_version() {
+    let chart = crate::testing::value(include_str!("../../manifests/chart/Chart.yaml"));
+    assert_eq!([&chart["version"], &chart["appVersion"]], [env!("CARGO_PKG_VERSION"); 2]);
 }
 
 #[test]

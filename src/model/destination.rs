@@ -44,7 +44,10 @@ impl Destination {
 }
 
 pub fn tcp_port(number: i64) -> Result<u16, String> {
-    u16::try_from(number).ok().filter(|port| *port > 0).ok_or(format!("{number} is not a TCP port; use 1 to 65535"))
+    u16::try_from(number)
+        .ok()
+        .filter(|port| *port > 0)
+        .ok_or_else(|| format!("{number} is not a TCP port; use 1 to 65535"))
 }
 
 impl Host {
@@ -93,15 +96,16 @@ fn is_name_character(character: char) -> bool {
 }
 
 fn dns_name(name: &str) -> Result<Host, String> {
+    let labels = || name.as_bytes().split(|byte| *byte == b'.');
     let problem = if name.len() > MAX_SUBDOMAIN {
         format!("is too long; a host name has at most {MAX_SUBDOMAIN} characters")
     } else if !name.chars().all(is_name_character) {
         "has a character that no DNS name has; use letters, digits, '-', '_' and '.'".into()
-    } else if name.split('.').any(str::is_empty) {
+    } else if labels().any(<[u8]>::is_empty) {
         "has an empty label; remove the extra dot".into()
-    } else if name.split('.').any(|label| label.len() > MAX_LABEL) {
+    } else if labels().any(|label| label.len() > MAX_LABEL) {
         format!("has a label that is too long; use at most {MAX_LABEL} characters between dots")
-    } else if name.split('.').any(|label| label.starts_with('-') || label.ends_with('-')) {
+    } else if labels().any(|label| label.starts_with(b"-") || label.ends_with(b"-")) {
         "has a label that starts or ends with '-'; remove it".into()
     } else {
         return Ok(Host::Name(name.into()));

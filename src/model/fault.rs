@@ -52,6 +52,14 @@ impl Faults {
         result.map_err(|message| self.add(Cause::Invalid, field.to_string(), message)).ok()
     }
 
+    /// Every item converted, or `None` with each failure recorded.
+    pub fn convert<T, U: TryFrom<T, Error = String>>(&mut self, field: &str, given: Option<Vec<T>>) -> Option<Vec<U>> {
+        let items = given.into_iter().flatten().enumerate();
+        let checked: Vec<_> =
+            items.map(|(index, item)| self.check(format!("{field}[{index}]"), item.try_into())).collect();
+        checked.into_iter().collect()
+    }
+
     pub fn require<T>(&mut self, field: impl fmt::Display, value: Option<T>, remedy: &str) -> Option<T> {
         if value.is_none() {
             self.add(Cause::Required, field.to_string(), format!("is required; {remedy}"));

@@ -3,7 +3,6 @@
 use super::{
     domain::Domain,
     fault::{Cause, Faults},
-    proxy::convert,
     rule::Cidr,
     settings::cloud,
 };
@@ -21,7 +20,7 @@ pub struct LoadBalancer {
 
 impl LoadBalancer {
     pub fn check(given: Expose, faults: &mut Faults) -> Self {
-        let (source_ranges, public) = (convert(RANGES_FIELD, given.source_ranges, faults), given.public == Some(true));
+        let (source_ranges, public) = (faults.convert(RANGES_FIELD, given.source_ranges), given.public == Some(true));
         if public && source_ranges.as_ref().is_some_and(Vec::is_empty) {
             faults.add(Cause::Required, RANGES_FIELD, "is required for a public address; list the clients' ranges");
         }

@@ -2,6 +2,7 @@
 //! the webhook, the reconciler and `tollgate check` all call it.
 
 pub mod decode;
+pub mod decoration;
 pub mod destination;
 pub mod domain;
 pub mod fault;
@@ -10,6 +11,7 @@ mod guard;
 pub mod image;
 pub mod load_balancer;
 pub mod names;
+mod native;
 pub mod node_pool;
 pub mod placement;
 pub mod policy;
@@ -19,6 +21,7 @@ pub mod resources;
 pub mod rule;
 pub mod selector;
 pub mod settings;
+pub mod span;
 pub mod transit_port;
 pub mod tunnel;
 pub mod yaml;

@@ -8,10 +8,11 @@ use super::{
     fault::{Cause, Faults},
     image::Image,
     names,
-    placement::{Placement, native_list},
+    native::native_list,
+    placement::Placement,
     resources::{Resources, check_pod_metadata, pull_secrets},
     rule::Rule,
-    settings::Span,
+    span::Span,
 };
 use crate::api::{
     Map,
@@ -117,9 +118,9 @@ fn allowed_destinations(given: Option<Vec<Destinations>>, faults: &mut Faults) -
     }
     let rules = given.into_iter().enumerate().filter_map(|(index, given)| {
         let field = format!("{ALLOWED}[{index}]");
-        let hosts = convert(&format!("{field}.hosts"), given.hosts, faults);
-        let cidrs = convert(&format!("{field}.cidrs"), given.cidrs, faults);
-        let ports = convert(&format!("{field}.ports"), given.ports, faults);
+        let hosts = faults.convert(&format!("{field}.hosts"), given.hosts);
+        let cidrs = faults.convert(&format!("{field}.cidrs"), given.cidrs);
+        let ports = faults.convert(&format!("{field}.ports"), given.ports);
         let rule = Rule { hosts: hosts?, cidrs: cidrs?, ports: ports?, ..Rule::default() };
         if rule.is_unbounded() && !faults.touches(&field) {
             faults.add(Cause::Required, &field, Rule::UNBOUNDED);
@@ -127,16 +128,4 @@ fn allowed_destinations(given: Option<Vec<Destinations>>, faults: &mut Faults) -
         (!faults.touches(&field)).then_some(rule)
     });
     Some(rules.collect())
-}
-
-/// Every item converted, or `None` with each failure recorded.
-pub fn convert<T, U: TryFrom<T, Error = String>>(
-    field: &str,
-    given: Option<Vec<T>>,
-    faults: &mut Faults,
-) -> Option<Vec<U>> {
-    let items = given.into_iter().flatten().enumerate();
-    let checked: Vec<_> =
-        items.map(|(index, item)| faults.check(format!("{field}[{index}]"), item.try_into())).collect();
-    checked.into_iter().collect()
 }

@@ -3,11 +3,12 @@ use std::{sync::Arc, time::Duration};
 use serde_json::Value;
 
 use super::{
-    decode::decode, destination::Destination, fault::Faults, load_balancer::LoadBalancer, names, settings::Span,
+    decode::decode, destination::Destination, fault::Faults, load_balancer::LoadBalancer, names, span::Span,
     transit_port::TransitPort,
 };
 use crate::api::tunnel::TunnelSpec;
 
+pub const PROXY_FIELD: &str = "spec.proxy.name";
 pub const DEFAULT_PROXY: &str = "default";
 const DEFAULT_CHECK_INTERVAL: Duration = Duration::from_secs(30);
 
@@ -30,7 +31,7 @@ impl Tunnel {
         faults.check("metadata.name", names::service_name(name));
         let given: TunnelSpec = decode("spec", spec, faults);
         let destination = Destination::parse(given.host.as_deref(), given.port, faults);
-        faults.check("spec.proxy.name", names::label_sized_name(proxy_name(spec)));
+        faults.check(PROXY_FIELD, names::label_sized_name(proxy_name(spec)));
         let mut span = |field, text, min| Span::check(field, text, min..=Duration::MAX, faults);
         let idle_timeout = span("spec.idleTimeout", given.idle_timeout, Duration::ZERO);
         let connect_timeout = span("spec.connectTimeout", given.connect_timeout, Duration::from_millis(1));

@@ -49,8 +49,7 @@ pub fn read(bytes: &[u8]) -> Result<Vec<Document>, Error> {
     if bytes.len() > MAX_BYTES {
         return Err(Error { line: 1, message: format!("is larger than {} MiB; split it", MAX_BYTES >> 20) });
     }
-    let text = decode_text(bytes)
-        .ok_or_else(|| Error { line: 1, message: "is neither UTF-8 nor UTF-16 text; save it as UTF-8".into() })?;
+    let text = text(bytes)?;
     let options = serde_saphyr::options! {
         // A snippet would copy the file's text, secrets included, into logs.
         with_snippet: false,
@@ -77,6 +76,11 @@ pub fn read(bytes: &[u8]) -> Result<Vec<Document>, Error> {
         Document { value: node.value.into_value("", &mut lines), lines }
     });
     Ok(documents.filter(|document| !document.value.is_null()).collect())
+}
+
+pub fn text(bytes: &[u8]) -> Result<Cow<'_, str>, Error> {
+    decode_text(bytes)
+        .ok_or_else(|| Error { line: 1, message: "is neither UTF-8 nor UTF-16 text; save it as UTF-8".into() })
 }
 
 fn decode_text(bytes: &[u8]) -> Option<Cow<'_, str>> {

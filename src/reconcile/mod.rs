@@ -3,11 +3,13 @@
 mod abandoned;
 mod delivery;
 mod events;
+mod findings;
 mod function;
 mod grant;
 mod lookup;
 mod node_pool;
 mod proxy;
+mod resolver;
 mod screen;
 mod subject;
 mod takeover;
@@ -26,7 +28,6 @@ use crate::{
     config,
     model::settings::{Settings, runtime::Tuning},
     runtime::{
-        Key,
         controller::{Controller, ControllerMetrics, DuplicateStep, Inbox},
         lease::Election,
         metrics::Metrics,
@@ -44,9 +45,8 @@ struct Context {
     settings: config::Current,
     /// Whether the cluster's Services are IPv6.
     ipv6: bool,
-    /// Tollgate's own Service.
-    own: Key,
-    resolver: Arc<lookup::Resolver>,
+    own_namespace: String,
+    resolver: Arc<resolver::Resolver>,
     queues: Queues,
     deliveries: delivery::Deliveries,
     lookups: lookup::Lookups,
@@ -75,8 +75,8 @@ pub struct Leader {
     caches: Arc<Caches>,
     settings: config::Current,
     ipv6: bool,
-    own: Key,
-    resolver: Arc<lookup::Resolver>,
+    own_namespace: String,
+    resolver: Arc<resolver::Resolver>,
     metrics: ControllerMetrics,
     leading: Gauge,
     waiting: Gauge,
@@ -87,7 +87,7 @@ impl Leader {
         client: Client,
         caches: Arc<Caches>,
         settings: config::Current,
-        own: Key,
+        own_namespace: String,
         ipv6: bool,
         metrics: &Metrics,
     ) -> anyhow::Result<Self> {
@@ -96,8 +96,8 @@ impl Leader {
             caches,
             settings,
             ipv6,
-            resolver: lookup::Resolver::from_system(&own.namespace)?.into(),
-            own,
+            resolver: resolver::Resolver::from_system(&own_namespace)?.into(),
+            own_namespace,
             metrics: ControllerMetrics::new(metrics)?,
             leading: metrics.single_gauge("tollgate_leader", "1 on the replica that holds the Lease.")?,
             waiting: metrics
@@ -163,7 +163,7 @@ impl Leader {
             caches: self.caches.clone(),
             settings: self.settings.clone(),
             ipv6: self.ipv6,
-            own: self.own.clone(),
+            own_namespace: self.own_namespace.clone(),
             resolver: self.resolver.clone(),
             queues: Queues {
                 proxy: proxy.queue.clone(),

@@ -10,7 +10,8 @@ use serde_json::{Value, json};
 
 use super::{
     Context,
-    subject::{DECORATE, Subject, failed, invalid, missing_crd},
+    findings::{DECORATE, failed, invalid, missing_crd},
+    subject::Subject,
 };
 use crate::{
     api::{
@@ -29,8 +30,7 @@ use crate::{
         write::{self, Target},
     },
     status::{
-        conditions::{Finding, READY},
-        pod::condition,
+        conditions::{Finding, READY, condition},
         reason::Reason,
     },
 };

@@ -8,8 +8,10 @@ use std::{
 use futures::FutureExt;
 
 use super::{
-    Context, grant,
-    subject::{DECORATE, Subject, failed, screen_workload},
+    Context,
+    findings::{DECORATE, failed, screen_workload},
+    grant,
+    subject::Subject,
 };
 use crate::{
     api::{Kind, keys, proxy::ProxyStatus},
@@ -143,7 +145,7 @@ impl Proxies {
     /// Before the Deployment, so that no pod is ever open to everyone.
     async fn network_policy(&self, Pass { subject, record, .. }: &mut Pass) -> Outcome {
         if record.stored.faults.is_empty() {
-            let wanted = render::proxy::network_policy(&subject.parent(), &record.proxy, &self.0.own.namespace);
+            let wanted = render::proxy::network_policy(&subject.parent(), &record.proxy, &self.0.own_namespace);
             self.0.caches.network_policies.sync(&subject.owner, wanted).await?;
         }
         Ok(Flow::Continue)

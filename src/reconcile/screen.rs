@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{
     Context,
-    subject::{enforce, invalid},
+    findings::{enforce, invalid},
 };
 use crate::{
     caches::records::TunnelRecord,

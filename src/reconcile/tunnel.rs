@@ -5,8 +5,10 @@ use std::{sync::Arc, time::Duration};
 use futures::FutureExt;
 
 use super::{
-    Context, grant,
-    subject::{DECORATE, Subject, failed},
+    Context,
+    findings::{DECORATE, failed},
+    grant,
+    subject::Subject,
 };
 use crate::{
     admission::Neighbours,

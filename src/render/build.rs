@@ -1,4 +1,4 @@
-//! The Job that builds a Function's image. Each step is one program with its arguments, and no shell sees a user's text.
+//! The Job that builds a Function's image. Each step is one program with its arguments, and no user's text becomes shell code.
 
 use serde_json::{Value, json};
 

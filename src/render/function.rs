@@ -4,9 +4,9 @@ use serde_json::{Value, json};
 
 use super::{Parent, references, restricted_container, restricted_pod, unless_empty};
 use crate::{
-    admission::decorate::Decoration,
     api::{Map, keys},
     model::{
+        decoration::Decoration,
         function::{Function, Scale, VolumeSource},
         image::Image,
         names::hex_digest,
@@ -19,7 +19,7 @@ const USER: u32 = 1001;
 const TARGET_CPU_PERCENT: u32 = 80;
 
 /// What the Deployment, its pods and the Service carry: the decorators' keys, the spec's, and `func`'s.
-pub fn decoration(parent: &Parent<'_>, function: &Function) -> Decoration {
+fn decoration(parent: &Parent<'_>, function: &Function) -> Decoration {
     let mut decoration = Decoration {
         labels: function.pod.labels.clone(),
         annotations: function.pod.annotations.clone(),
@@ -39,7 +39,8 @@ pub(super) fn func_labels(name: &str) -> Map {
 }
 
 pub fn deployment(parent: &Parent<'_>, function: &Function, image: &Image, settings: &Settings) -> Value {
-    let Decoration { mut labels, mut annotations, .. } = decoration(parent, function);
+    let for_pods = Parent { decoration: &parent.decoration.for_pods(), ..*parent };
+    let Decoration { mut labels, mut annotations, .. } = decoration(&for_pods, function);
     labels.extend(parent.owner_labels());
     // They change before the build, and would roll the old image under a revision that it is not.
     annotations.retain(|key, _| !key.starts_with(keys::OPENSHIFT_VCS));

@@ -12,8 +12,8 @@ pub mod tunnel;
 use serde_json::{Value, json};
 
 use crate::{
-    admission::decorate::Decoration,
     api::{Kind, Map, keys},
+    model::decoration::Decoration,
     model::{decode::drop_nulls, settings::Settings},
 };
 

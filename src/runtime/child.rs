@@ -9,6 +9,7 @@ use super::{
     Key,
     cache::{Index, Record, version_of},
     ownership,
+    packed::Packed,
 };
 use crate::api::keys;
 
@@ -55,7 +56,7 @@ impl Owner {
     }
 }
 
-/// A whole object, without `managedFields`, as JSON text: a tenth of its size as a tree.
+/// A whole object, without `managedFields`.
 pub struct Child {
     pub key: Key,
     pub uid: Box<str>,
@@ -66,12 +67,12 @@ pub struct Child {
     pub intruded: bool,
     /// The digest of a manifest that this version is known to satisfy.
     pub(super) satisfies: AtomicU64,
-    json: Box<str>,
+    json: Packed,
 }
 
 impl Child {
     pub fn value(&self) -> Value {
-        serde_json::from_str(&self.json).unwrap_or_default()
+        self.json.unpack()
     }
 }
 
@@ -86,7 +87,7 @@ impl Record for Child {
             deleting: object.metadata.deletion_timestamp.is_some(),
             intruded: ownership::reclaim(managed_fields).is_some(),
             satisfies: AtomicU64::new(0),
-            json: serde_json::to_string(&object).unwrap_or_default().as_str().into(),
+            json: Packed::new(&object),
         }
     }
 

@@ -103,18 +103,18 @@ pub struct Controller<R: Reconciler> {
 impl<R: Reconciler> Controller<R> {
     pub fn new(inbox: Inbox, reconciler: R, steps: &[Step<R>]) -> Result<Arc<Self>, DuplicateStep> {
         let controller = Self { inbox, reconciler, steps: RwLock::new(Arc::new([])) };
-        controller.register(steps).map(|()| controller.into())
+        controller.register(steps, None).map(|()| controller.into())
     }
 
-    /// Appends `steps`, all or none, at any time. A pass that has begun keeps the steps that it began with.
-    pub fn register(&self, new: &[Step<R>]) -> Result<(), DuplicateStep> {
+    /// Adds steps `before` a named one or else last, all or none, at any time. A pass that has begun keeps its steps.
+    pub fn register(&self, new: &[Step<R>], before: Option<&str>) -> Result<(), DuplicateStep> {
         let mut steps = self.steps.write();
         let mut all = steps.to_vec();
         for step in new {
             if all.iter().any(|(name, _)| *name == step.0) {
                 return Err(DuplicateStep(step.0));
             }
-            all.push(*step);
+            all.insert(all.iter().position(|(name, _)| Some(*name) == before).unwrap_or(all.len()), *step);
         }
         for (name, _) in new {
             self.inbox.metrics.errors.with_label_values(&[self.inbox.name, name]);
@@ -237,10 +237,17 @@ mod tests {
         for (steps, result, report) in
             [(&[LATE, FIRST][..], Err(DuplicateStep("first")), "good"), (&[LATE], Ok(()), "good late")]
         {
-            assert_eq!(controller.register(steps), result);
+            assert_eq!(controller.register(steps, None), result);
             controller.inbox.queue.add(Key::new("a", "good"));
             assert_eq!(reports.recv().await.unwrap(), report);
         }
+    }
+
+    #[tokio::test]
+    async fn a_late_step_can_go_before_another() {
+        let (controller, ..) = start();
+        controller.register(&[LATE], Some("first")).unwrap();
+        assert_eq!(controller.steps.read().iter().map(|(name, _)| *name).collect::<Vec<_>>(), ["late", "first"]);
     }
 
     #[tokio::test(start_paused = true)]

@@ -1,7 +1,7 @@
 //! Picks the replica that writes, by client-go's rules.
 //!
-//! kube-lease-manager keeps leading while the API server is out of reach, and its followers
-//! sleep through a handover, so it gives neither promise that this does.
+//! A leader stops when it cannot renew, and a follower takes over as soon as the Lease is released.
+//! The crates for this give neither promise.
 
 use std::time::Duration;
 

@@ -7,6 +7,7 @@ pub mod controller;
 pub mod lease;
 pub mod metrics;
 mod ownership;
+pub mod packed;
 pub mod queue;
 pub mod write;
 

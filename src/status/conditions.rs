@@ -1,3 +1,5 @@
+use serde_json::Value;
+
 use super::reason::Reason;
 use crate::{api::condition::Condition, model::fault::clip};
 
@@ -9,6 +11,14 @@ pub const BUILT: &str = "Built";
 pub const EXPOSED: &str = "Exposed";
 /// Present only while `mode: warn` waives a rule that the object breaks.
 pub const POLICY_WARNING: &str = "PolicyWarning";
+
+pub fn condition<'a>(object: &'a Value, type_: &str) -> Option<&'a Value> {
+    object["status"]["conditions"].as_array()?.iter().find(|condition| condition["type"] == type_)
+}
+
+pub fn is_ready(object: &Value) -> bool {
+    condition(object, READY).is_some_and(|ready| ready["status"] == "True")
+}
 
 /// A condition before it has a type and a time.
 #[derive(Clone, Debug, PartialEq)]

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde_json::Value;
 
-use super::pod::condition;
+use super::conditions::condition;
 
 #[derive(Debug, PartialEq)]
 pub enum State {

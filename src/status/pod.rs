@@ -2,15 +2,8 @@
 
 use serde_json::Value;
 
+use super::conditions::condition;
 use crate::model::fault::clip;
-
-pub fn condition<'a>(object: &'a Value, type_: &str) -> Option<&'a Value> {
-    object["status"]["conditions"].as_array()?.iter().find(|condition| condition["type"] == type_)
-}
-
-pub fn is_ready(pod: &Value) -> bool {
-    condition(pod, "Ready").is_some_and(|ready| ready["status"] == "True")
-}
 
 /// The cause that a person can act on, if the pod has one. A pod that is only starting has none.
 ///

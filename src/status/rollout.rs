@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::Value;
 
-use super::pod::condition;
+use super::conditions::condition;
 use crate::api::keys;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]

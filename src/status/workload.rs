@@ -3,8 +3,7 @@
 use serde_json::Value;
 
 use super::{
-    conditions::{AVAILABLE, Finding, PROGRESSING, Stamp},
-    pod::condition,
+    conditions::{AVAILABLE, Finding, PROGRESSING, Stamp, condition},
     reason::Reason,
     rollout::Rollout,
 };

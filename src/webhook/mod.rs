@@ -1,6 +1,7 @@
 //! The routes that the API server calls.
 
 mod access;
+mod answer;
 mod body;
 mod review;
 
@@ -17,8 +18,9 @@ use kube::Client;
 use prometheus::{HistogramVec, IntCounterVec};
 
 use self::{
+    answer::Answer,
     body::{Budget, Rejection},
-    review::{Answer, Review, Unreadable},
+    review::{Review, Unreadable},
 };
 use crate::{
     admission::{self, Verdict, Warning, patch::Operation},
@@ -75,9 +77,15 @@ impl Webhook {
             )?,
             waived: metrics.counter("tollgate_policy_warnings_total", "Refusals waived by mode: warn.", &["kind"])?,
         };
+        // A series that is born at 1 shows no increase, so an alert would miss the first error.
         webhook.rejected.with_label_values(&["400"]);
         for kind in Kind::ALL {
             webhook.waived.with_label_values(&[kind.name()]);
+            for (name, operation) in
+                ["mutate", "validate"].into_iter().flat_map(|name| [(name, "CREATE"), (name, "UPDATE")])
+            {
+                webhook.admissions.with_label_values(&[name, kind.name(), operation, "error"]);
+            }
         }
         Ok(webhook)
     }
@@ -117,11 +125,11 @@ impl Webhook {
         if let (Hook::Mutate, ("apps", "Deployment") | ("", "Service")) =
             (hook, (&*review.kind.group, &*review.kind.kind))
         {
-            return Answer::allow(&review.uid, &self.decorate_func_object(review));
+            return Answer::allow(&review.uid, self.decorate_func_object(review));
         }
         let kind = Kind::find(&review.kind.group, &review.kind.kind).filter(|_| review.sub_resource.is_empty());
         let (Some(kind), operation @ ("CREATE" | "UPDATE")) = (kind, &*review.operation) else {
-            return Answer::allow(&review.uid, &[]);
+            return Answer::allow(&review.uid, Vec::new());
         };
         let answer = self.admit(hook, kind, review).await;
         let name = if hook == Hook::Mutate { "mutate" } else { "validate" };
@@ -135,7 +143,7 @@ impl Webhook {
         // `/mutate` refuses too, as the schema's terser errors would otherwise come first. What it
         // lets through reaches `/validate`, which then asks and warns, so that each happens once.
         if hook == Hook::Mutate && verdict.faults.is_empty() {
-            return Answer::allow(&review.uid, &patch);
+            return Answer::allow(&review.uid, patch);
         }
         if let Err(error) = self.check_rights(review, &mut verdict).await {
             tracing::warn!(%error, "cannot check a user's rights");
@@ -143,7 +151,7 @@ impl Webhook {
         }
         let mut answer = if verdict.faults.is_empty() {
             self.waived.with_label_values(&[kind.name()]).inc_by(verdict.waived as u64);
-            Answer::allow(&review.uid, &[])
+            Answer::allow(&review.uid, Vec::new())
         } else {
             let fields: Vec<_> = verdict.faults.iter().map(|fault| &fault.field).collect();
             let (namespace, name, user) =
@@ -192,8 +200,9 @@ impl Webhook {
     }
 
     async fn check_rights(&self, review: &Review<'_>, verdict: &mut Verdict) -> Result<(), access::Error> {
+        // Boxed, so that the reviews which need no call do not carry its large future.
         if verdict.privileged.is_empty()
-            || access::may_run_pods(&self.client, &review.user_info, &review.namespace).await?
+            || Box::pin(access::may_run_pods(&self.client, &review.user_info, &review.namespace)).await?
         {
             return Ok(());
         }

@@ -1,15 +1,13 @@
-//! The AdmissionReview envelope. Only what the rules need is parsed: `managedFields` is most of a review.
+//! The request in an AdmissionReview. Only what the rules need is parsed: `managedFields` is most of a review.
 
 use std::borrow::Cow;
 
-use k8s_openapi::ByteString;
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use serde_json::{Value, json, value::RawValue};
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::{Value, value::RawValue};
 
 use crate::{
-    admission::patch::Operation,
-    api::{Kind, Metadata, Object},
-    model::fault::{Cause, Fault, Faults},
+    api::{Metadata, Object},
+    model::fault::{Cause, Fault},
 };
 
 /// Parsed JSON can take 90 times its size, so these keep one review to a few tens of MiB.
@@ -96,8 +94,10 @@ impl<'a> Review<'a> {
         struct Uid {
             uid: String,
         }
-        serde_json::from_slice(body).map(|Envelope { request }| request).map_err(|_| {
-            let envelope = serde_json::from_slice(body);
+        // Checked once, and not for each string.
+        let body = str::from_utf8(body).map_err(|_| Unreadable::NotAReview)?;
+        serde_json::from_str(body).map(|Envelope { request }| request).map_err(|_| {
+            let envelope = serde_json::from_str(body);
             envelope.map_or(Unreadable::NotAReview, |Envelope { request: Uid { uid } }| Unreadable::Request(uid))
         })
     }
@@ -148,65 +148,4 @@ pub fn parse<T: DeserializeOwned + Default>(field: &str, raw: Option<&RawValue>,
     }
     serde_json::from_str(text)
         .map_err(|_| Fault::new(Cause::Invalid, field, "has the wrong shape; see `kubectl explain`"))
-}
-
-#[derive(Default, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Answer<'a> {
-    uid: &'a str,
-    allowed: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    patch: Option<ByteString>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    patch_type: Option<&'static str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    status: Option<Value>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub warnings: Vec<String>,
-}
-
-impl<'a> Answer<'a> {
-    pub fn allow(uid: &'a str, patch: &[Operation]) -> Self {
-        let patch = serde_json::to_vec(patch).ok().filter(|_| !patch.is_empty()).map(ByteString);
-        Self { uid, allowed: true, patch_type: patch.as_ref().map(|_| "JSONPatch"), patch, ..Self::default() }
-    }
-
-    /// Always as `Invalid`: for other reasons `kubectl apply` prints the whole patch, passwords and all.
-    /// kubectl then shows only the causes, and other clients only the message, so both are filled.
-    pub fn refuse(uid: &'a str, kind: Kind, name: &str, faults: &Faults) -> Self {
-        let causes = faults.iter().map(|Fault { field, cause, message }| {
-            json!({"field": field, "reason": format!("FieldValue{cause:?}"), "message": message})
-        });
-        let status = json!({
-            "code": 422,
-            "reason": "Invalid",
-            "message": faults.to_string(),
-            "details": {"group": kind.group(), "kind": kind, "name": name, "causes": causes.collect::<Vec<_>>()},
-        });
-        Self { uid, status: Some(status), ..Self::default() }
-    }
-
-    pub fn fail(uid: &'a str, code: u16, message: &str) -> Self {
-        Self { uid, status: Some(json!({"code": code, "message": message})), ..Self::default() }
-    }
-
-    pub fn result(&self) -> &'static str {
-        match &self.status {
-            None => "allowed",
-            Some(status) if status["code"] == 422 => "refused",
-            Some(_) => "error",
-        }
-    }
-
-    pub fn into_json(self) -> Vec<u8> {
-        #[derive(Serialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Envelope<'a> {
-            api_version: &'static str,
-            kind: &'static str,
-            response: Answer<'a>,
-        }
-        let envelope = Envelope { api_version: "admission.k8s.io/v1", kind: "AdmissionReview", response: self };
-        serde_json::to_vec(&envelope).unwrap_or_default()
-    }
 }

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, sync::LazyLock};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{
     api::{self, Kind, keys},
@@ -58,9 +58,9 @@ pub fn faults(kind: Kind, manifest: &Value) -> Faults {
         let schema = |kind| {
             let mut schema = api::crd(kind)["spec"]["versions"][0]["schema"]["openAPIV3Schema"].take();
             for field in ["apiVersion", "kind"] {
-                schema["properties"][field] = serde_json::json!({});
+                schema["properties"][field] = json!({});
             }
-            schema["properties"]["metadata"] = schemars::schema_for!(ObjectMeta).into();
+            schema["properties"]["metadata"] = metadata_schema();
             (kind, schema)
         };
         Kind::ALL.map(schema).into()
@@ -84,6 +84,14 @@ pub fn faults(kind: Kind, manifest: &Value) -> Faults {
         faults.add(Cause::Invalid, "metadata.annotations", "are larger than 256 KiB together; shorten them");
     }
     faults
+}
+
+fn metadata_schema() -> Value {
+    let others = "name generateName namespace uid resourceVersion generation selfLink creationTimestamp \
+                  deletionTimestamp deletionGracePeriodSeconds finalizers ownerReferences managedFields";
+    let mut fields = json!({"labels": {"type": "object"}, "annotations": {"type": "object"}});
+    others.split(' ').for_each(|field| fields[field] = json!({}));
+    json!({"type": "object", "properties": fields})
 }
 
 fn unknown_fields(path: &str, value: &Value, schema: &Value, faults: &mut Faults) {

@@ -23,7 +23,7 @@ use crate::{
     cli::terminal::{self, Progress},
     model::{destination::Destination, selector::LabelSelector, transit_port::Grant},
     runtime::cache::{Record, key_of},
-    status::{self, conditions::READY, pod::condition},
+    status::conditions::{READY, condition, is_ready},
 };
 
 /// An attempt that takes longer is on a connection that has died, as after a laptop's sleep.
@@ -108,8 +108,7 @@ impl Dialer {
         let mut candidates =
             pods.list(&ListParams::default().labels(&format!("{}={proxy}", keys::PROXY_SELECTOR))).await?.items;
         candidates.retain(|pod| {
-            pod.metadata.deletion_timestamp.is_none()
-                && status::pod::is_ready(&serde_json::json!({"status": pod.status}))
+            pod.metadata.deletion_timestamp.is_none() && is_ready(&serde_json::json!({"status": pod.status}))
         });
         ensure!(!candidates.is_empty(), "Proxy {proxy} has no ready pod");
         // Any of them, so that a retry can get past a pod whose node has died.

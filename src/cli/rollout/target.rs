@@ -19,7 +19,7 @@ use crate::{
     api::Kind,
     model::names,
     status::{
-        conditions::{EXPOSED, READY},
+        conditions::{EXPOSED, READY, condition},
         pod,
         reason::Reason,
         rollout::Rollout,
@@ -113,7 +113,7 @@ impl Target {
     async fn is_deployed(&self, client: &Client) -> Result<bool> {
         let Resource::Ours(_) = self.resource else { return Ok(true) };
         let owner = self.read(client).await?;
-        let (ready, exposed) = (pod::condition(&owner, READY), pod::condition(&owner, EXPOSED));
+        let (ready, exposed) = (condition(&owner, READY), condition(&owner, EXPOSED));
         let Some(ready) = ready.filter(|ready| ready["observedGeneration"] == owner["metadata"]["generation"]) else {
             return Ok(false);
         };

@@ -4,13 +4,17 @@ use crate::{
     api::function::{self, Deployer, ExposeType},
     model::{
         domain::Domain,
-        fault::{Cause, Faults},
+        fault::{Cause, Fault, Faults},
         names,
         settings::functions::{Functions, Gateway},
     },
 };
 
-pub const HOST_FIELD: &str = "spec.expose.host";
+const HOST_FIELD: &str = "spec.expose.host";
+
+pub fn claimed_by(rival: &impl std::fmt::Display) -> Fault {
+    Fault::new(Cause::Duplicate, HOST_FIELD, format!("is already claimed by Function {rival}; choose another host"))
+}
 
 /// What the spec says. The settings fill in the rest, and may change.
 #[derive(Clone, Debug, PartialEq)]

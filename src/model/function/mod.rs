@@ -1,4 +1,4 @@
-mod container;
+pub mod container;
 pub mod expose;
 mod source;
 
@@ -38,7 +38,7 @@ pub struct Function {
     pub expose: Option<Expose>,
 }
 
-/// Everything that decides what the pods run, run as, or can read. Changing it takes the right to create pods.
+/// What the pods run, run as, and can read. Changing any but the port and probes takes the right to create pods.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Pod {
     pub image: Option<Image>,

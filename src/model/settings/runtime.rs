@@ -3,12 +3,12 @@ use std::num::{NonZeroU32, NonZeroUsize};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::Span;
 use crate::{
     api::{Kind, Map, Metadata},
     model::{
         names,
         selector::{FieldSelector, LabelSelector},
+        span::Span,
     },
 };
 

@@ -4,7 +4,7 @@ use super::{Functions, Pass};
 use crate::{
     api::{function::FunctionStatus, keys},
     model::{destination::Host, function::Source, image::Image},
-    reconcile::subject::enforce,
+    reconcile::findings::enforce,
     render::{self, build::POD_OWNER},
     runtime::{
         Key,

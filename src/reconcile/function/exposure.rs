@@ -8,10 +8,10 @@ use crate::{
     caches::records::FunctionRecord,
     model::{
         fault::Faults,
-        function::expose::{Exposure, HOST_FIELD, Router},
+        function::expose::{Exposure, Router, claimed_by},
         settings::Settings,
     },
-    reconcile::subject::{Subject, missing_crd},
+    reconcile::{findings::missing_crd, subject::Subject},
     render,
     runtime::{
         Key,
@@ -50,9 +50,7 @@ impl Functions {
         // Two replicas can admit the same host at once. The older Function keeps it.
         let rivals = self.0.caches.rivals(record, settings.functions.domain.as_ref());
         if let Some(senior) = rivals.iter().find(|rival| rival.stored.seniority() < record.stored.seniority()) {
-            let message =
-                format!("{HOST_FIELD}: is already claimed by Function {}; choose another host", senior.stored.key);
-            return Some(Err(Finding::no(Reason::Conflict, message)));
+            return Some(Err(Finding::no(Reason::Conflict, claimed_by(&senior.stored.key).to_string())));
         }
         let manifest =
             render::exposure::render(&subject.parent(), &exposure, record.function.deployer, &settings.functions);

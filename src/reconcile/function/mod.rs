@@ -12,7 +12,8 @@ use serde_json::json;
 use self::{build::Build, exposure::Wanted};
 use super::{
     Context,
-    subject::{DECORATE, Subject, screen_workload},
+    findings::{DECORATE, screen_workload},
+    subject::Subject,
 };
 use crate::{
     api::{Kind, function::Deployer, keys},
@@ -57,7 +58,8 @@ pub async fn follow_crds(context: &Context, controller: &Controller<Functions>) 
     let follow = async |children: &Children, step: Step<Functions>| {
         let mut installed = children.cache.installed();
         let _ = installed.wait_for(|installed| *installed == Some(true)).await;
-        controller.register(&[step])?;
+        // A refused label must not keep a Function from being exposed.
+        controller.register(&[step], Some(DECORATE))?;
         loop {
             context.queues.function.add_all(context.caches.functions.keys(None));
             if installed.changed().await.is_err() {

@@ -6,7 +6,7 @@ use crate::{
         Kind,
         function::{Deployer, FunctionStatus},
     },
-    reconcile::subject::{failed, missing_crd},
+    reconcile::findings::{failed, missing_crd},
     render::keda,
     runtime::{Key, controller::Failure},
     status::{
