@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod api;
+mod create;
 mod delivery;
 #[allow(dead_code)]
 #[path = "../src/http.rs"]
@@ -31,7 +32,8 @@ fn main() {
     let wanted = |name: &str| arguments.is_empty() || arguments.iter().any(|argument| argument == name);
     scale::idle_memory();
     let thousand = scale::populate(&api, "policy-base", 10);
-    wanted("reviews").then(|| reviews::measure(&api));
+    wanted("reviews").then(reviews::measure);
+    wanted("create").then(|| create::measure(&api));
     wanted("delivery").then(|| delivery::measure(&api));
     wanted("throughput").then(|| throughput::measure(&api));
     wanted("bulk").then(|| scale::bulk(&api));

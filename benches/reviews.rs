@@ -1,8 +1,6 @@
-//! Admission: alone on one core, and through the API server.
+//! Admission alone, on one core.
 
-use k8s_openapi::ByteString;
-
-use crate::{api::*, support::*, *};
+use crate::{support::*, *};
 
 /// Reviews a second, and the p99 in milliseconds. The server has core 0 and the client core 1.
 fn load(url: &str, body: &str) -> (f64, f64) {
@@ -41,11 +39,12 @@ fn realistic_reviews(sandbox: &Sandbox) -> [Value; 2] {
     })
 }
 
-pub fn measure(api: &Api) {
+pub fn measure() {
     let (sandbox, directory) = (Sandbox::new("policy-reviews"), tempfile::tempdir().unwrap());
     sandbox.apply(&proxy("default", "{replicas: 0}"));
     let path = directory.path().display().to_string();
     run(&format!("certs/generate {path}")).ok();
+    std::fs::write(format!("{path}/patch"), "[]").unwrap();
     for (name, review) in ["mutate", "validate"].into_iter().zip(realistic_reviews(&sandbox)) {
         std::fs::write(format!("{path}/{name}"), review.to_string()).unwrap();
     }
@@ -60,8 +59,13 @@ pub fn measure(api: &Api) {
         )),
         pinned(format!("{} idle-server {path}", std::env::current_exe().unwrap().display())),
     ];
-    let routes =
-        [("9443/mutate", "mutate"), ("9443/validate", "validate"), ("9444/", "mutate"), ("9445/nothing", "mutate")];
+    let routes = [
+        ("9443/mutate", "mutate"),
+        ("9443/validate", "validate"),
+        ("9444/", "mutate"),
+        ("9445/nothing", "mutate"),
+        ("9445/allow", "mutate"),
+    ];
     for (route, body) in routes {
         let ask = format!(
             "curl -sS --cacert {path}/ca.crt -H Content-Type:application/json -d @{path}/{body} https://localhost:{route}"
@@ -69,10 +73,10 @@ pub fn measure(api: &Api) {
         assert_contains(&eventually(route, || run(&ask).result()), &["\"allowed\":true"]);
     }
 
-    let samples: [_; 4] = in_turns(5, |contender, _| {
+    let samples: [_; 5] = in_turns(5, |contender, _| {
         load(&format!("https://127.0.0.1:{}", routes[contender].0), &format!("{path}/{}", routes[contender].1))
     });
-    let [mutate, validate, opa, nothing] = samples.map(|samples| {
+    let [mutate, validate, opa, nothing, uid] = samples.map(|samples| {
         let (rates, tails): (Vec<_>, Vec<_>) = samples.into_iter().unzip();
         (median(&rates), median(&tails))
     });
@@ -81,33 +85,5 @@ pub fn measure(api: &Api) {
         row(&format!("{name} p99, beside OPA"), "ms", tail, opa.1, Some(at_most(1.0)));
         row(&format!("{name} reviews, beside a do-nothing route"), "/s", rate, nothing.0, Some(at_least(0.7)));
     }
-    through_the_api_server(api, &sandbox, &std::fs::read(format!("{path}/ca.crt")).unwrap());
-}
-
-/// Takes a namespace out of Tollgate's webhooks.
-pub fn exempt(sandbox: &Sandbox) {
-    let selector = json!({"matchExpressions": [{"key": "exempt", "operator": "DoesNotExist"}]});
-    let patch = json!([{"op": "add", "path": "/webhooks/0/namespaceSelector", "value": selector}]);
-    run(&format!("kubectl patch mutatingwebhookconfiguration/tollgate validatingwebhookconfiguration/tollgate --type json -p '{patch}'")).ok();
-    run(&format!("kubectl label namespace {} exempt=true", sandbox.name)).ok();
-}
-
-/// Dry runs, so that the reconciler's own writes do not share the cores with what is timed.
-fn through_the_api_server(api: &Api, ours: &Sandbox, ca: &[u8]) {
-    let baseline = Sandbox::new("idle-webhooks");
-    exempt(&baseline);
-    let configurations = ["Mutating", "Validating"].map(|kind| {
-        let mut webhook = tollgate::get(&format!("{kind}WebhookConfiguration/tollgate"))["webhooks"][0].take();
-        webhook["clientConfig"] = json!({"url": format!("https://localhost:{}/allow", idle_server::PORT), "caBundle": ByteString(ca.into())});
-        webhook["namespaceSelector"] = json!({"matchLabels": {"kubernetes.io/metadata.name": baseline.name}});
-        let kind = format!("{kind}WebhookConfiguration");
-        json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": "idle"}, "webhooks": [webhook]}).to_string()
-    });
-    baseline.apply(&configurations.concat());
-    let tunnel = tunnel_json("default", "orders", "orders.allowed.test", 5432);
-    let create = |sandbox: &Sandbox| api.create(&format!("{}?dryRun=All", tunnels(&sandbox.name)), &tunnel);
-    eventually("the idle webhooks", || ensure(create(&baseline), |created| created["metadata"]["labels"].is_null()));
-    let [tollgate, idle] = in_turns(1000, |contender, _| milliseconds(|| drop(create([ours, &baseline][contender]))));
-    row("median create, beside do-nothing webhooks", "ms", median(&tollgate), median(&idle), Some(at_most(1.1)));
-    baseline.pipe("delete -f -", &configurations.concat()).ok();
+    row("a route that only finds the uid, beside a do-nothing route", "/s", uid.0, nothing.0, None);
 }

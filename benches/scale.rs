@@ -56,7 +56,7 @@ pub fn bulk(api: &Api) {
     remove(sandbox);
 
     let sandbox = Sandbox::new("no-operator");
-    reviews::exempt(&sandbox);
+    create::exempt(&sandbox);
     tollgate::kubectl("scale deployment/tollgate --replicas 0").ok();
     eventually("no pods", || ensure(items(&tollgate::get("pods")["items"]).len(), |count| *count == 0));
     let service = |index: u16| json!({"metadata": {"name": format!("t{index}")}, "spec": {"selector": {"a": "b"}, "ports": [{"port": 1000 + index}]}});
