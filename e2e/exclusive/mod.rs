@@ -4,6 +4,7 @@ mod aws;
 mod certificates;
 mod exposure;
 mod faults;
+mod install;
 mod load;
 mod settings;
 mod takeover;

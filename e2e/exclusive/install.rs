@@ -1,0 +1,69 @@
+//! Installing, upgrading and uninstalling without the kustomize base.
+
+use super::Restore;
+use crate::support::{net::*, *};
+
+fn can_tollgate(action: &str) -> bool {
+    run(&format!("kubectl auth can-i --as system:serviceaccount:gate:team {action}")).code == 0
+}
+
+#[test]
+fn helm_installs_upgrades_and_uninstalls_and_then_the_binary_alone_installs() {
+    let _restore = Restore;
+    let (inside, outside) = (Sandbox::new("helm-inside"), Sandbox::new("helm-outside"));
+    run("kubectl delete -k manifests/controller --wait=false").ok();
+    run("kubectl delete -k manifests/crds").ok();
+    let helm = |values: &str| {
+        let image = "image.repository=localhost/tollgate,image.tag=dev";
+        run(&format!(
+            "helm upgrade --install team manifests/chart -n gate --create-namespace --wait --set {image},{values}"
+        ))
+        .ok()
+    };
+    let apply =
+        |sandbox: &Sandbox, manifests: &str| eventually("admission", || sandbox.pipe("apply -f -", manifests).result());
+    let is_admitted = |sandbox: &Sandbox| {
+        !sandbox.send("create --dry-run=server", &tunnel("new", NODE, 1))["metadata"]["labels"].is_null()
+    };
+    let db = proxy("default", "{}") + &tunnel("db", NODE, database("db"));
+
+    helm(&format!("replicas=1,namespaces={{{}}}", inside.name));
+    [&inside, &outside].into_iter().for_each(|sandbox| drop(apply(sandbox, &db)));
+    inside.ready("tunnel/db");
+    assert_eq!([is_admitted(&inside), is_admitted(&outside)], [true, false]);
+    assert_eq!(outside.get("tunnel/db")["status"], Value::Null);
+    let rights = [&inside, &outside].map(|sandbox| format!("create deployments -n {}", sandbox.name));
+    assert_eq!([&*rights[0], &rights[1], "patch nodes"].map(can_tollgate), [true, false, false]);
+
+    let address = inside.service_address("db");
+    let mut connection = eventually("traffic", || Connection::open(&address));
+    let uid = inside.get("tunnel/db")["metadata"]["uid"].take();
+    helm("settings.policy.deny[0].ports[0]=22");
+    outside.ready("tunnel/db");
+    let refusal = eventually("the new policy", || {
+        ensure(outside.dry_run(&tunnel("ssh", NODE, 22)).stderr, |refusal| refusal.contains("denies"))
+    });
+    assert_contains(&refusal, &["spec.port: rule policy.deny[0] denies port 22"]);
+
+    run("helm uninstall team -n gate --wait").ok();
+    assert_eq!(
+        run("kubectl get mutatingwebhookconfigurations,clusterroles -l app.kubernetes.io/name=tollgate -o name").ok(),
+        ""
+    );
+    assert_eq!(inside.get("tunnel/db")["metadata"]["uid"], uid);
+    assert!(connection.is_open());
+
+    run("kubectl delete namespace gate --wait=false").ok();
+    inside.until("namespace/tollgate-system", Value::is_null);
+    let elsewhere = tempfile::tempdir().unwrap();
+    let elsewhere = elsewhere.path().display();
+    run(&format!("cp {TOLLGATE} e2e/settings.yaml {elsewhere}")).ok();
+    let manifests =
+        run(&format!("env -C {elsewhere} ./tollgate manifests --image localhost/tollgate:dev --config settings.yaml"))
+            .ok();
+    pipe("kubectl apply -f -", &manifests).ok();
+    tollgate::rolled_out();
+    apply(&inside, &tunnel("later", NODE, database("later")));
+    assert_eq!(inside.connect("later").connect().greeting, "later");
+    assert!(connection.is_open());
+}

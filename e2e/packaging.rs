@@ -1,0 +1,120 @@
+//! The kustomize base, the Helm chart and `tollgate manifests` must give the same objects.
+
+use std::collections::BTreeMap;
+
+use crate::support::*;
+
+const TEMPLATE: &str =
+    "helm template tollgate manifests/chart -n tollgate-system --set image.repository=localhost/tollgate,image.tag=dev";
+
+fn objects(command: &str) -> BTreeMap<String, Value> {
+    // A schema's bounds are floats, which kustomize prints as integers.
+    let documents: Vec<Value> = serde_saphyr::from_multiple(&run(command).ok().replace(".0\n", "\n")).unwrap();
+    let named = |object: Value| (format!("{}/{}", text(&object["kind"]), text(&object["metadata"]["name"])), object);
+    documents.into_iter().filter(Value::is_object).map(named).collect()
+}
+
+#[track_caller]
+fn assert_same(ours: &BTreeMap<String, Value>, base: &BTreeMap<String, Value>) {
+    assert!(base.len() > 15);
+    assert_eq!(Vec::from_iter(ours.keys()), Vec::from_iter(base.keys()));
+    for (name, object) in ours {
+        assert_eq!(json!(json_patch::diff(&base[name], object)), json!([]), "{name}");
+    }
+}
+
+#[test]
+fn the_chart_renders_the_kustomize_base_and_its_overlay() {
+    for (values, directory) in [("", "manifests"), ("--set certManager.enabled=true", "certs/cert-manager")] {
+        let mut base = objects(&format!("kubectl kustomize {directory}"));
+        // Helm makes the namespace itself, and must be told to keep the CRDs.
+        base.remove("Namespace/tollgate-system");
+        for crd in base.values_mut().filter(|object| object["kind"] == "CustomResourceDefinition") {
+            crd["metadata"]["annotations"]["helm.sh/resource-policy"] = "keep".into();
+        }
+        assert_same(&objects(&format!("{TEMPLATE} {values}")), &base);
+    }
+}
+
+#[test]
+fn the_binary_prints_the_kustomize_base() {
+    assert_same(
+        &objects(&format!("{TOLLGATE} manifests --image localhost/tollgate:dev")),
+        &objects("kubectl kustomize manifests"),
+    );
+}
+
+#[test]
+fn with_every_option_the_chart_is_deterministic_and_valid() {
+    run("helm lint --strict manifests/chart -f e2e/values.yaml").ok();
+    let render = format!("{TEMPLATE} -f e2e/values.yaml");
+    assert_eq!(run(&render).ok(), run(&render).ok());
+
+    let objects = objects(&render);
+    let file = |name: &str| std::fs::read_to_string(format!("manifests/chart/files/{name}")).unwrap();
+    assert_eq!(
+        objects["PrometheusRule/tollgate"]["spec"],
+        serde_saphyr::from_str::<Value>(&file("alerts.yaml")).unwrap()
+    );
+    assert_eq!(objects["ConfigMap/tollgate-dashboard"]["data"]["tollgate.json"], file("dashboard.json"));
+    let selected = |name: &str| objects[name]["metadata"]["labels"]["release"].clone();
+    assert_eq!(
+        ["ServiceMonitor/tollgate", "PodMonitor/tollgate-proxies", "PrometheusRule/tollgate"].map(selected),
+        ["prometheus"; 3]
+    );
+    assert_eq!(objects["NetworkPolicy/tollgate"]["spec"]["ingress"][1]["ports"][0]["port"], "metrics");
+    assert_eq!(objects["RoleBinding/tollgate-routes"]["metadata"]["namespace"], "kube-public");
+
+    // The cluster has neither cert-manager nor the Prometheus Operator.
+    let is_known =
+        |object: &&Value| !["cert-manager.io/v1", "monitoring.coreos.com/v1"].contains(&&*text(&object["apiVersion"]));
+    let known: String = objects.values().filter(is_known).map(Value::to_string).collect();
+    pipe("kubectl apply --server-side --force-conflicts --dry-run=server -f -", &known).ok();
+    pipe(
+        &format!("{TOLLGATE} check --config /dev/stdin examples"),
+        &text(&objects["ConfigMap/tollgate"]["data"]["config.yaml"]),
+    )
+    .ok();
+}
+
+#[test]
+fn helm_takes_every_valid_settings_file_and_names_a_bad_value() {
+    let pages =
+        std::fs::read_dir("docs").unwrap().filter_map(|page| std::fs::read_to_string(page.unwrap().path()).ok());
+    let pages: String = pages.collect();
+    let examples = pages.split("```yaml\n").skip(1).map(|block| block.split("```").next().unwrap());
+    let examples = examples.filter(|example| !example.lines().any(|line| line.starts_with("kind:")));
+    for example in examples.chain([tollgate::COMMON_SETTINGS]) {
+        let settings: Value = serde_saphyr::from_str(example).unwrap();
+        let rendered =
+            pipe(&format!("{TEMPLATE} -f - -s templates/deployment.yaml"), &json!({"settings": settings}).to_string())
+                .ok();
+        let rendered: Vec<Value> = serde_saphyr::from_multiple(&rendered).unwrap();
+        let file = rendered.iter().find_map(|object| object["data"]["config.yaml"].as_str()).unwrap();
+        assert_eq!(serde_saphyr::from_str::<Value>(file).unwrap(), settings);
+    }
+    for (values, expected) in [
+        ("replicas=two", ["/replicas", "want integer"]),
+        ("replica=1", ["'replica'", "not allowed"]),
+        ("settings.policy.denny=1", ["/settings/policy", "'denny' not allowed"]),
+        ("image.repository=", ["image.repository: is required", "give the repository"]),
+        ("namespaces={a},settings.runtime.proxy.scope.labelSelector=b", ["settings.runtime.proxy.scope", "remove one"]),
+    ] {
+        assert_contains(&run(&format!("{TEMPLATE} --set {values}")).refusal(), &expected);
+    }
+}
+
+#[test]
+fn the_crate_packages_every_file_that_is_built_in() {
+    let packaged = run("cargo package --list --allow-dirty --frozen").ok();
+    let source = include_str!("../src/cli/manifests.rs");
+    let included: Vec<_> =
+        source.split("include_str!(\"../../").skip(1).map(|rest| rest.split('"').next().unwrap()).collect();
+    assert_eq!(included.len(), 5);
+    assert_contains(&packaged, &included);
+}
+
+#[test]
+fn the_workflow_passes_actionlint() {
+    run("actionlint .github/workflows/ci.yaml").ok();
+}
