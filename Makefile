@@ -1,4 +1,4 @@
-.PHONY: demo down test bench lint generate
+.PHONY: demo down test bench release-check lint generate
 
 # Install Tollgate in a throwaway cluster and show it at work.
 demo:
@@ -16,6 +16,10 @@ test:
 # Measure Tollgate beside its baselines, and print a table of ratios.
 bench:
 	@benches/run
+
+# Try the image and the installs that a release ships.
+release-check:
+	@e2e/release
 
 lint:
 	cargo fmt --check
