@@ -54,7 +54,11 @@ fn with_every_option_the_chart_is_deterministic_and_valid() {
     let file = |name: &str| std::fs::read_to_string(format!("manifests/chart/files/{name}")).unwrap();
     assert_eq!(
         objects["PrometheusRule/tollgate"]["spec"],
-        serde_saphyr::from_str::<Value>(&file("alerts.yaml")).unwrap()
+        serde_saphyr::from_str::<Value>(
+            &file("alerts.yaml")
+                .replace("absent(tollgate_leader)", r#"absent(tollgate_leader{namespace="tollgate-system"})"#)
+        )
+        .unwrap()
     );
     assert_eq!(objects["ConfigMap/tollgate-dashboard"]["data"]["tollgate.json"], file("dashboard.json"));
     let selected = |name: &str| objects[name]["metadata"]["labels"]["release"].clone();

@@ -19,6 +19,9 @@ jobs:
     steps:
       - uses: actions/checkout@v5
         with: {persist-credentials: false}
+      - name: Check that the tag is the crate's version
+        if: github.ref_type == 'tag'
+        run: grep -Fx "version = \"${GITHUB_REF_NAME#v}\"" Cargo.toml
       - uses: mamba-org/setup-micromamba@v2
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component clippy,rustfmt
       - name: Lint and test
@@ -26,9 +29,6 @@ jobs:
           sudo modprobe br_netfilter
           git config --global --add safe.directory "$PWD"
           sudo -E env "PATH=$PATH" .ci/run
-      - name: Check that the tag is the crate's version
-        if: github.ref_type == 'tag'
-        run: grep -Fx "version = \"${GITHUB_REF_NAME#v}\"" Cargo.toml
 
   binaries:
     if: github.ref_type == 'tag'

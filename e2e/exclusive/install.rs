@@ -27,7 +27,12 @@ fn helm_installs_upgrades_and_uninstalls_and_then_the_binary_alone_installs() {
     };
     let db = proxy("default", "{}") + &tunnel("db", NODE, database("db"));
 
-    helm(&format!("replicas=1,namespaces={{{}}}", inside.name));
+    let doomed = Sandbox::new("helm-doomed");
+    helm(&format!("replicas=1,namespaces={{{},{}}}", inside.name, doomed.name));
+    // Its RoleBinding goes with it, and a new pod must start all the same.
+    run(&format!("kubectl delete namespace {}", doomed.name)).ok();
+    run("kubectl -n gate rollout restart deployment/team").ok();
+    run("kubectl -n gate rollout status deployment/team --timeout 120s").ok();
     [&inside, &outside].into_iter().for_each(|sandbox| drop(apply(sandbox, &db)));
     inside.ready("tunnel/db");
     assert_eq!([is_admitted(&inside), is_admitted(&outside)], [true, false]);

@@ -21,7 +21,7 @@ pub struct Decoration {
 }
 
 impl Decoration {
-    /// With the decorators' own values. Editing an object's metadata takes no access review, so it must not shape pods.
+    /// With the decorators' own values. Editing an object's metadata takes no access review, so it must not put values on pods.
     pub fn for_pods(&self) -> Self {
         let (mut decoration, [labels, annotations]) = (self.clone(), self.overridden.clone());
         decoration.labels.extend(labels);

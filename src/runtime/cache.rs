@@ -8,9 +8,10 @@ use std::{
 };
 
 use futures::{StreamExt, TryStreamExt, future::join_all, stream::BoxStream};
+use k8s_openapi::api::core::v1::Namespace;
 use kube::{
     Api, Client,
-    api::{ApiResource, DynamicObject, PartialObjectMeta, TypeMeta},
+    api::{ApiResource, DynamicObject, ListParams, PartialObjectMeta, TypeMeta},
     runtime::watcher::{self, Event, watcher},
 };
 use parking_lot::{Mutex, RwLock};
@@ -90,6 +91,14 @@ struct Source {
 impl Source {
     fn covers(&self, key: &Key) -> bool {
         self.namespace.as_ref().is_none_or(|namespace| *namespace == *key.namespace)
+    }
+
+    /// Whether its namespace is known to be deleted, or on its way.
+    async fn is_gone(&self, client: &Client) -> bool {
+        let Some(namespace) = &self.namespace else { return false };
+        let named = ListParams::default().fields(&format!("metadata.name={namespace}"));
+        let found = Api::<Namespace>::all(client.clone()).list_metadata(&named).await;
+        found.is_ok_and(|found| found.iter().all(|namespace| namespace.metadata.deletion_timestamp.is_some()))
     }
 }
 
@@ -226,6 +235,14 @@ impl<T: Record> Cache<T> {
                             if status.code == 404 =>
                         {
                             self.set_installed(false);
+                            events = self.events(source, client.clone());
+                        }
+                        // Rights that were granted within a namespace go with it, and the others must not wait for them.
+                        watcher::Error::InitialListFailed(kube::Error::Api(status))
+                        | watcher::Error::WatchStartFailed(kube::Error::Api(status))
+                            if status.code == 403 && source.is_gone(&client).await =>
+                        {
+                            self.take(source, Event::InitDone, &mut BTreeMap::new());
                             events = self.events(source, client.clone());
                         }
                         _ => tracing::warn!(kind, %error, "watch failed; retrying"),

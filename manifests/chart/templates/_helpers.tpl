@@ -35,7 +35,7 @@ subjects:
   {{- $noPool := dict "scope" (dict "labelSelector" "none,!none") }}
   {{- $scoped := dict "runtime" (dict "scope" (dict "namespaces" .) "nodePool" $noPool) }}
   {{- /* Routes are also watched beside KEDA, whose namespace may not exist. */}}
-  {{- $_ := set $scoped "functions" (dict "kedaNamespace" (first .)) }}
+  {{- $_ := set $scoped "functions" (dict "kedaNamespace" $.Release.Namespace) }}
   {{- $settings = mergeOverwrite $scoped $settings }}
 {{- end }}
 {{- toYaml $settings }}

@@ -45,7 +45,9 @@ kind: PrometheusRule
 metadata:
   {{- include "tollgate.selectedMetadata" (dict "root" . "name" .Release.Name "labels" .Values.alerts.labels) | nindent 2 }}
 spec:
-  {{- .Files.Get "files/alerts.yaml" | trim | nindent 2 }}
+  {{- /* Another release's leader must not hide that this one's pods are gone. */}}
+  {{- $absent := printf "absent(tollgate_leader{namespace=%q})" .Release.Namespace }}
+  {{- .Files.Get "files/alerts.yaml" | replace "absent(tollgate_leader)" $absent | trim | nindent 2 }}
 {{- end }}
 
 {{- if .Values.dashboard.enabled }}

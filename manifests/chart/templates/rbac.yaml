@@ -165,8 +165,8 @@ metadata:
   {{- include "tollgate.metadata" . | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ .Release.Name | quote }}}
 {{ include "tollgate.subjects" . }}
-{{- $keda := dig "functions" "kedaNamespace" "" .Values.settings }}
-{{- if and .Values.namespaces $keda }}
+{{- if .Values.namespaces }}
+{{- $keda := (include "tollgate.settings" . | fromYaml).functions.kedaNamespace }}
 ---
 # The routes of keda Functions stand beside KEDA's interceptor.
 apiVersion: rbac.authorization.k8s.io/v1
