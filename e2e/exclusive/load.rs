@@ -10,9 +10,10 @@ fn create_in_parallel(sandbox: &Sandbox, manifests: &[String], clients: usize) {
     std::thread::scope(|scope| {
         for share in manifests.chunks(manifests.len().div_ceil(clients)) {
             // An admission that is in flight on a replica when it is killed fails, and is sent again.
+            // By then a port that a manifest wishes for may have gone to another Tunnel, which is a conflict.
             scope.spawn(|| {
                 eventually("creation", || {
-                    sandbox.pipe("apply --server-side --validate=false -f -", &share.concat()).result()
+                    sandbox.pipe("apply --server-side --force-conflicts --validate=false -f -", &share.concat()).result()
                 })
             });
         }
