@@ -59,13 +59,8 @@ pub fn measure() {
         )),
         pinned(format!("{} idle-server {path}", std::env::current_exe().unwrap().display())),
     ];
-    let routes = [
-        ("9443/mutate", "mutate"),
-        ("9443/validate", "validate"),
-        ("9444/", "mutate"),
-        ("9445/nothing", "mutate"),
-        ("9445/allow", "mutate"),
-    ];
+    let routes =
+        [("9443/mutate", "mutate"), ("9443/validate", "validate"), ("9444/", "mutate"), ("9445/nothing", "mutate")];
     for (route, body) in routes {
         let ask = format!(
             "curl -sS --cacert {path}/ca.crt -H Content-Type:application/json -d @{path}/{body} https://localhost:{route}"
@@ -73,10 +68,10 @@ pub fn measure() {
         assert_contains(&eventually(route, || run(&ask).result()), &["\"allowed\":true"]);
     }
 
-    let samples: [_; 5] = in_turns(5, |contender, _| {
+    let samples: [_; 4] = in_turns(15, |contender, _| {
         load(&format!("https://127.0.0.1:{}", routes[contender].0), &format!("{path}/{}", routes[contender].1))
     });
-    let [mutate, validate, opa, nothing, uid] = samples.map(|samples| {
+    let [mutate, validate, opa, nothing] = samples.map(|samples| {
         let (rates, tails): (Vec<_>, Vec<_>) = samples.into_iter().unzip();
         (median(&rates), median(&tails))
     });
@@ -85,5 +80,4 @@ pub fn measure() {
         row(&format!("{name} p99, beside OPA"), "ms", tail, opa.1, Some(at_most(1.0)));
         row(&format!("{name} reviews, beside a do-nothing route"), "/s", rate, nothing.0, Some(at_least(0.7)));
     }
-    row("a route that only finds the uid, beside a do-nothing route", "/s", uid.0, nothing.0, None);
 }

@@ -92,7 +92,7 @@ fn cost_of_a_change(api: &Api, sandbox: &Sandbox, first_port: u16) -> [f64; 2] {
             .map(|name| leader.metric(&format!("tollgate_reconcile_duration_seconds_sum{{controller=\"{name}\"}}")))
             .sum::<f64>()
     };
-    let edits: Vec<f64> = (first_port..first_port + 30)
+    let edits: Vec<f64> = (first_port..first_port + 100)
         .map(|port| {
             let before = busy();
             api.patch(&format!("{path}/orders-replica-0"), &json!({"spec": {"port": port}}));

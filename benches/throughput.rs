@@ -59,11 +59,11 @@ pub fn measure(api: &Api) {
         format!("{}:10000", text(&sandbox.get("pod/by-hand")["status"]["podIP"])),
     ];
     eventually("Envoy", || TcpStream::connect(&addresses[1]));
-    let [ours, theirs] = in_turns(7, |contender, _| mebibytes_a_second(&addresses[contender]));
+    let [ours, theirs] = in_turns(15, |contender, _| mebibytes_a_second(&addresses[contender]));
     row("throughput, beside hand-configured Envoy", "MiB/s", median(&ours), median(&theirs), Some(at_least(0.95)));
 
     let forwards = [sandbox.connect("source"), sandbox.forward("source")];
-    let [ours, theirs] = in_turns(5, |contender, _| mebibytes_a_second(&forwards[contender].address));
+    let [ours, theirs] = in_turns(21, |contender, _| mebibytes_a_second(&forwards[contender].address));
     row(
         "`connect` throughput, beside `kubectl port-forward`",
         "MiB/s",

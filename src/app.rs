@@ -22,7 +22,7 @@ use crate::{
     config::{self, Reloader},
     http::{Server, Shutdown},
     reconcile::Leader,
-    runtime::{Clients, Key, lease::Election, metrics::Metrics},
+    runtime::{Key, client::Clients, lease::Election, metrics::Metrics},
     tls::{Served, files::Files, managed::Managed},
     webhook::Webhook,
 };

@@ -3,17 +3,10 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use hyper_timeout::TimeoutConnector;
-use hyper_util::{
-    client::legacy::{self, connect::HttpConnector},
-    rt::{TokioExecutor, TokioTimer},
-};
 use kube::{
     Client, Config,
-    client::ConfigExt,
     config::{KubeConfigOptions, Kubeconfig},
 };
-use tower::{BoxError, ServiceBuilder};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Cluster")]
@@ -46,28 +39,7 @@ impl Flags {
         Ok(config)
     }
 
-    /// Each command decides for itself what is safe to retry.
     pub async fn client(&self) -> Result<Client> {
-        let mut config = self.config().await?;
-        config.default_retry = false;
-        if config.proxy_url.is_some() { Ok(config.try_into()?) } else { undelayed(&config) }
+        Ok(crate::runtime::client::new(self.config().await?)?)
     }
-}
-
-/// kube's own client leaves Nagle's algorithm on, which stalls a port-forward for 40 ms at a time.
-fn undelayed(config: &Config) -> Result<Client> {
-    let mut tcp = HttpConnector::new();
-    tcp.enforce_http(false);
-    tcp.set_nodelay(true);
-    let mut tls = TimeoutConnector::new(config.rustls_https_connector_with_connector(tcp)?);
-    tls.set_connect_timeout(config.connect_timeout);
-    tls.set_write_timeout(config.write_timeout);
-    let https = legacy::Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(tls);
-    let service = ServiceBuilder::new()
-        .layer(config.base_uri_layer())
-        .option_layer(config.auth_layer()?)
-        .layer(config.extra_headers_layer()?)
-        .map_err(BoxError::from)
-        .service(https);
-    Ok(Client::new(service, &config.default_namespace))
 }

@@ -18,7 +18,7 @@ use kube::{
 };
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::{Clients, Key};
+use super::{Key, client::Clients};
 
 /// A follower waits this long after the Lease last changed.
 const DURATION: Duration = Duration::from_secs(15);

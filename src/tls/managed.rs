@@ -29,9 +29,10 @@ use super::{
 use crate::{
     model::settings::Settings,
     runtime::{
-        Clients, Key,
+        Key,
         cache::{Cache, Selection},
         child::Child,
+        client::Clients,
         write::{self, Target},
     },
 };
