@@ -38,42 +38,58 @@ pub fn populate(api: &Api, name: &str, proxies: usize) -> Sandbox {
     sandbox
 }
 
-pub fn bulk(api: &Api) {
-    let tunnel = |index: u16| tunnel_json("default", &format!("t{index}"), NODE, 1000 + index);
-    let remove = |sandbox: Sandbox| run(&format!("kubectl delete namespace {} --timeout 300s", sandbox.name)).ok();
+fn numbered(index: u16) -> Value {
+    tunnel_json("default", &format!("t{index}"), NODE, 1000 + index)
+}
+
+fn remove(sandbox: Sandbox) {
+    run(&format!("kubectl delete namespace {} --timeout 300s", sandbox.name)).ok();
+}
+
+/// The seconds until 1,000 new Tunnels are Ready, and Tollgate's writes for each.
+fn bulk_with_tollgate(api: &Api) -> (f64, f64) {
     let sandbox = Sandbox::new("policy-bulk");
     sandbox.apply(&proxy("default", "{}"));
     sandbox.ready("proxy/default");
     let leader = tollgate::leader();
     let ready = || leader.metric("tollgate_objects{kind=\"Tunnel\",ready=\"true\"}");
     eventually("no other ready Tunnel", || ensure(ready(), |ready| *ready == 0.0));
+    // A new leader first goes over the Tunnels that it finds, and 5 s later records an Event for each.
+    std::thread::sleep(std::time::Duration::from_secs(5));
+    until_idle();
     let audit = Audit::from_now();
-    let ours = milliseconds(|| {
-        api.create_all((0..1000).map(|index| (tunnels(&sandbox.name), tunnel(index))));
+    let time = milliseconds(|| {
+        api.create_all((0..1000).map(|index| (tunnels(&sandbox.name), numbered(index))));
         within(300, "ready Tunnels", || ensure(ready(), |ready| *ready >= 1000.0));
     });
     let writes = audit.writes().iter().filter(|write| write.contains(&sandbox.name)).count();
     remove(sandbox);
+    (time / 1000.0, writes as f64 / 1000.0)
+}
 
+fn bulk_without_operator(api: &Api) -> f64 {
     let sandbox = Sandbox::new("no-operator");
     create::exempt(&sandbox);
     tollgate::kubectl("scale deployment/tollgate --replicas 0").ok();
     eventually("no pods", || ensure(items(&tollgate::get("pods")["items"]).len(), |count| *count == 0));
     let service = |index: u16| json!({"metadata": {"name": format!("t{index}")}, "spec": {"selector": {"a": "b"}, "ports": [{"port": 1000 + index}]}});
-    let pairs = (0..1000)
-        .flat_map(|index| [(tunnels(&sandbox.name), tunnel(index)), (core(&sandbox.name, "services"), service(index))]);
-    let baseline = milliseconds(|| api.create_all(pairs));
+    let pairs = (0..1000).flat_map(|index| {
+        [(tunnels(&sandbox.name), numbered(index)), (core(&sandbox.name, "services"), service(index))]
+    });
+    let time = milliseconds(|| api.create_all(pairs));
     remove(sandbox);
     tollgate::kubectl("scale deployment/tollgate --replicas 2").ok();
     tollgate::rolled_out();
-    row(
-        "1,000 Tunnels all Ready, beside creating them and their Services",
-        "s",
-        ours / 1000.0,
-        baseline / 1000.0,
-        Some(at_most(2.5)),
-    );
-    row("writes for each, beside the limit", "", writes as f64 / 1000.0, 3.2, Some(at_most(1.0)));
+    time / 1000.0
+}
+
+pub fn bulk(api: &Api) {
+    let (ours, baseline): (Vec<_>, Vec<_>) =
+        (0..3).map(|_| (bulk_with_tollgate(api), bulk_without_operator(api))).unzip();
+    let (times, writes): (Vec<_>, Vec<_>) = ours.into_iter().unzip();
+    let what = "1,000 Tunnels all Ready, beside creating them and their Services";
+    row(what, "s", median(&times), median(&baseline), Some(at_most(2.5)));
+    row("writes for each, beside the limit", "", median(&writes), 3.2, Some(at_most(1.0)));
 }
 
 /// The mean time of an admission, and the reconcilers' time for one edit, in milliseconds by Tollgate's own metrics.

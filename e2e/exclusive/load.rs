@@ -13,7 +13,9 @@ fn create_in_parallel(sandbox: &Sandbox, manifests: &[String], clients: usize) {
             // By then a port that a manifest wishes for may have gone to another Tunnel, which is a conflict.
             scope.spawn(|| {
                 eventually("creation", || {
-                    sandbox.pipe("apply --server-side --force-conflicts --validate=false -f -", &share.concat()).result()
+                    sandbox
+                        .pipe("apply --server-side --force-conflicts --validate=false -f -", &share.concat())
+                        .result()
                 })
             });
         }
