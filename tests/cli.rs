@@ -1,7 +1,13 @@
 //! The commands that need no cluster, run as a user runs them.
 #![allow(clippy::unwrap_used)]
 
-use std::{fs, path::Path, process::Command};
+use std::{
+    fs,
+    io::{BufRead, BufReader, Write},
+    net::TcpStream,
+    path::Path,
+    process::{Command, Stdio},
+};
 
 use serde_json::{Value, json};
 
@@ -170,4 +176,35 @@ fn every_example_passes_check() {
             assert_eq!(status, 0, "{}:\n{example}{output}{error}", page.display());
         }
     }
+}
+
+#[test]
+fn without_an_api_server_serve_is_alive_but_not_ready_and_logs_json() {
+    let kubeconfig = tempfile::NamedTempFile::new().unwrap();
+    let text = "clusters: [{name: c, cluster: {server: 'http://127.0.0.1:1'}}]\n\
+                contexts: [{name: chosen, context: {cluster: c}}]\ncurrent-context: absent";
+    fs::write(&kubeconfig, text).unwrap();
+    let mut server = Command::new(env!("CARGO_BIN_EXE_tollgate"))
+        .args(
+            "serve --log-format json --log-level info --admin-port 0 --webhook-port 0 --context chosen --kubeconfig"
+                .split(' '),
+        )
+        .arg(kubeconfig.path())
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let mut log = BufReader::new(server.stdout.take().unwrap()).lines();
+    let listening = log.by_ref().find_map(|line| line.ok().filter(|line| line.contains("listening")));
+    let get = |path: &str| {
+        let entry: Value = serde_json::from_str(listening.as_ref()?).ok()?;
+        let port = entry["admin"].as_str()?.rsplit_once(':')?.1.parse::<u16>().ok()?;
+        let mut stream = TcpStream::connect(("127.0.0.1", port)).ok()?;
+        write!(stream, "GET {path} HTTP/1.0\r\n\r\n").ok()?;
+        std::io::read_to_string(stream).ok()
+    };
+    let [alive, ready] = ["/healthz", "/readyz"].map(|path| get(path).unwrap_or_default());
+    server.kill().unwrap();
+    server.wait().unwrap();
+    assert!(alive.starts_with("HTTP/1.0 200"), "{listening:?} {alive}");
+    assert!(ready.starts_with("HTTP/1.0 503") && ready.contains("loading the Tunnel cache"), "{ready}");
 }
