@@ -54,12 +54,23 @@ fn a_missing_secret_is_named_and_the_function_recovers_once_it_exists() {
     let sandbox = Sandbox::new("secrets");
     let from_env =
         function("hello", "env: [{name: GREETING, valueFrom: {secretKeyRef: {name: words, key: greeting}}}]");
-    sandbox.apply(&(from_env + &function("mounted", "volumes: [{secret: tls.example.com, path: /etc/tls}]")));
-    sandbox.reason("function/hello", "NoReadyPod", "secret \"words\" not found");
-    sandbox.reason("function/mounted", "NoReadyPod", "secret \"tls.example.com\" not found");
-    for name in ["words", "tls.example.com"] {
-        sandbox.kubectl(&format!("create secret generic {name} --from-literal greeting=found")).ok();
+    let volumes = "volumes: [{secret: tls.example.com, path: /etc/tls}, {secret: keys, path: /etc/keys}]";
+    sandbox.apply(&(from_env + &function("mounted", volumes)));
+    let create = |name| sandbox.kubectl(&format!("create secret generic {name} --from-literal greeting=found")).ok();
+
+    // The Event about a Secret stays after the Secret is made, and must not hide the one that is still missing.
+    let mut missing = vec!["tls.example.com", "keys"];
+    while !missing.is_empty() {
+        let named = eventually("mention of a missing Secret", || {
+            let message = condition(&sandbox.get("function/mounted"), "Ready")["message"].take();
+            let says =
+                |name| message.as_str().is_some_and(|said| said.contains(&format!("secret \"{name}\" not found")));
+            missing.iter().position(says).ok_or(message.to_string())
+        });
+        create(missing.remove(named));
     }
+    sandbox.reason("function/hello", "NoReadyPod", "secret \"words\" not found");
+    create("words");
     sandbox.ready("functions --all");
     answer(&sandbox, "found");
     assert_eq!(sandbox.kubectl("exec deployment/mounted -- busybox cat /etc/tls/greeting").ok(), "found");

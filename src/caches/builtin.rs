@@ -1,5 +1,7 @@
 //! What the caches keep of Kubernetes' own kinds.
 
+use std::sync::Arc;
+
 use kube::api::DynamicObject;
 use serde_json::Value;
 
@@ -19,17 +21,28 @@ use crate::{
 pub struct MountFailure {
     pub pod: Key,
     pod_uid: String,
-    pub message: String,
+    /// In RFC 3339 and UTC, so it sorts as text.
+    last_seen: String,
+    message: String,
+}
+
+impl MountFailure {
+    /// An Event outlives its cause by an hour, so only the one that the kubelet repeated last still holds.
+    pub fn current(failures: &[Arc<Self>]) -> Option<&str> {
+        failures.iter().map(|failure| (&failure.last_seen, failure.message.as_str())).max().map(|(_, message)| message)
+    }
 }
 
 impl Record for MountFailure {
     fn new(key: &Key, event: DynamicObject) -> Self {
         let text = |value: &Value| clip(value.as_str().unwrap_or_default(), 300);
-        let pod = &event.data["involvedObject"];
+        let (event, pod) = (&event.data, &event.data["involvedObject"]);
+        let times = [&event["lastTimestamp"], &event["series"]["lastObservedTime"], &event["eventTime"]];
         Self {
             pod: key.sibling(&text(&pod["name"])),
             pod_uid: text(&pod["uid"]),
-            message: text(&event.data["message"]),
+            last_seen: times.into_iter().map(text).max().unwrap_or_default(),
+            message: text(&event["message"]),
         }
     }
 
@@ -115,6 +128,29 @@ impl Record for Node {
             internal_address: address("InternalIP"),
             external_address: address("ExternalIP"),
             epoch_labels: labels.into_keys().filter(|label| label.starts_with(keys::EPOCH_PREFIX)).collect(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::value;
+
+    #[test]
+    fn the_mount_failure_that_was_seen_last_is_the_current_one() {
+        let failure = |message: &str, time: &str| {
+            let event = value(&format!("{{metadata: {{}}, message: {message}, {time}}}"));
+            Arc::new(MountFailure::new(&Key::new("shop", "event"), serde_json::from_value(event).unwrap()))
+        };
+        for later in [
+            "lastTimestamp: '2026-01-01T10:00:09Z'",
+            "eventTime: '2026-01-01T10:00:09.000001Z'",
+            "eventTime: '2026-01-01T10:00:00.000001Z', series: {lastObservedTime: '2026-01-01T10:00:09.000001Z'}",
+        ] {
+            let earlier = "lastTimestamp: '2026-01-01T10:00:01Z'";
+            let failures = [failure("a", earlier), failure("m", later), failure("z", earlier)];
+            assert_eq!(MountFailure::current(&failures), Some("m"), "{later}");
         }
     }
 }

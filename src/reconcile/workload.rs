@@ -8,7 +8,10 @@ use serde_json::Value;
 use super::{Context, subject::Subject};
 use crate::{
     api::Kind,
-    caches::{builtin::PodRecord, owner},
+    caches::{
+        builtin::{MountFailure, PodRecord},
+        owner,
+    },
     model::{names::proxy_child, node_pool::EpochId, settings::Settings},
     render::cloud::provider,
     runtime::{
@@ -97,7 +100,7 @@ impl Context {
         // A pod gets its address only after its volumes are mounted.
         let failures =
             if pod.address.is_none() { self.caches.mount_failures.find(Index::of(&pod.uid)) } else { Vec::new() };
-        let unmounted = || failures.iter().map(|failure| format!("cannot mount a volume: {}", failure.message)).min();
+        let unmounted = || MountFailure::current(&failures).map(|message| format!("cannot mount a volume: {message}"));
         pod.trouble.clone().or_else(unmounted)
     }
 }
