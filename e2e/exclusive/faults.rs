@@ -1,8 +1,35 @@
+use std::collections::HashMap;
+
 use super::{Restore, scale_to_zero};
 use crate::support::{net::*, tollgate::Audit, *};
 
 fn lease_holder() -> Value {
     tollgate::get("lease/tollgate")["spec"]["holderIdentity"].take()
+}
+
+/// The address and port of each of Tollgate's connections, with the bytes that the API server has sent on it.
+fn sockets_to_the_api_server() -> HashMap<(String, String), usize> {
+    let (replicas, sockets) = (tollgate::replicas(), run("ss -HOtni state established sport = :6443").ok());
+    let socket = |line: &str| {
+        let (address, port) = line.split_whitespace().nth(3)?.rsplit_once(':')?;
+        let address = address.trim_start_matches("[::ffff:").trim_end_matches(']');
+        let sent = line.split_whitespace().find_map(|word| word.strip_prefix("bytes_sent:")?.parse().ok());
+        replicas
+            .iter()
+            .any(|replica| replica.address == address)
+            .then(|| ((address.into(), port.into()), sent.unwrap_or(0)))
+    };
+    sockets.lines().filter_map(socket).collect()
+}
+
+fn silence<'a>(sockets: impl Iterator<Item = &'a (String, String)>) -> Vec<Firewall> {
+    let rules = sockets.flat_map(|(address, port)| {
+        [
+            format!("INPUT -s {address} -p tcp --sport {port} -j DROP"),
+            format!("OUTPUT -d {address} -p tcp --dport {port} -j DROP"),
+        ]
+    });
+    rules.map(|rule| Firewall::add(&rule)).collect()
 }
 
 #[track_caller]
@@ -57,6 +84,7 @@ fn a_leader_that_loses_the_lease_stops_writing_and_one_that_quits_hands_it_over(
         assert_eq!((audit.writes(), &sandbox.get("tunnel/waiting")["status"]), (Vec::new(), &Value::Null));
     });
     assert_eq!(failures, [""; 0]);
+    tollgate::kubectl(r#"patch lease tollgate --type merge -p '{"spec": {"holderIdentity": null}}'"#).ok();
     sandbox.ready("tunnel/waiting");
 
     let (old, audit) = (tollgate::leader(), Audit::from_now());
@@ -79,19 +107,9 @@ fn work_resumes_after_the_api_server_dies_or_the_watches_go_silent() {
     let sandbox = Sandbox::new("outage").with_database();
     let replicas = tollgate::replicas();
 
-    let sockets = run("ss -Htn state established sport = :6443").ok();
-    let peers = sockets.lines().filter_map(|line| line.split_whitespace().last()?.rsplit_once(':'));
-    let peers = peers.map(|(address, port)| (address.trim_start_matches("[::ffff:").trim_end_matches(']'), port));
-    let ours: Vec<_> =
-        peers.filter(|(address, _)| replicas.iter().any(|replica| replica.address == *address)).collect();
-    assert!(ours.len() > 20, "{sockets}");
-    let rules = ours.iter().flat_map(|(address, port)| {
-        [
-            format!("INPUT -s {address} -p tcp --sport {port} -j DROP"),
-            format!("OUTPUT -d {address} -p tcp --dport {port} -j DROP"),
-        ]
-    });
-    let silence: Vec<_> = rules.map(|rule| Firewall::add(&rule)).collect();
+    let sockets = sockets_to_the_api_server();
+    assert!(sockets.len() > 20, "{sockets:?}");
+    let silence = silence(sockets.keys());
     serves_a_new_tunnel_within_a_minute(&sandbox, "after-silence");
     drop(silence);
 
@@ -100,6 +118,34 @@ fn work_resumes_after_the_api_server_dies_or_the_watches_go_silent() {
     assert_eq!(connect.connect().greeting, "db", "the connection waits for the API server");
     serves_a_new_tunnel_within_a_minute(&sandbox, "after-crash");
     assert_eq!(tollgate::replicas(), replicas, "no replica restarted");
+}
+
+#[test]
+fn a_watch_that_lags_behind_the_others_brings_no_false_ready_and_costs_no_orphan() {
+    const BALLAST: usize = 100_000;
+    let sandbox = Sandbox::new("lag");
+    sandbox.apply(&(proxy("default", "{replicas: 0}") + &function("hello", "")));
+    sandbox.ready("function/hello");
+
+    // A large edit shows which connections carry the watches: on each replica, one of Deployments and two of Proxies.
+    let watches = eventually("the watches", || {
+        let before = sockets_to_the_api_server();
+        let ballast = format!("{:?}{}", std::time::Instant::now(), "x".repeat(BALLAST));
+        for object in ["deployment/hello", "proxy/default"] {
+            sandbox.patch(object, json!({"metadata": {"annotations": {"ballast": ballast}}}));
+        }
+        let mut sockets = sockets_to_the_api_server();
+        sockets.retain(|socket, sent| before.get(socket).is_some_and(|before| *sent > before + BALLAST));
+        ensure(sockets, |sockets| sockets.len() >= 6)
+    });
+    let _silence = silence(watches.keys());
+    sandbox.patch("function/hello", json!({"spec": {"image": "localhost/absent:1"}}));
+    sandbox.kubectl("delete proxy/default --cascade=orphan").ok();
+
+    let reported = sandbox.until("function/hello", |found| found["status"]["observedGeneration"] == 2);
+    assert_eq!(condition(&reported, "Ready")["reason"], "RollingOut");
+    let orphan = sandbox.get("configmap/ktunnels-proxy-default");
+    assert!(!orphan.is_null() && orphan["metadata"]["ownerReferences"].is_null(), "{orphan}");
 }
 
 #[test]

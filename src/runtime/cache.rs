@@ -3,7 +3,10 @@
 use std::{
     collections::{BTreeMap, HashMap},
     hash::{BuildHasher, Hash, RandomState},
-    sync::{Arc, LazyLock, Weak},
+    sync::{
+        Arc, LazyLock, Weak,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -25,6 +28,8 @@ pub(super) const SILENCE_LIMIT: Duration = Duration::from_secs(WATCH_SECONDS as 
 /// A page is held as parsed JSON, which takes many times the memory of the records made from it.
 const PAGE_SIZE: u32 = 100;
 const MAX_RETRY: Duration = Duration::from_secs(5);
+/// How long a worker waits for its own write to come back through the watch.
+const MAX_LAG: Duration = Duration::from_secs(5);
 
 /// What a cache keeps of an object. Making one cannot fail, so no object can stop a watch.
 pub trait Record: Send + Sync + 'static {
@@ -86,6 +91,8 @@ struct Source {
     namespace: Option<String>,
     /// The highest resource version seen, once the first list is in.
     progress: watch::Sender<Option<u64>>,
+    /// The highest version that we wrote and gave up waiting for.
+    overdue: AtomicU64,
 }
 
 impl Source {
@@ -140,7 +147,7 @@ impl<T: Record> Cache<T> {
             config: config.timeout(WATCH_SECONDS).page_size(PAGE_SIZE),
             sources: namespaces
                 .into_iter()
-                .map(|namespace| Source { namespace, progress: watch::Sender::new(None) })
+                .map(|namespace| Source { namespace, progress: watch::Sender::new(None), overdue: AtomicU64::new(0) })
                 .collect(),
             store: RwLock::new(Store { records: BTreeMap::new(), index: HashMap::new() }),
             listeners: Mutex::default(),
@@ -202,13 +209,20 @@ impl<T: Record> Cache<T> {
     }
 
     /// Waits until a write of ours has come back through the watch, so the next pass does not repeat it.
-    /// It gives up on a watch that lags: preconditions keep writes from a stale view safe.
-    pub async fn caught_up(&self, key: &Key, version: u64) {
-        if let Some(source) = self.sources.iter().find(|source| source.covers(key)) {
-            let mut progress = source.progress.subscribe();
-            let _ =
-                tokio::time::timeout(Duration::from_secs(2), progress.wait_for(|seen| *seen >= Some(version))).await;
+    /// It gives up on a watch that lags, and is then false: preconditions keep writes from a stale view safe.
+    pub async fn caught_up(&self, key: &Key, version: u64) -> bool {
+        let Some(source) = self.sources.iter().find(|source| source.covers(key)) else { return true };
+        let mut progress = source.progress.subscribe();
+        let is_seen = tokio::time::timeout(MAX_LAG, progress.wait_for(|seen| *seen >= Some(version))).await.is_ok();
+        if !is_seen {
+            source.overdue.fetch_max(version, Relaxed);
         }
+        is_seen
+    }
+
+    /// Whether a write that `caught_up` gave up on is still missing.
+    pub fn is_lagging(&self) -> bool {
+        self.sources.iter().any(|source| source.overdue.load(Relaxed) > source.progress.borrow().unwrap_or(0))
     }
 
     /// Keeps the cache current for ever. A kind whose CRD is missing is asked for until it arrives.
@@ -318,6 +332,8 @@ impl<T: Record> Cache<T> {
                 changes
                     .extend(std::mem::take(listed).into_iter().filter(is_new).map(|(key, record)| (key, Some(record))));
                 self.commit(changes);
+                // What was written and has been deleted since will never be seen.
+                source.overdue.store(0, Relaxed);
                 highest
             }
         };
@@ -387,5 +403,28 @@ mod tests {
         list(&[], true);
         assert_eq!([cache.count(Index::of("red")), cache.count(Index::of("blue"))], [1, 1]);
         assert_eq!(*changed.lock(), ["deleted", "edited"]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_cache_lags_until_the_watch_or_a_new_list_brings_our_write() {
+        let resource = ApiResource::erase::<k8s_openapi::api::core::v1::Pod>(&());
+        let (cache, key) = (Cache::<Coloured>::new(resource.clone(), Selection::default()), Key::new("", "a"));
+        let take = |event| cache.take(&cache.sources[0], event, &mut BTreeMap::new());
+        let watched = |version: u64| {
+            let mut object = DynamicObject::new("a", &resource).data("red".into());
+            object.metadata.resource_version = Some(version.to_string());
+            take(Event::Apply(object));
+        };
+        watched(1);
+        assert!(cache.caught_up(&key, 1).await && !cache.is_lagging());
+        assert!(!cache.caught_up(&key, 3).await);
+        watched(2);
+        assert!(cache.is_lagging());
+        watched(3);
+        assert!(!cache.is_lagging());
+
+        assert!(!cache.caught_up(&key, 4).await && cache.is_lagging());
+        take(Event::InitDone);
+        assert!(!cache.is_lagging());
     }
 }

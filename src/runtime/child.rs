@@ -47,8 +47,12 @@ impl Owner {
     pub fn is(&self, claimed: Option<&Self>) -> bool {
         claimed.is_some_and(|claimed| {
             (&claimed.kind, &claimed.key) == (&self.kind, &self.key)
-                && (claimed.group.is_none() || claimed.group == self.group)
+                && (claimed.is_by_label() || claimed.group == self.group)
         })
+    }
+
+    pub fn is_by_label(&self) -> bool {
+        self.group.is_none()
     }
 
     pub fn index(&self) -> Index {

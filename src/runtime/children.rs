@@ -3,7 +3,10 @@
 
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
-use kube::{Client, api::DynamicObject};
+use kube::{
+    Client,
+    api::{ApiResource, DynamicObject, GroupVersionKind},
+};
 use serde_json::{Value, json};
 
 use super::{
@@ -53,6 +56,9 @@ impl Children {
                 child.satisfies.store(wanted, Relaxed);
                 return Ok(());
             }
+            if child.owner.as_ref().is_some_and(Owner::is_by_label) {
+                self.check_owner_stays(owner, &manifest["metadata"]["ownerReferences"][0]).await?;
+            }
         }
         let existing = match cached {
             Some(child) if is_tidy(&child) => Some(child.uid.clone()),
@@ -68,8 +74,7 @@ impl Children {
             }
         };
         tracing::debug!(kind = self.cache.resource.kind, object = %key, "applied");
-        self.settle(&key, &applied, wanted).await;
-        Ok(())
+        self.settle(&key, &applied, wanted).await
     }
 
     /// Leaves the owner with these children of the kind, and no others.
@@ -125,12 +130,27 @@ impl Children {
     }
 
     /// Remembers that this version is what the manifest gives, even if a webhook changed it on the way.
-    async fn settle(&self, key: &Key, applied: &DynamicObject, wanted: u64) {
+    async fn settle(&self, key: &Key, applied: &DynamicObject, wanted: u64) -> Result<(), Error> {
         let version = version_of(applied);
-        self.cache.caught_up(key, version).await;
+        // The pass would go on to report the old child's readiness as the new one's.
+        if !self.cache.caught_up(key, version).await {
+            tracing::warn!(kind = self.cache.resource.kind, object = %key, "the watch lags behind a write; retrying");
+            return Err(Error::Stale);
+        }
         if let Some(child) = self.cache.get(key).filter(|child| child.version == version) {
             child.satisfies.store(wanted, Relaxed);
         }
+        Ok(())
+    }
+
+    /// `--cascade=orphan` strips a child's reference, and that can be seen before the owner's deletion is.
+    /// Putting it back then would have the child collected.
+    async fn check_owner_stays(&self, owner: &Owner, reference: &Value) -> Result<(), Error> {
+        let text = |field: &str| reference[field].as_str().unwrap_or_default();
+        let Some((group, version)) = text("apiVersion").split_once('/') else { return Ok(()) };
+        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, text("kind")));
+        let stays = Target::new(&self.client, &resource, &owner.key).stays(text("uid")).await?;
+        if stays { Ok(()) } else { Err(Error::Stale) }
     }
 
     fn check_owner(&self, owner: &Owner, key: &Key, claimed: Option<&Owner>) -> Result<(), Error> {

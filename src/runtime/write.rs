@@ -2,7 +2,7 @@
 
 use kube::{
     Api, Client,
-    api::{ApiResource, DeleteParams, DynamicObject, Patch, PatchParams, Preconditions},
+    api::{ApiResource, DeleteParams, DynamicObject, ListParams, Patch, PatchParams, Preconditions},
 };
 use serde_json::{Value, json};
 
@@ -38,6 +38,15 @@ impl<'a> Target<'a> {
 
     pub async fn get(&self) -> Result<Option<DynamicObject>, Error> {
         self.api.get_opt(self.name).await.map_err(|error| self.error("read", error))
+    }
+
+    /// Whether the object with this `uid` exists and is not being deleted. It takes only the right that a watch does.
+    pub async fn stays(&self, uid: &str) -> Result<bool, Error> {
+        let named = ListParams::default().fields(&format!("metadata.name={}", self.name));
+        let found = self.api.list_metadata(&named).await.map_err(|error| self.error("read", error))?;
+        Ok(found
+            .iter()
+            .any(|found| found.metadata.uid.as_deref() == Some(uid) && found.metadata.deletion_timestamp.is_none()))
     }
 
     /// Server-side apply.

@@ -17,6 +17,7 @@ use crate::{
         Key,
         children::key_of,
         controller::{Flow, Outcome},
+        write,
     },
     status::{conditions::Finding, exposure, reason::Reason},
 };
@@ -74,6 +75,11 @@ impl Functions {
             caches.exposers(router).prune_unless(&pass.subject.owner, is_kept).await?;
         }
         let is_distant = pass.wanted().is_some_and(|wanted| wanted.key.namespace != stored.key.namespace);
+        // A route that the cache has yet to see was not pruned, and only the finalizer leads back to it.
+        let may_linger = || Router::ALL.into_iter().any(|router| caches.exposers(router).cache.is_lagging());
+        if !is_distant && stored.finalizers.iter().any(|name| name == keys::EXPOSURE_FINALIZER) && may_linger() {
+            return Err(write::Error::Stale);
+        }
         let flow = if stored.deleting || pass.obstacle.is_some() { Flow::Stop } else { Flow::Continue };
         pass.subject
             .set_finalizer(&self.0, &caches.functions, keys::EXPOSURE_FINALIZER, is_distant)
