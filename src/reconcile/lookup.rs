@@ -1,10 +1,9 @@
 //! Resolves each Tunnel's host again and again, so that the policy can judge where it really leads.
 
-use std::{collections::HashMap, pin::pin, sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures::FutureExt;
 use parking_lot::Mutex;
-use tokio::time::timeout;
 
 use super::Context;
 use crate::{
@@ -19,8 +18,6 @@ use crate::{
 
 /// With the lookup, the delivery and the listener's drain, a name is withdrawn within 30 s.
 pub const INTERVAL: Duration = Duration::from_secs(15);
-/// How long a new Tunnel waits for its first lookup before it is served without one.
-const FIRST_ANSWER: Duration = Duration::from_secs(1);
 
 /// The host that was last looked up for each Tunnel, and its last successful answer.
 #[derive(Default)]
@@ -82,14 +79,7 @@ impl Watchman {
     async fn resolve(&self, record: &TunnelRecord) -> Outcome {
         let host = host_name(record).unwrap_or_default();
         let settings = self.context.settings();
-        let mut lookup = pin!(self.context.resolver.resolve(&record.stored.key.namespace, host, &settings));
-        let answer = match timeout(FIRST_ANSWER, &mut lookup).await {
-            Ok(answer) => answer,
-            Err(_) => {
-                self.note(record, host, None);
-                lookup.await
-            }
-        };
+        let answer = self.context.resolver.resolve(&record.stored.key.namespace, host, &settings).await;
         self.note(record, host, answer);
         Ok(Flow::Continue)
     }

@@ -70,11 +70,13 @@ impl Reconciler for Tunnels {
             return None;
         };
         let proxy = context.caches.proxies.get(&record.proxy).filter(|proxy| !proxy.stored.deleting);
+        // Asked first: a lookup that ended between the two would count as made, and not be judged.
+        let is_pending = context.lookups.is_pending(&record);
         let screened = context.screen(&record, proxy.as_ref().map(|proxy| &*proxy.proxy), &settings.policy);
         let screened =
             if record.stored.deleting { Err(Finding::no(Reason::Deleting, "it is being deleted")) } else { screened };
         // The first lookup wakes the Tunnel. Waiting for it keeps a denied name from being served at all.
-        if screened.is_ok() && context.lookups.is_pending(&record) {
+        if screened.is_ok() && is_pending {
             return None;
         }
         let (warning, obstacle) =

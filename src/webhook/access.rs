@@ -8,7 +8,7 @@ use kube::{Api, Client, api::PostParams};
 use super::review::{User, parse};
 
 /// Short of the API server's own 10 s, so that the user hears why.
-const DEADLINE: Duration = Duration::from_secs(3);
+const DEADLINE: Duration = Duration::from_secs(8);
 /// The API server's limit on request headers, from which identities come.
 const MAX_IDENTITY_BYTES: usize = 1 << 20;
 
