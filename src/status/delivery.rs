@@ -15,8 +15,12 @@ use crate::model::tunnel::Route;
 const RESOLUTION_GRACE: Duration = Duration::from_secs(2);
 /// A nudge takes about 0.2 s to reach Envoy. It can outrun the kubelet's copy of the ConfigMap, and then is repeated.
 const FIRST_RENUDGE: Duration = Duration::from_millis(450);
-/// With the wait doubling, these span half a minute. After that the kubelet's own sync is as quick.
-const MAX_NUDGES: u32 = 7;
+/// A kubelet whose watch was cut can be a minute behind. These span the 90 s within which it syncs by itself.
+const MAX_NUDGES: u32 = 28;
+/// The wait between nudges doubles this often, to about 4 s.
+const MAX_DOUBLINGS: u32 = 3;
+/// A pod that cannot be asked may need none. With the wait always doubling, these span half a minute.
+const MAX_BLIND_NUDGES: u32 = 7;
 /// How long a newer version may be held back while pods load the last one.
 const MAX_HOLD: Duration = Duration::from_secs(1);
 /// How often pods are asked at rest, for what their DNS lookups and health checks say.
@@ -31,7 +35,7 @@ pub enum Answer {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum RouteState {
-    /// Nothing has been learnt since this process began to lead.
+    /// A pod has told this process nothing yet.
     Unknown,
     NoReadyPod(Arc<str>),
     /// The ConfigMap has no room for the route.
@@ -94,6 +98,17 @@ struct Pod {
     nudged: Option<Instant>,
 }
 
+impl Pod {
+    fn has_nudges_left(&self) -> bool {
+        self.nudges < if self.hidden { MAX_BLIND_NUDGES } else { MAX_NUDGES }
+    }
+
+    fn is_due(&self, first_wait: Duration, now: Instant) -> bool {
+        let doublings = self.nudges.saturating_sub(1).min(if self.hidden { MAX_BLIND_NUDGES } else { MAX_DOUBLINGS });
+        self.has_nudges_left() && self.nudged.is_none_or(|at| now >= at + first_wait * (1 << doublings))
+    }
+}
+
 impl Delivery {
     /// Notes what the ConfigMap now holds: `version`, with the first `fitted` of `routes`.
     /// Returns the routes that are newly left out.
@@ -151,8 +166,7 @@ impl Delivery {
         let first_wait = FIRST_RENUDGE + Duration::from_millis(self.routes.len() as u64);
         let mut nudges = Vec::new();
         for (uid, pod) in &mut self.pods {
-            let is_due = pod.nudged.is_none_or(|at| now >= at + first_wait * (1 << (pod.nudges - 1)));
-            if pod.report.version != *version && pod.nudges < MAX_NUDGES && is_due {
+            if pod.report.version != *version && pod.is_due(first_wait, now) {
                 (pod.nudges, pod.nudged) = (pod.nudges + 1, Some(now));
                 nudges.push((uid.clone(), format!("{version}/{}", pod.nudges)));
             }
@@ -200,7 +214,7 @@ impl Delivery {
             Some((_, at)) if !self.settled => {
                 ((now - *at) / 16).clamp(Duration::from_millis(10), Duration::from_secs(1))
             }
-            _ if self.pods.values().any(|pod| self.is_behind(pod) && pod.nudges < MAX_NUDGES) => FIRST_RENUDGE,
+            _ if self.pods.values().any(|pod| self.is_behind(pod) && pod.has_nudges_left()) => FIRST_RENUDGE,
             _ => AT_REST,
         }
     }
@@ -219,7 +233,7 @@ impl Tracked {
         unconfirmed_after: Duration,
         now: Instant,
     ) -> RouteState {
-        let (mut upstream, mut hidden) = (Upstream::default(), false);
+        let (mut upstream, mut hidden, mut unheard) = (Upstream::default(), false, false);
         for pod in pods.values() {
             match pod.report.clusters.get(&self.cluster) {
                 // A hidden pod's last report still counts for what was confirmed then.
@@ -228,8 +242,13 @@ impl Tracked {
                     upstream.healthy |= found.healthy;
                 }
                 _ if pod.hidden => hidden = true,
+                // It was between two versions each time that it was asked.
+                _ if pod.report.version.is_empty() => unheard = true,
                 _ => return RouteState::NotLoaded,
             }
+        }
+        if unheard {
+            return RouteState::Unknown;
         }
         if !(current || self.inherited || self.confirmed.is_some()) {
             return RouteState::NotLoaded;

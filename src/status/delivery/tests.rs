@@ -80,9 +80,28 @@ fn a_hidden_pod_is_trusted_once_the_kubelet_must_have_synced() {
 }
 
 #[test]
-fn a_pod_that_is_behind_is_nudged_at_once_then_less_often_then_never() {
+fn a_pod_that_is_first_met_between_two_versions_unreadies_nothing() {
     let (mut delivery, now) = adding_a_route();
+    let ahead = || serving("2", &["old", "new"], 1);
+    assert_eq!(observe(&mut delivery, [ahead(), Answer::Loading], now), [RouteState::Unknown, RouteState::Unknown]);
+    assert_eq!(observe(&mut delivery, [ahead(), ahead()], now), [UP, UP]);
+}
+
+/// The seconds at which a pod that gives `answer` is nudged about version 2.
+fn nudged_at(answer: Answer) -> Vec<u32> {
+    let (mut delivery, now) = adding_a_route();
+    observe(&mut delivery, [answer], now);
     assert_eq!(delivery.take_nudges(now), [("pod0".into(), "2/1".into())]);
-    let later: Vec<_> = (0..600).filter(|second| !delivery.take_nudges(now + *second * SECOND).is_empty()).collect();
-    assert_eq!(later, [1, 2, 4, 8, 16, 31]);
+    (0..600).filter(|second| !delivery.take_nudges(now + *second * SECOND).is_empty()).collect()
+}
+
+#[test]
+fn a_pod_that_is_behind_is_nudged_until_the_kubelet_must_have_synced() {
+    let expected: Vec<_> = [1, 2].into_iter().chain((4..=100).step_by(4)).collect();
+    assert_eq!(nudged_at(serving("1", &["old"], 1)), expected);
+}
+
+#[test]
+fn a_hidden_pod_is_nudged_at_once_then_less_often_then_never() {
+    assert_eq!(nudged_at(Answer::Unreachable), [1, 2, 4, 8, 16, 31]);
 }
