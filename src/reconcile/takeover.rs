@@ -7,7 +7,7 @@ use super::Context;
 use crate::{caches::records::TunnelRecord, model::names::proxy_child, runtime::Key};
 
 /// For kube-proxy to follow the last Service.
-const BASE_SECONDS: usize = 5;
+const BASE_SECONDS: usize = 10;
 /// A cautious rate of rewriting Services.
 const SERVICES_A_SECOND: usize = 25;
 

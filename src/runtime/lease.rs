@@ -75,15 +75,23 @@ impl Election {
     /// Lets a follower take over at once.
     pub async fn release(&self) {
         let release = async {
-            let mut lease = self.api.get(&self.name).await?;
-            if lease.spec.get_or_insert_default().holder_identity.take().as_ref() == Some(&self.identity) {
-                self.api.replace(&self.name, &PostParams::default(), &lease).await?;
+            // A renewal that was abandoned in flight can land between the read and the write.
+            match self.clear_holder().await {
+                Err(kube::Error::Api(status)) if status.code == 409 => self.clear_holder().await,
+                result => result,
             }
-            Ok::<_, kube::Error>(())
         };
         if !matches!(timeout(CALL_TIMEOUT, release).await, Ok(Ok(()))) {
             tracing::warn!("cannot release the Lease; it will expire");
         }
+    }
+
+    async fn clear_holder(&self) -> Result<(), kube::Error> {
+        let mut lease = self.api.get(&self.name).await?;
+        if lease.spec.get_or_insert_default().holder_identity.take().as_ref() == Some(&self.identity) {
+            self.api.replace(&self.name, &PostParams::default(), &lease).await?;
+        }
+        Ok(())
     }
 
     /// Whether this replica leads, or `None` if that could not be found out.
