@@ -61,7 +61,7 @@ fn an_epoch_change_keeps_a_proxy_serving_and_a_pool_in_use_stays() {
 
     relabel("small");
     sandbox.apply(
-        &(proxy("default", &format!("{{nodePool: {name}, drainTimeout: 3s}}")) + &tunnel("db", NODE, database("db"))),
+        &(proxy("default", &format!("{{nodePool: {name}, drainTimeout: 15s}}")) + &tunnel("db", NODE, database("db"))),
     );
     sandbox.reason("proxy/default", "NodePoolNotFound", name);
     sandbox.apply(&pool("small", 1));

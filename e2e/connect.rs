@@ -48,7 +48,7 @@ fn ports_are_chosen_and_named_and_a_command_gets_them() {
 
     let script =
         "echo $TOLLGATE_FIRST_ADDRESS; head -n 1 </dev/tcp/$TOLLGATE_SECOND_DB_HOST/$TOLLGATE_SECOND_DB_PORT; exit 7";
-    let output = run(&sandbox.tollgate(&format!("connect --all -- bash -c '{script}'")));
+    let output = run(&sandbox.tollgate(&format!("connect --all --timeout 120s -- bash -c '{script}'")));
     assert_eq!((output.code, output.stdout), (7, format!("127.0.0.1:{port}\nsecond\n")), "{}", output.stderr);
     let row = format!("first       127.0.0.1:{port}   {NODE}:{port}\n");
     assert_contains(

@@ -126,10 +126,13 @@ fn someone_elses_deployment_is_left_alone_and_funcs_own_objects_are_decorated() 
     sandbox.kubectl("delete function/hello --cascade=foreground").ok();
 
     sandbox.kubectl("create service clusterip hello --tcp 80").ok();
-    sandbox
-        .kubectl("label deployment/hello service/hello boson.dev/function=true function.knative.dev/runtime=python")
-        .ok();
-    for object in ["deployment/hello", "service/hello"].map(|object| sandbox.get(object)) {
+    for object in ["deployment/hello", "service/hello"] {
+        // This webhook fails open after 2 s.
+        let object = eventually("decorations", || {
+            let labels = json!({"boson.dev/function": "true", "function.knative.dev/runtime": "python"});
+            sandbox.patch(object, json!({"metadata": {"labels": labels}}));
+            ensure(sandbox.get(object), |found| found["metadata"]["labels"]["tier"].is_string())
+        });
         let (labels, annotations) = (&object["metadata"]["labels"], &object["metadata"]["annotations"]);
         assert_eq!(
             [&labels["tier"], &labels["app.openshift.io/runtime"], &annotations["dapr.io/enabled"]],

@@ -36,7 +36,8 @@ fn timeouts_limits_and_health_checks_take_effect() {
         })
     };
 
-    let (mut idle, mut only) = (open("idle").unwrap(), open("single").unwrap());
+    let (mut idle, mut only) =
+        (eventually("a greeting within the idle time", || open("idle")), open("single").unwrap());
     assert!(open("single").is_err() && open("slow").is_err());
     assert_contains(&text(&logged("single")["flags"]), &["UO"]);
     assert!(logged("slow")["duration_ms"].as_u64() < Some(5000), "sooner than the default");

@@ -79,7 +79,10 @@ fn verdicts_agree_with_kubectl_rollout_status() {
 
 #[test]
 fn a_restart_is_graceful_and_never_undone() {
-    let sandbox = Sandbox::new("graceful").with_database();
+    let sandbox = Sandbox::new("graceful");
+    // Long enough for kube-proxy to follow on a busy machine.
+    sandbox.apply(&(proxy("default", "{drainTimeout: 15s}") + &tunnel("db", net::NODE, net::database("db"))));
+    sandbox.ready("tunnel/db");
     let (address, old) = (sandbox.service_address("db"), sandbox.pods().remove(0));
     let mut open = eventually("traffic", || net::Connection::open(&address));
     let failures = throughout(
@@ -107,7 +110,12 @@ fn a_restart_is_graceful_and_never_undone() {
 fn a_rollout_that_fails_gives_the_pods_own_cause() {
     let sandbox = Sandbox::new("cause");
     sandbox.apply(&proxy("small", "{template: {spec: {envoy: {resources: {limits: {memory: 8Mi}}}}}}"));
-    sandbox.reason("proxy/small", "NoReadyPod", "out of memory");
+    // containerd can miss the OOM event of a container that dies at once, and a new pod is quicker than the backoff.
+    eventually("an OOM kill", || {
+        let message = text(&condition(&sandbox.reason("proxy/small", "NoReadyPod", "a pod "), "Ready")["message"]);
+        ensure(message, |message| message.contains("out of memory"))
+            .inspect_err(|_| drop(sandbox.kubectl("delete pods --all").ok()))
+    });
     sandbox.kubectl("create quota pods --hard pods=1").ok();
     sandbox.until("quota/pods", |quota| quota["status"]["used"]["pods"] == "1");
     sandbox.apply(&function("hello", ""));

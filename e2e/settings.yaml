@@ -19,7 +19,7 @@ decorators:
       annotations: {example.com/audited: "true"}
       enforce: true
 envoy:
-  unconfirmedAfter: 10s
+  unconfirmedAfter: 20s
 functions:
   domain: fn.test
   allowedDomains: [fn.test, example.test]

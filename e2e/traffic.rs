@@ -16,6 +16,7 @@ fn pod_identities(sandbox: &Sandbox) -> Vec<(Value, Value)> {
 fn a_port_forward_works_the_moment_a_tunnel_is_ready() {
     let sandbox = Sandbox::new("ready");
     sandbox.apply(&proxy("default", "{replicas: 2}"));
+    sandbox.until("deployment/ktunnels-proxy-default", |found| found["status"]["readyReplicas"] == 2);
     set_host("xn--bcher-kva.my_db.test", Some(NODE));
     for (index, host) in [NODE, " BÜCHER.My_DB.test. ", "[fd00:244::1]"].iter().cycle().take(12).enumerate() {
         // Every other round edits the last Tunnel, whose old Ready must not count.
@@ -40,6 +41,10 @@ fn a_change_closes_its_own_connections_and_no_others() {
     let forwards = names.map(|name| sandbox.forward(name));
     let mut connections = forwards.each_ref().map(Forward::connect);
 
+    let edited = ["rehosted", "reported"];
+    let transit_ports = || edited.map(|name| sandbox.get(&format!("tunnel/{name}"))["status"]["transitPort"].take());
+    let before = transit_ports();
+
     sandbox.kubectl("delete tunnel/deleted").ok();
     let edits = [
         tunnel("rehosted", "10.244.0.201", port),
@@ -49,7 +54,10 @@ fn a_change_closes_its_own_connections_and_no_others() {
     sandbox.apply(&edits.concat());
     within(15, "closes", || ensure(connections.each_mut().map(Connection::is_open), |open| *open == [false; 4]));
 
-    assert_eq!([&forwards[1], &forwards[2]].map(|forward| forward.connect().greeting), ["new host", "new port"]);
+    // New forwards: kubectl exits if one of the pings above met its connection closing.
+    sandbox.ready("tunnel/rehosted tunnel/reported");
+    assert_eq!(edited.map(|name| sandbox.forward(name).connect().greeting), ["new host", "new port"]);
+    assert_eq!(transit_ports(), before);
     assert!(bystander.is_open());
     assert_eq!(pod_identities(&sandbox), pods);
     sandbox.until("service/deleted", Value::is_null);

@@ -1,7 +1,10 @@
 use k8s_openapi::ByteString;
 
 use super::{Restore, apply_overlay, scale_to_zero};
-use crate::support::{tollgate::WebhookClient, *};
+use crate::support::{
+    tollgate::{Replica, WebhookClient},
+    *,
+};
 
 const CONFIGURATIONS: [&str; 2] = ["mutatingwebhookconfiguration/tollgate", "validatingwebhookconfiguration/tollgate"];
 
@@ -31,10 +34,15 @@ fn agreed_certificate(old: &[u8]) -> Vec<u8> {
 /// The API server keeps its connections, so only a new one shows that the certificate is trusted.
 fn admits_and_handshakes() -> Result<(), String> {
     tollgate::admits()?;
-    let client = WebhookClient::new();
+    let handshake = |replica: &Replica| WebhookClient::new().connect(replica).map(drop);
+    // The caBundle can change between reading it and shaking hands, when the machine stalls.
     tollgate::replicas()
         .iter()
-        .try_for_each(|replica| client.connect(replica).map(drop))
+        .try_for_each(|replica| {
+            let bundle = || tollgate::get(CONFIGURATIONS[1])["webhooks"][0]["clientConfig"]["caBundle"].take();
+            let before = bundle();
+            handshake(replica).or_else(|error| if bundle() == before { Err(error) } else { handshake(replica) })
+        })
         .map_err(|error| error.to_string())
 }
 

@@ -48,7 +48,9 @@ fn a_function_answers_through_traefik_by_http_route_and_by_ingress() {
 
     let answers = |host: &str| {
         sandbox.ready("function/hello");
-        assert_contains(&sandbox.kubectl("get functions").ok(), &[&format!(" http://{host} ")]);
+        eventually("the URL", || {
+            ensure(sandbox.kubectl("get functions").ok(), |table| table.contains(&format!(" http://{host} ")))
+        });
         let request = || http(tcp(&address, 80)?, &format!("GET / HTTP/1.1\r\nHost: {host}"), b"");
         eventually("an answer", || ensure(request().ok(), |answer| *answer == Some((200, "hello\n".into()))));
     };

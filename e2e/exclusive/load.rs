@@ -6,7 +6,7 @@ use std::{
 use super::Restore;
 use crate::support::{net::*, tollgate::WebhookClient, *};
 
-fn create_in_parallel(sandbox: &Sandbox, manifests: &[String], clients: usize) {
+pub fn create_in_parallel(sandbox: &Sandbox, manifests: &[String], clients: usize) {
     std::thread::scope(|scope| {
         for share in manifests.chunks(manifests.len().div_ceil(clients)) {
             // An admission that is in flight on a replica when it is killed fails, and is sent again.
@@ -20,40 +20,6 @@ fn create_in_parallel(sandbox: &Sandbox, manifests: &[String], clients: usize) {
             });
         }
     });
-}
-
-#[test]
-fn one_proxy_holds_a_thousand_tunnels_and_refuses_the_next() {
-    let sandbox = Sandbox::new("thousand").with_database();
-    let (forward, pods) = (sandbox.forward("db"), sandbox.pods());
-    let mut bystander = forward.connect();
-    let host =
-        |index: usize| format!("orders-replica-{index:04}.cluster-ro-c9akciq32xyz.eu-central-1.rds.amazonaws.test");
-    let records: String = (1..1000).map(|index| format!("{NODE} {}\n", host(index))).collect();
-    std::fs::File::options()
-        .append(true)
-        .open(cluster_dir().join("hosts"))
-        .unwrap()
-        .write_all(records.as_bytes())
-        .unwrap();
-    set_host(&host(999), Some(NODE));
-
-    let port = database("rds");
-    create_in_parallel(
-        &sandbox,
-        &(1..1000).map(|index| tunnel(&format!("orders-replica-{index:04}"), &host(index), port)).collect::<Vec<_>>(),
-        4,
-    );
-    let address = text(&pods[0]["status"]["podIP"]);
-    for tunnel in sandbox.all_ready(1000).iter().filter(|tunnel| tunnel["metadata"]["name"] != "db") {
-        eventually("traffic", || reaches(&format!("{address}:{}", tunnel["status"]["transitPort"]), "rds"));
-    }
-    assert!(bystander.is_open(), "the default memory limit holds a full Proxy");
-    assert_contains(
-        &sandbox.dry_run(&tunnel("extra", NODE, 1)).refusal(),
-        &["spec.proxy.name: this Proxy has its limit of 1000", "add a Proxy"],
-    );
-    run(&format!("kubectl delete namespace {} --timeout 240s", sandbox.name)).ok();
 }
 
 #[test]
@@ -78,6 +44,7 @@ fn concurrent_creates_through_both_replicas_survive_the_leaders_death() {
         while granted.len() < count {
             let line = watch.line_with("");
             if let [name, port] = line.split_whitespace().collect::<Vec<_>>()[..]
+                && name != "db"
                 && let Ok(port) = port.parse::<u16>()
             {
                 assert_eq!(*granted.entry(name.to_string()).or_insert(port), port, "the grant of {name} changed");
@@ -112,7 +79,11 @@ fn stalled_clients_and_huge_bodies_are_bounded_while_good_requests_are_answered(
     let (client, replicas) = (WebhookClient::new(), tollgate::replicas());
     let replica = &replicas[0];
     let good = tollgate::review(json!({"host": "db.test", "port": 1}));
-    let is_answered = || match client.post(replica, "/mutate", "application/json", &good) {
+    // From another address than the flood's, as the API server's requests would be.
+    let pod = tollgate::get(&format!("pod/{}", replica.name));
+    let mut by_ipv6 = replica.clone();
+    by_ipv6.address = text(&pod["status"]["podIPs"][1]["ip"]);
+    let is_answered = || match client.post(&by_ipv6, "/mutate", "application/json", &good) {
         Ok((200, answer)) if answer.contains("\"allowed\":true") => Ok(()),
         other => Err(format!("{other:?}")),
     };

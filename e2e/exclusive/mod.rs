@@ -8,6 +8,7 @@ mod install;
 mod load;
 mod settings;
 mod takeover;
+mod volume;
 
 use crate::support::*;
 
@@ -26,7 +27,7 @@ impl Drop for Restore {
             apply_overlay(overlay, &patch);
             tollgate::rolled_out();
             if tollgate::total("tollgate_settings_in_force") < 2.0 {
-                tollgate::restart();
+                tollgate::restart_at_once();
             }
             tollgate::leader();
         };

@@ -62,7 +62,7 @@ fn an_object_out_of_scope_is_left_alone_and_tunnels_follow_their_proxy() {
         format!("{{namespaces: [{}], labelSelector: '!ignored', fieldSelector: metadata.name!=skipped}}", inside.name);
     tollgate::configure(&format!("runtime: {{proxy: {{scope: {scope}, workers: 1}}}}"));
     assert_contains(&tollgate::leader().log(), &["takes effect at the next restart"]);
-    tollgate::restart();
+    tollgate::restart_at_once();
 
     let ignored = |manifest: &str| with_metadata(manifest, "labels: {ignored: x}");
     let left_alone = [

@@ -1,7 +1,9 @@
 use std::{
     io::{BufRead, BufReader, Write},
     path::PathBuf,
-    process::{Child, ChildStdout, Command, Stdio},
+    process::{Child, Command, Stdio},
+    sync::mpsc,
+    time::{Duration, Instant},
 };
 
 pub const TOLLGATE: &str = env!("CARGO_BIN_EXE_tollgate");
@@ -72,20 +74,25 @@ pub fn pipe(line: &str, input: &str) -> Output {
 /// A process that ends with the test.
 pub struct Background {
     pub child: Child,
-    stdout: BufReader<ChildStdout>,
+    lines: mpsc::Receiver<String>,
 }
 
 impl Background {
     pub fn start(line: &str) -> Self {
         let mut child =
             command(line).stdout(Stdio::piped()).spawn().unwrap_or_else(|error| panic!("cannot run {line}: {error}"));
-        Self { stdout: BufReader::new(child.stdout.take().unwrap()), child }
+        let ((sender, lines), stdout) = (mpsc::channel(), BufReader::new(child.stdout.take().unwrap()));
+        std::thread::spawn(move || stdout.lines().map_while(Result::ok).try_for_each(|line| sender.send(line)));
+        Self { child, lines }
     }
 
-    /// The next line of output that contains `part`.
+    /// The next line of output that contains `part`. The limit only ends a test that has failed.
+    #[track_caller]
     pub fn line_with(&mut self, part: &str) -> String {
-        let mut lines = (&mut self.stdout).lines().map(Result::unwrap);
-        lines.find(|line| line.contains(part)).unwrap_or_else(|| panic!("it ended without printing {part:?}"))
+        let deadline = Instant::now() + Duration::from_secs(180);
+        let mut lines = std::iter::from_fn(|| self.lines.recv_timeout(deadline - Instant::now()).ok());
+        let Some(line) = lines.find(|line| line.contains(part)) else { panic!("it never printed {part:?}") };
+        line
     }
 }
 

@@ -11,6 +11,7 @@ use super::*;
 
 /// The node's address. A server there plays a database outside the cluster.
 pub const NODE: &str = "10.244.0.1";
+const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Starts a server that greets with `name` and then echoes, and gives its port. A `!` makes it reset the connection.
 pub fn database(name: &str) -> u16 {
@@ -73,10 +74,15 @@ pub struct Connection {
 
 impl Connection {
     pub fn open(address: &str) -> io::Result<Self> {
+        Self::greeted_within(PATIENCE, address)
+    }
+
+    fn greeted_within(patience: Duration, address: &str) -> io::Result<Self> {
         let stream = TcpStream::connect_timeout(&address.to_socket_addrs()?.next().unwrap(), Duration::from_secs(10))?;
-        stream.set_read_timeout(Some(Duration::from_secs(30)))?;
+        stream.set_read_timeout(Some(patience))?;
         let mut connection = Self { stream: BufReader::new(stream), greeting: String::new() };
         connection.greeting = connection.line()?;
+        connection.stream.get_ref().set_read_timeout(Some(PATIENCE))?;
         Ok(connection)
     }
 
@@ -124,7 +130,8 @@ impl Forward {
 
     #[track_caller]
     pub fn connect(&self) -> Connection {
-        Connection::open(&self.address).unwrap()
+        // Longer than `tollgate connect` waits for a pod.
+        Connection::greeted_within(Duration::from_secs(130), &self.address).unwrap()
     }
 }
 
@@ -145,8 +152,8 @@ pub fn http(mut stream: impl Read + Write, head: &str, body: &[u8]) -> io::Resul
 pub fn tcp(address: &str, port: u16) -> io::Result<TcpStream> {
     let stream =
         TcpStream::connect_timeout(&(address, port).to_socket_addrs()?.next().unwrap(), Duration::from_secs(10))?;
-    stream.set_read_timeout(Some(Duration::from_secs(30)))?;
-    stream.set_write_timeout(Some(Duration::from_secs(30)))?;
+    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.set_write_timeout(Some(PATIENCE))?;
     Ok(stream)
 }
 

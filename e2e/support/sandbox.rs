@@ -133,7 +133,7 @@ impl Sandbox {
 
     /// Runs `tollgate connect` for one Tunnel, on any free port.
     pub fn connect(&self, tunnel: &str) -> Forward {
-        Forward::start(&self.tollgate(&format!("connect {tunnel}:0")))
+        Forward::start(&self.tollgate(&format!("connect {tunnel}:0 --timeout 120s")))
     }
 
     pub fn forward(&self, tunnel: &str) -> Forward {

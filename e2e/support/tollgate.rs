@@ -160,6 +160,14 @@ pub fn restart() {
     rolled_out();
 }
 
+/// Quicker than a rolling restart, where admission may pause.
+pub fn restart_at_once() {
+    kubectl("delete pods -l app.kubernetes.io/name=tollgate").ok();
+    eventually("two new pods", || ensure(replicas().len(), |count| *count == 2));
+    kubectl("wait pods -l app.kubernetes.io/name=tollgate --for condition=Ready --timeout 120s").ok();
+    rolled_out();
+}
+
 /// Sends ten Tunnels through both webhooks.
 pub fn admits() -> Result<(), String> {
     let tunnels: String = (0..10).map(|index| tunnel(&format!("dry-run-{index}"), "db.test", 1)).collect();

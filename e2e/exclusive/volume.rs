@@ -1,0 +1,39 @@
+//! A full Proxy. It runs last, so that no test waits for its Tunnels to be deleted.
+
+use std::io::Write;
+
+use super::load::create_in_parallel;
+use crate::support::{net::*, *};
+
+#[test]
+fn one_proxy_holds_a_thousand_tunnels_and_refuses_the_next() {
+    let sandbox = Sandbox::new("thousand").with_database();
+    let (forward, pods) = (sandbox.forward("db"), sandbox.pods());
+    let mut bystander = forward.connect();
+    let host =
+        |index: usize| format!("orders-replica-{index:04}.cluster-ro-c9akciq32xyz.eu-central-1.rds.amazonaws.test");
+    let records: String = (1..1000).map(|index| format!("{NODE} {}\n", host(index))).collect();
+    std::fs::File::options()
+        .append(true)
+        .open(cluster_dir().join("hosts"))
+        .unwrap()
+        .write_all(records.as_bytes())
+        .unwrap();
+    set_host(&host(999), Some(NODE));
+
+    let port = database("rds");
+    create_in_parallel(
+        &sandbox,
+        &(1..1000).map(|index| tunnel(&format!("orders-replica-{index:04}"), &host(index), port)).collect::<Vec<_>>(),
+        4,
+    );
+    let address = text(&pods[0]["status"]["podIP"]);
+    for tunnel in sandbox.all_ready(1000).iter().filter(|tunnel| tunnel["metadata"]["name"] != "db") {
+        eventually("traffic", || reaches(&format!("{address}:{}", tunnel["status"]["transitPort"]), "rds"));
+    }
+    assert!(bystander.is_open(), "the default memory limit holds a full Proxy");
+    assert_contains(
+        &sandbox.dry_run(&tunnel("extra", NODE, 1)).refusal(),
+        &["spec.proxy.name: this Proxy has its limit of 1000", "add a Proxy"],
+    );
+}
