@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, collections::HashMap, fmt};
 
-use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 use serde_saphyr::Spanned;
 
@@ -50,6 +50,32 @@ pub fn read(bytes: &[u8]) -> Result<Vec<Document>, Error> {
         return Err(Error { line: 1, message: format!("is larger than {} MiB; split it", MAX_BYTES >> 20) });
     }
     let text = text(bytes)?;
+    let text = text.trim_start_matches('\u{feff}');
+    let (mut documents, mut skipped) = (Vec::new(), 0);
+    for part in json_objects(text).unwrap_or_else(|| vec![text]) {
+        for mut document in read_yaml(part).map_err(|error| Error { line: error.line + skipped, ..error })? {
+            document.lines.values_mut().for_each(|line| *line += skipped);
+            documents.push(document);
+        }
+        skipped += part.matches('\n').count() as u64;
+    }
+    Ok(documents)
+}
+
+/// Cuts JSON objects that follow one another, as `jq` prints them, which is not YAML. `None` for any other text.
+fn json_objects(text: &str) -> Option<Vec<&str>> {
+    let mut stream = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
+    let mut parts = Vec::new();
+    loop {
+        let start = stream.byte_offset();
+        if stream.next().transpose().ok()?.is_none() {
+            return Some(parts);
+        }
+        parts.push(Some(&text[start..stream.byte_offset()]).filter(|part| part.ends_with('}'))?);
+    }
+}
+
+fn read_yaml(text: &str) -> Result<Vec<Document>, Error> {
     let options = serde_saphyr::options! {
         // A snippet would copy the file's text, secrets included, into logs.
         with_snippet: false,
@@ -64,13 +90,10 @@ pub fn read(bytes: &[u8]) -> Result<Vec<Document>, Error> {
         },
         alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: MAX_EXPANSION },
     };
-    let nodes: Vec<Spanned<Node>> =
-        serde_saphyr::from_multiple_with_options(text.trim_start_matches('\u{feff}'), options).map_err(|error| {
-            Error {
-                line: error.location().map_or(1, |location| location.line()),
-                message: super::fault::clip(&error.render_with_formatter(&serde_saphyr::UserMessageFormatter), 200),
-            }
-        })?;
+    let nodes: Vec<Spanned<Node>> = serde_saphyr::from_multiple_with_options(text, options).map_err(|error| Error {
+        line: error.location().map_or(1, |location| location.line()),
+        message: super::fault::clip(&error.render_with_formatter(&serde_saphyr::UserMessageFormatter), 200),
+    })?;
     let documents = nodes.into_iter().map(|node| {
         let mut lines = HashMap::from([(String::new(), node.referenced.line())]);
         Document { value: node.value.into_value("", &mut lines), lines }
@@ -212,6 +235,15 @@ mod tests {
     }
 
     #[test]
+    fn json_objects_may_follow_one_another_and_keep_their_lines() {
+        let documents = read(b"{\"a\": 1} {\"a\": 2}\r\n\n{\n\t\"a\": 3\n}\n").unwrap();
+        let found: Vec<_> =
+            documents.iter().map(|document| (document.value["a"].clone(), document.line("a"))).collect();
+        assert_eq!(found, [(json!(1), 1), (json!(2), 1), (json!(3), 4)]);
+        assert_eq!(read(b"{}\n{}\n{\"a\": 1, \"a\": 2}").err().unwrap().line, 3);
+    }
+
+    #[test]
     fn input_past_a_limit_is_refused() {
         let levels =
             (1..10).map(|level| format!("a{level}: &a{level} [{}]\n", vec![format!("*a{}", level - 1); 9].join(",")));
@@ -233,7 +265,9 @@ mod tests {
         #[test]
         fn json_reads_as_itself(value in crate::testing::any_json()) {
             let value = json!({"value": value});
-            prop_assert_eq!(values(serde_json::to_string_pretty(&value).unwrap().as_bytes()), [value]);
+            let text = serde_json::to_string_pretty(&value).unwrap();
+            prop_assert_eq!(values(format!("{text}\n{value}").as_bytes()), [value.clone(), value.clone()]);
+            prop_assert_eq!(values(text.as_bytes()), [value]);
         }
 
         #[test]
