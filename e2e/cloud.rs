@@ -18,6 +18,15 @@ fn an_exposed_tunnel_is_reached_through_a_node_port() {
         assert_eq!(before["annotations"][format!("{prefix}.kubernetes.io/hostname")], "db.vpn.test");
     }
 
+    let rival = manifest("Tunnel", "rival", "{host: a.test, port: 1, expose: {hostname: db.vpn.test}}");
+    let refusal = eventually("a refusal", || {
+        ensure(pipe("kubectl -n default create --dry-run=server -f -", &rival), |output| output.code != 0)
+    });
+    assert_contains(
+        &refusal.stderr,
+        &[&format!("spec.expose.hostname: is already claimed by Tunnel {}/db", sandbox.name)],
+    );
+
     let port = database("second");
     sandbox.apply(&exposed(port));
     eventually("traffic", || reaches(&endpoint, "second"));

@@ -60,7 +60,9 @@ fn an_object_out_of_scope_is_left_alone_and_tunnels_follow_their_proxy() {
     let (inside, outside) = (Sandbox::new("inside"), Sandbox::new("outside"));
     let scope =
         format!("{{namespaces: [{}], labelSelector: '!ignored', fieldSelector: metadata.name!=skipped}}", inside.name);
-    tollgate::configure(&format!("runtime: {{proxy: {{scope: {scope}, workers: 1}}}}"));
+    tollgate::configure(&format!(
+        "runtime: {{proxy: {{scope: {scope}, workers: 1}}}}\nexpose: {{enabled: true, domains: [vpn.test]}}"
+    ));
     assert_contains(&tollgate::leader().log(), &["takes effect at the next restart"]);
     tollgate::restart_at_once();
 
@@ -90,6 +92,20 @@ fn an_object_out_of_scope_is_left_alone_and_tunnels_follow_their_proxy() {
         [1, 1, 0]
     );
 
+    // Unchecked, two Tunnels can ask for one DNS name.
+    let namesake = "{host: a.test, port: 1, proxy: {name: labelled}, expose: {hostname: shared.vpn.test}}";
+    inside.apply(&["elder", "younger"].map(|name| manifest("Tunnel", name, namesake)).concat());
     inside.kubectl("label proxy/labelled ignored-").ok();
     inside.ready("tunnel/on-labelled");
+    let exposed = |name: &str, reason: &str| {
+        inside.until(&format!("tunnel/{name}"), |tunnel| condition(tunnel, "Exposed")["reason"] == reason)
+    };
+    exposed("elder", "AddressAssigned");
+    assert_contains(
+        &text(&condition(&exposed("younger", "Conflict"), "Exposed")["message"]),
+        &["spec.expose.hostname", "/elder"],
+    );
+    assert_eq!(inside.get("service/younger-external"), Value::Null);
+    inside.kubectl("delete tunnel/elder").ok();
+    exposed("younger", "AddressAssigned");
 }

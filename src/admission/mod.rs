@@ -18,6 +18,7 @@ use crate::{
     model::{
         self,
         destination::Destination,
+        domain::Domain,
         fault::{Cause, Faults, clip},
         function::expose::Claim,
         policy::Violation,
@@ -43,6 +44,8 @@ pub trait Neighbours {
     fn service_is_foreign(&self, namespace: &str, name: &str, kind: Kind) -> bool;
     /// The Functions that make `claim`, each as `NAMESPACE/NAME`.
     fn claimants(&self, claim: &Claim) -> Vec<String>;
+    /// The Tunnels that ask to be published under `hostname`, each as `NAMESPACE/NAME`.
+    fn tunnels_published_as(&self, hostname: &Domain) -> Vec<String>;
     fn namespace_labels(&self, namespace: &str) -> Map;
 }
 

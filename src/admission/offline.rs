@@ -10,6 +10,7 @@ use crate::{
     api::{Kind, Map, Object},
     model::{
         destination::Destination,
+        domain::Domain,
         fault::Faults,
         function::{Function, expose::Claim},
         proxy::Proxy,
@@ -36,7 +37,7 @@ struct Namespace {
 struct KnownTunnel {
     proxy: String,
     port: Option<TransitPort>,
-    destination: Option<Destination>,
+    tunnel: Option<Tunnel>,
 }
 
 impl Offline {
@@ -60,9 +61,9 @@ impl Offline {
     pub fn add_tunnel(&mut self, namespace: &str, object: &Object) {
         let tunnels = &mut self.entry(namespace).tunnels;
         let name = object.metadata.name().map_or_else(|| format!("generated-{}", tunnels.len()), String::from);
-        let destination = Tunnel::check(&name, &object.spec, &mut Faults::default()).map(|tunnel| tunnel.destination);
+        let tunnel = Tunnel::check(&name, &object.spec, &mut Faults::default());
         let (proxy, port) = (proxy_name(&object.spec).into(), TransitPort::annotated(object));
-        tunnels.insert(name.clone(), KnownTunnel { proxy, port, destination });
+        tunnels.insert(name.clone(), KnownTunnel { proxy, port, tunnel });
         self.entry(namespace).services.insert(name, Some(Kind::Tunnel));
     }
 
@@ -109,7 +110,8 @@ impl Neighbours for Offline {
 
     fn tunnel_to(&self, namespace: &str, destination: &Destination, except: &str) -> Option<String> {
         let mut others = self.tunnels(namespace).filter(|(name, _)| *name != except);
-        others.find(|(_, tunnel)| tunnel.destination.as_ref() == Some(destination)).map(|(name, _)| name.clone())
+        let leads_there = |tunnel: &Tunnel| tunnel.destination == *destination;
+        others.find(|(_, known)| known.tunnel.as_ref().is_some_and(leads_there)).map(|(name, _)| name.clone())
     }
 
     fn tunnels_in(&self, namespace: &str) -> usize {
@@ -130,6 +132,13 @@ impl Neighbours for Offline {
             .iter()
             .flat_map(|(namespace, known)| known.claims.iter().map(move |(name, made)| (namespace, name, made)));
         all.filter(|(.., made)| *made == claim).map(|(namespace, name, _)| format!("{namespace}/{name}")).collect()
+    }
+
+    fn tunnels_published_as(&self, hostname: &Domain) -> Vec<String> {
+        let all = self.0.keys().flat_map(|namespace| self.tunnels(namespace).map(move |found| (namespace, found)));
+        all.filter(|(_, (_, known))| known.tunnel.as_ref().and_then(Tunnel::hostname) == Some(hostname))
+            .map(|(namespace, (name, _))| format!("{namespace}/{name}"))
+            .collect()
     }
 
     fn namespace_labels(&self, namespace: &str) -> Map {

@@ -53,6 +53,25 @@ fn wishing(name: &str, proxy: &str, port: u16) -> String {
 }
 
 #[test]
+fn a_dns_name_belongs_to_one_tunnel() {
+    let mut cluster = Cluster::with("expose: {enabled: true, domains: [vpn.test]}");
+    let named = |name: &str, port: u16, hostname: &str| {
+        format!(
+            "{{metadata: {{name: {name}}}, spec: {{host: a.test, port: {port}, expose: {{hostname: {hostname}}}}}}}"
+        )
+    };
+    let (holder, other) =
+        (cluster.create(&named("db", 1, "db.vpn.test")), cluster.create(&named("other", 2, "other.vpn.test")));
+    let refusal = "spec.expose.hostname: is already claimed by Tunnel dev/db; choose another name";
+    for old in [None, Some(&other)] {
+        assert_eq!(cluster.verdict(Kind::Tunnel, old, &named("other", 2, "DB.vpn.test.")).faults.to_string(), refusal);
+    }
+
+    cluster.create(&named("raced", 3, "db.vpn.test"));
+    assert!(cluster.verdict(Kind::Tunnel, Some(&holder), &named("db", 4, "db.vpn.test")).faults.is_empty());
+}
+
+#[test]
 fn a_supplied_port_is_kept_only_if_it_is_free_and_in_range() {
     let mut cluster = Cluster::default();
     assert_eq!(port(&cluster.create(&wishing("restored", "a", 12345))), 12345);

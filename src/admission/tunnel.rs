@@ -5,7 +5,9 @@ use crate::{
     api::Object,
     model::{
         destination::Host,
-        fault::{Cause, clip, closest},
+        domain::Domain,
+        fault::{Cause, Faults, clip, closest},
+        load_balancer::claimed_by,
         policy::Attempt,
         proxy::MAX_TUNNELS,
         transit_port::{Grant, TransitPort},
@@ -54,7 +56,10 @@ pub fn validate(request: &Request<'_>, name: &str, object: &Object, verdict: &mu
         verdict.faults.add(Cause::Forbidden, PROXY_FIELD, message);
     }
 
-    let Some(Tunnel { destination, expose, .. }) = &tunnel else { return };
+    let Some(tunnel @ Tunnel { destination, expose, .. }) = &tunnel else { return };
+    if let Some(hostname) = tunnel.hostname() {
+        check_hostname(request, name, hostname, verdict);
+    }
     if let Some(expose) = expose {
         expose.permit(&settings.expose, &mut verdict.faults);
         if let Some(warning) = provider(settings).expose_warning().filter(|_| settings.expose.enabled) {
@@ -73,5 +78,17 @@ pub fn validate(request: &Request<'_>, name: &str, object: &Object, verdict: &mu
         && typed.parse::<Ipv4Addr>().is_err()
     {
         verdict.warn("spec.host", format!("is read as {address}; write it that way if you mean it"));
+    }
+}
+
+fn check_hostname(request: &Request<'_>, name: &str, hostname: &Domain, verdict: &mut Verdict) {
+    // A holder keeps its name even if a race let a rival in.
+    let old = request.old.and_then(|old| Tunnel::check(name, &old.spec, &mut Faults::default()));
+    if old.is_some_and(|old| old.hostname() == Some(hostname)) {
+        return;
+    }
+    let own = format!("{}/{name}", request.namespace);
+    if let Some(rival) = request.neighbours.tunnels_published_as(hostname).into_iter().find(|other| *other != own) {
+        verdict.faults.push(claimed_by(&rival));
     }
 }

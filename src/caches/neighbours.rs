@@ -6,7 +6,9 @@ use super::{Caches, owner, records::TunnelRecord};
 use crate::{
     admission::Neighbours,
     api::{Kind, Map},
-    model::{destination::Destination, function::expose::Claim, proxy::Proxy, transit_port::TransitPort},
+    model::{
+        destination::Destination, domain::Domain, function::expose::Claim, proxy::Proxy, transit_port::TransitPort,
+    },
     runtime::{Key, cache::Index},
 };
 
@@ -55,6 +57,11 @@ impl Neighbours for Caches {
 
     fn claimants(&self, claim: &Claim) -> Vec<String> {
         self.functions.find(Index::of(claim)).iter().map(|function| function.stored.key.to_string()).collect()
+    }
+
+    fn tunnels_published_as(&self, hostname: &Domain) -> Vec<String> {
+        let tunnels = self.tunnels.find(TunnelRecord::published_as(hostname));
+        tunnels.iter().map(|tunnel| tunnel.stored.key.to_string()).collect()
     }
 
     fn namespace_labels(&self, namespace: &str) -> Map {

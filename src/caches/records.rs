@@ -9,6 +9,7 @@ use crate::{
     api::{Metadata, Object, keys, node_pool::Epoch},
     model::{
         destination::Destination,
+        domain::Domain,
         fault::Faults,
         function::{Function, expose::Claim},
         node_pool::NodePool,
@@ -129,6 +130,15 @@ impl TunnelRecord {
         Index::of("exposed")
     }
 
+    pub fn published_as(hostname: &Domain) -> Index {
+        Index::of(("hostname", hostname.as_str()))
+    }
+
+    /// What finds the Tunnels that ask for the same DNS name, itself included.
+    pub fn namesakes(&self) -> Option<Index> {
+        self.tunnel.as_ref()?.hostname().map(Self::published_as)
+    }
+
     /// The grant on the Proxy that the spec names.
     pub fn current_grant(&self) -> Option<&Grant> {
         self.grant.as_ref().filter(|grant| *grant.proxy == *self.proxy.name)
@@ -167,6 +177,7 @@ impl Record for TunnelRecord {
         let mut indexes = vec![Self::on_proxy(namespace, proxy)];
         indexes.extend(self.tunnel.iter().map(|tunnel| Self::to(namespace, &tunnel.destination)));
         indexes.extend(self.tunnel.iter().filter(|tunnel| tunnel.expose.is_some()).map(|_| Self::exposed()));
+        indexes.extend(self.namesakes());
         indexes.extend(self.grant.iter().map(|grant| Self::on_port(namespace, &grant.proxy, grant.port)));
         indexes.extend(
             self.wish.filter(|_| self.current_grant().is_none()).map(|port| Self::on_port(namespace, proxy, port)),

@@ -2,7 +2,7 @@
 
 use super::{
     domain::Domain,
-    fault::{Cause, Faults},
+    fault::{Cause, Fault, Faults},
     rule::Cidr,
     settings::cloud,
 };
@@ -10,6 +10,11 @@ use crate::api::tunnel::Expose;
 
 const RANGES_FIELD: &str = "spec.expose.sourceRanges";
 const HOSTNAME_FIELD: &str = "spec.expose.hostname";
+
+/// external-dns would send one Tunnel's clients, and their passwords, to the other's database.
+pub fn claimed_by(rival: &impl std::fmt::Display) -> Fault {
+    Fault::new(Cause::Duplicate, HOSTNAME_FIELD, format!("is already claimed by Tunnel {rival}; choose another name"))
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct LoadBalancer {

@@ -3,8 +3,8 @@ use std::{sync::Arc, time::Duration};
 use serde_json::Value;
 
 use super::{
-    decode::decode, destination::Destination, fault::Faults, load_balancer::LoadBalancer, names, span::Span,
-    transit_port::TransitPort,
+    decode::decode, destination::Destination, domain::Domain, fault::Faults, load_balancer::LoadBalancer, names,
+    span::Span, transit_port::TransitPort,
 };
 use crate::api::tunnel::TunnelSpec;
 
@@ -25,6 +25,11 @@ pub struct Tunnel {
 }
 
 impl Tunnel {
+    /// The DNS name that it asks to be published under.
+    pub fn hostname(&self) -> Option<&Domain> {
+        self.expose.as_ref()?.hostname.as_ref()
+    }
+
     /// Records every fault. It gives a value whenever the destination is sound, so that
     /// the policy's faults can be shown beside the others.
     pub fn check(name: &str, spec: &Value, faults: &mut Faults) -> Option<Self> {

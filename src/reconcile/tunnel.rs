@@ -14,7 +14,13 @@ use crate::{
     admission::Neighbours,
     api::{Kind, keys, tunnel::TunnelStatus},
     caches::records::{ProxyRecord, TunnelRecord},
-    model::{fault::Faults, load_balancer::LoadBalancer, settings::Settings, transit_port::Grant, tunnel::Route},
+    model::{
+        fault::Faults,
+        load_balancer::{LoadBalancer, claimed_by},
+        settings::Settings,
+        transit_port::Grant,
+        tunnel::Route,
+    },
     render::{self, cloud::provider},
     runtime::{
         Key,
@@ -42,6 +48,8 @@ pub struct Pass {
     /// Why it cannot be served, whatever its Proxy does.
     obstacle: Option<Finding>,
     warning: Option<Finding>,
+    /// An older Tunnel that asks for the same DNS name. Two replicas can admit both at once.
+    senior: Option<Key>,
     settings: Arc<Settings>,
 }
 
@@ -81,7 +89,10 @@ impl Reconciler for Tunnels {
         }
         let (warning, obstacle) =
             screened.map_or_else(|obstacle| (None, Some(obstacle)), |cleared| (cleared.warning, None));
+        let namesakes = record.namesakes().into_iter().flat_map(|index| context.caches.tunnels.find(index));
+        let oldest = namesakes.min_by(|a, b| a.stored.seniority().cmp(&b.stored.seniority()));
         Some(Pass {
+            senior: oldest.map(|oldest| oldest.stored.key.clone()).filter(|oldest| oldest != key),
             subject: Subject::new(context, Kind::Tunnel, &record.stored),
             held: grant::held(&record, &context.caches.tunnels).cloned(),
             reserved: None,
@@ -192,11 +203,15 @@ impl Tunnels {
     }
 }
 
-/// What the Tunnel asks to be exposed by, if the settings allow it.
+/// What the Tunnel asks to be exposed by, if it may have that.
 fn load_balancer(pass: &Pass) -> Option<Result<&LoadBalancer, Finding>> {
     let (wanted, mut faults) = (pass.record.tunnel.as_ref()?.expose.as_deref()?, Faults::default());
     wanted.permit(&pass.settings.expose, &mut faults);
-    Some(if faults.is_empty() { Ok(wanted) } else { Err(Finding::no(Reason::Denied, faults.to_string())) })
+    Some(match &pass.senior {
+        _ if !faults.is_empty() => Err(Finding::no(Reason::Denied, faults.to_string())),
+        Some(senior) => Err(Finding::no(Reason::Conflict, claimed_by(senior).to_string())),
+        None => Ok(wanted),
+    })
 }
 
 fn readiness(pass: &Pass, state: Option<&RouteState>, status: &TunnelStatus) -> Option<Finding> {

@@ -118,6 +118,10 @@ impl Context {
         let [was, is] = both.map(|record| record.map(|record| (&record.tunnel, &record.proxy)));
         if was != is {
             self.queues.lookup.add(key.clone());
+            // A DNS name goes to the oldest Tunnel that asks for it.
+            let namesakes = both.into_iter().flatten().filter_map(TunnelRecord::namesakes);
+            let rivals = namesakes.flat_map(|index| self.caches.tunnels.find(index));
+            self.queues.tunnel.add_all(rivals.map(|rival| rival.stored.key.clone()));
         }
         // A Tunnel that moves wakes the Proxy that it left too.
         let [had, has] =

@@ -63,7 +63,7 @@ pub enum Reason {
     Denied,
     /// The host resolves to an address that the policy refuses. The Tunnel returns once the answer changes.
     ResolvesToDenied,
-    /// An object of the same name is not Tollgate's, and is left alone, or an older Function has the host.
+    /// An object of the same name is not Tollgate's, and is left alone, or an older Function or Tunnel has the DNS name.
     /// Delete the other, or choose another name.
     Conflict,
     /// The object is being deleted, and a finalizer holds it. See `metadata.finalizers`.
