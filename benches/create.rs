@@ -72,7 +72,7 @@ pub fn measure(api: &Api) {
     eventually("no patch", || probe(idle).and_then(|object| ensure(object, |object| !object.contains("labels"))));
 
     // It would rewrite its rules for each new Service, on the cores that are being timed.
-    run("e2e/cluster signal STOP kube-proxy").ok();
+    let _paused = net::PausedKubeProxy::new();
     let [ours, nothing, replay] = in_turns(300, |contender, round| {
         let (path, tunnel) = (tunnels(&sandboxes[contender].name), tunnel(round));
         std::thread::sleep(REST);
@@ -83,5 +83,4 @@ pub fn measure(api: &Api) {
     row("median create, beside webhooks that replay the patch", "ms", ours, replay, None);
     idle.pipe("delete -f -", &registered).ok();
     sandboxes.iter().for_each(|sandbox| drop(run(&format!("kubectl delete namespace {}", sandbox.name)).ok()));
-    run("e2e/cluster signal CONT kube-proxy").ok();
 }

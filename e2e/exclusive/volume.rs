@@ -21,6 +21,8 @@ fn one_proxy_holds_a_thousand_tunnels_and_refuses_the_next() {
         .unwrap();
     set_host(&host(999), Some(NODE));
 
+    // It would spend a core on the rules of Services that this test does not use.
+    let _paused = PausedKubeProxy::new();
     let port = database("rds");
     create_in_parallel(
         &sandbox,
