@@ -53,11 +53,13 @@ pub fn read(bytes: &[u8]) -> Result<Vec<Document>, Error> {
     let text = text.trim_start_matches('\u{feff}');
     let (mut documents, mut skipped) = (Vec::new(), 0);
     for part in json_objects(text).unwrap_or_else(|| vec![text]) {
-        for mut document in read_yaml(part).map_err(|error| Error { line: error.line + skipped, ..error })? {
-            document.lines.values_mut().for_each(|line| *line += skipped);
+        // A message names lines too, so a part that fails is read again in its place.
+        let in_place = |error| if skipped == 0 { Err(error) } else { read_yaml(&("\n".repeat(skipped) + part)) };
+        for mut document in read_yaml(part).or_else(in_place)? {
+            document.lines.values_mut().for_each(|line| *line += skipped as u64);
             documents.push(document);
         }
-        skipped += part.matches('\n').count() as u64;
+        skipped += part.matches('\n').count();
     }
     Ok(documents)
 }
@@ -240,7 +242,8 @@ mod tests {
         let found: Vec<_> =
             documents.iter().map(|document| (document.value["a"].clone(), document.line("a"))).collect();
         assert_eq!(found, [(json!(1), 1), (json!(2), 1), (json!(3), 4)]);
-        assert_eq!(read(b"{}\n{}\n{\"a\": 1, \"a\": 2}").err().unwrap().line, 3);
+        let error = read(b"{}\n{}\n{\"a\": 1, \"a\": 2}").err().unwrap();
+        assert!(error.line == 3 && error.message.contains("line 3"), "{error}");
     }
 
     #[test]
