@@ -117,6 +117,7 @@ impl Proxies {
         let rolled_out = context.proxy_workload(&key).is_some_and(|workload| workload.rollout.complete);
         let additions = if rolled_out { Additions::Remove } else { Additions::Keep };
         let manifest = render::proxy::config_map(&pass.subject.parent(), &config);
+        // A lagging cache must not hold up a withdrawal, so the pass goes on whether or not it has caught up.
         context.caches.config_maps.apply_with(&pass.subject.owner, manifest, additions).await?;
 
         let changed = context

@@ -248,6 +248,7 @@ impl<T: Record> Cache<T> {
                         | watcher::Error::WatchStartFailed(kube::Error::Api(status))
                             if status.code == 404 =>
                         {
+                            source.overdue.store(0, Relaxed);
                             self.set_installed(false);
                             events = self.events(source, client.clone());
                         }

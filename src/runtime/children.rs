@@ -37,11 +37,14 @@ pub enum Additions {
 }
 
 impl Children {
+    /// It fails if the cache lags, as the pass would go on to report the old child's readiness as the new one's.
     pub async fn apply(&self, owner: &Owner, manifest: Value) -> Result<(), Error> {
-        self.apply_with(owner, manifest, Additions::Remove).await
+        let is_cached = self.apply_with(owner, manifest, Additions::Remove).await?;
+        if is_cached { Ok(()) } else { Err(Error::Stale) }
     }
 
-    pub async fn apply_with(&self, owner: &Owner, mut manifest: Value, additions: Additions) -> Result<(), Error> {
+    /// Gives whether the cache has caught up with the write.
+    pub async fn apply_with(&self, owner: &Owner, mut manifest: Value, additions: Additions) -> Result<bool, Error> {
         let key = key_of(&manifest);
         let wanted = digest(manifest.to_string());
         manifest["metadata"]["annotations"][keys::APPLIED] = format!("{wanted:016x}").into();
@@ -54,7 +57,7 @@ impl Children {
             if is_tidy(child) && (child.satisfies.load(Relaxed) == wanted || contains(&child.value(), &manifest, false))
             {
                 child.satisfies.store(wanted, Relaxed);
-                return Ok(());
+                return Ok(true);
             }
             if child.owner.as_ref().is_some_and(Owner::is_by_label) {
                 self.check_owner_stays(owner, &manifest["metadata"]["ownerReferences"][0]).await?;
@@ -74,7 +77,7 @@ impl Children {
             }
         };
         tracing::debug!(kind = self.cache.resource.kind, object = %key, "applied");
-        self.settle(&key, &applied, wanted).await
+        Ok(self.settle(&key, &applied, wanted).await)
     }
 
     /// Leaves the owner with these children of the kind, and no others.
@@ -130,17 +133,16 @@ impl Children {
     }
 
     /// Remembers that this version is what the manifest gives, even if a webhook changed it on the way.
-    async fn settle(&self, key: &Key, applied: &DynamicObject, wanted: u64) -> Result<(), Error> {
+    async fn settle(&self, key: &Key, applied: &DynamicObject, wanted: u64) -> bool {
         let version = version_of(applied);
-        // The pass would go on to report the old child's readiness as the new one's.
         if !self.cache.caught_up(key, version).await {
-            tracing::warn!(kind = self.cache.resource.kind, object = %key, "the watch lags behind a write; retrying");
-            return Err(Error::Stale);
+            tracing::warn!(kind = self.cache.resource.kind, object = %key, "the watch lags behind a write");
+            return false;
         }
         if let Some(child) = self.cache.get(key).filter(|child| child.version == version) {
             child.satisfies.store(wanted, Relaxed);
         }
-        Ok(())
+        true
     }
 
     /// `--cascade=orphan` strips a child's reference, and that can be seen before the owner's deletion is.

@@ -21,6 +21,8 @@ const MAX_NUDGES: u32 = 28;
 const MAX_DOUBLINGS: u32 = 3;
 /// A pod that cannot be asked may need none. With the wait always doubling, these span half a minute.
 const MAX_BLIND_NUDGES: u32 = 7;
+/// A pod that is between two versions for longer than this has refused one.
+const FIRST_REPORT: Duration = Duration::from_secs(5);
 /// How long a newer version may be held back while pods load the last one.
 const MAX_HOLD: Duration = Duration::from_secs(1);
 /// How often pods are asked at rest, for what their DNS lookups and health checks say.
@@ -94,11 +96,16 @@ struct Tracked {
 struct Pod {
     report: Report,
     hidden: bool,
+    first_asked: Option<Instant>,
     nudges: u32,
     nudged: Option<Instant>,
 }
 
 impl Pod {
+    fn has_yet_to_report(&self, now: Instant) -> bool {
+        self.report.version.is_empty() && self.first_asked.is_some_and(|at| now < at + FIRST_REPORT)
+    }
+
     fn has_nudges_left(&self) -> bool {
         self.nudges < if self.hidden { MAX_BLIND_NUDGES } else { MAX_NUDGES }
     }
@@ -186,6 +193,7 @@ impl Delivery {
             Fleet::Asked(answers) => {
                 for (uid, answer) in answers {
                     let mut pod = before.remove(&uid).unwrap_or_default();
+                    pod.first_asked.get_or_insert(now);
                     pod.hidden = matches!(answer, Answer::Unreachable);
                     if let Answer::Report(report) = answer {
                         pod.report = report;
@@ -242,8 +250,7 @@ impl Tracked {
                     upstream.healthy |= found.healthy;
                 }
                 _ if pod.hidden => hidden = true,
-                // It was between two versions each time that it was asked.
-                _ if pod.report.version.is_empty() => unheard = true,
+                _ if pod.has_yet_to_report(now) => unheard = true,
                 _ => return RouteState::NotLoaded,
             }
         }

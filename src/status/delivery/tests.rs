@@ -80,10 +80,14 @@ fn a_hidden_pod_is_trusted_once_the_kubelet_must_have_synced() {
 }
 
 #[test]
-fn a_pod_that_is_first_met_between_two_versions_unreadies_nothing() {
+fn a_pod_that_is_first_met_between_two_versions_unreadies_nothing_unless_it_stays_there() {
     let (mut delivery, now) = adding_a_route();
     let ahead = || serving("2", &["old", "new"], 1);
     assert_eq!(observe(&mut delivery, [ahead(), Answer::Loading], now), [RouteState::Unknown, RouteState::Unknown]);
+    assert_eq!(
+        observe(&mut delivery, [ahead(), Answer::Loading], now + FIRST_REPORT),
+        [RouteState::NotLoaded, RouteState::NotLoaded]
+    );
     assert_eq!(observe(&mut delivery, [ahead(), ahead()], now), [UP, UP]);
 }
 
