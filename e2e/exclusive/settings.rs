@@ -92,19 +92,22 @@ fn an_object_out_of_scope_is_left_alone_and_tunnels_follow_their_proxy() {
         [1, 1, 0]
     );
 
-    // Unchecked, two Tunnels can ask for one DNS name.
-    let namesake = "{host: a.test, port: 1, proxy: {name: labelled}, expose: {hostname: shared.vpn.test}}";
-    inside.apply(&["elder", "younger"].map(|name| manifest("Tunnel", name, namesake)).concat());
+    // Out of scope a Tunnel is not checked, and its DNS name counts for nothing until it comes into scope.
+    for (name, proxy) in [("elder", "labelled"), ("younger", "default")] {
+        let spec =
+            format!("{{host: a.test, port: 1, proxy: {{name: {proxy}}}, expose: {{hostname: shared.vpn.test}}}}");
+        inside.apply(&manifest("Tunnel", name, &spec));
+    }
+    let exposed = |name: &str, reason: &str| {
+        let found = inside.until(&format!("tunnel/{name}"), |tunnel| condition(tunnel, "Exposed")["reason"] == reason);
+        text(&condition(&found, "Exposed")["message"])
+    };
+    exposed("younger", "AddressAssigned");
+
     inside.kubectl("label proxy/labelled ignored-").ok();
     inside.ready("tunnel/on-labelled");
-    let exposed = |name: &str, reason: &str| {
-        inside.until(&format!("tunnel/{name}"), |tunnel| condition(tunnel, "Exposed")["reason"] == reason)
-    };
     exposed("elder", "AddressAssigned");
-    assert_contains(
-        &text(&condition(&exposed("younger", "Conflict"), "Exposed")["message"]),
-        &["spec.expose.hostname", "/elder"],
-    );
+    assert_contains(&exposed("younger", "Conflict"), &["spec.expose.hostname", "/elder"]);
     assert_eq!(inside.get("service/younger-external"), Value::Null);
     inside.kubectl("delete tunnel/elder").ok();
     exposed("younger", "AddressAssigned");

@@ -136,7 +136,8 @@ impl Neighbours for Offline {
 
     fn tunnels_published_as(&self, hostname: &Domain) -> Vec<String> {
         let all = self.0.keys().flat_map(|namespace| self.tunnels(namespace).map(move |found| (namespace, found)));
-        all.filter(|(_, (_, known))| known.tunnel.as_ref().and_then(Tunnel::hostname) == Some(hostname))
+        all.filter(|(namespace, (_, known))| !self.proxy_is_deselected(namespace, &known.proxy))
+            .filter(|(_, (_, known))| known.tunnel.as_ref().and_then(Tunnel::hostname) == Some(hostname))
             .map(|(namespace, (name, _))| format!("{namespace}/{name}"))
             .collect()
     }

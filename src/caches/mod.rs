@@ -28,6 +28,7 @@ use self::{
     records::{FunctionRecord, PoolRecord, ProxyRecord, Stored, TunnelRecord},
 };
 use crate::{
+    admission::Neighbours,
     api::{Kind, keys},
     model::{
         domain::Domain,
@@ -218,6 +219,19 @@ impl Caches {
             Router::Ingress => &self.ingresses,
             Router::Route => &self.routes,
         }
+    }
+
+    /// The Tunnels that ask to be published under `hostname`. One that is out of scope is never published.
+    pub fn namesakes(&self, hostname: &Domain) -> Vec<Arc<TunnelRecord>> {
+        let mut tunnels = self.tunnels.find(TunnelRecord::published_as(hostname));
+        tunnels.retain(|tunnel| self.serves(tunnel));
+        tunnels
+    }
+
+    /// Whether the Tunnel is in scope, which follows from its Proxy.
+    pub fn serves(&self, tunnel: &TunnelRecord) -> bool {
+        let Key { namespace, name } = &tunnel.proxy;
+        self.proxy_scope.covers_name(namespace, name) && !self.proxy_is_deselected(namespace, name)
     }
 
     /// The Functions that claim the same host as `function`, itself included.

@@ -60,8 +60,7 @@ impl Neighbours for Caches {
     }
 
     fn tunnels_published_as(&self, hostname: &Domain) -> Vec<String> {
-        let tunnels = self.tunnels.find(TunnelRecord::published_as(hostname));
-        tunnels.iter().map(|tunnel| tunnel.stored.key.to_string()).collect()
+        self.namesakes(hostname).iter().map(|tunnel| tunnel.stored.key.to_string()).collect()
     }
 
     fn namespace_labels(&self, namespace: &str) -> Map {

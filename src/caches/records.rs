@@ -134,9 +134,8 @@ impl TunnelRecord {
         Index::of(("hostname", hostname.as_str()))
     }
 
-    /// What finds the Tunnels that ask for the same DNS name, itself included.
-    pub fn namesakes(&self) -> Option<Index> {
-        self.tunnel.as_ref()?.hostname().map(Self::published_as)
+    pub fn hostname(&self) -> Option<&Domain> {
+        self.tunnel.as_ref()?.hostname()
     }
 
     /// The grant on the Proxy that the spec names.
@@ -177,7 +176,7 @@ impl Record for TunnelRecord {
         let mut indexes = vec![Self::on_proxy(namespace, proxy)];
         indexes.extend(self.tunnel.iter().map(|tunnel| Self::to(namespace, &tunnel.destination)));
         indexes.extend(self.tunnel.iter().filter(|tunnel| tunnel.expose.is_some()).map(|_| Self::exposed()));
-        indexes.extend(self.namesakes());
+        indexes.extend(self.hostname().map(Self::published_as));
         indexes.extend(self.grant.iter().map(|grant| Self::on_port(namespace, &grant.proxy, grant.port)));
         indexes.extend(
             self.wish.filter(|_| self.current_grant().is_none()).map(|port| Self::on_port(namespace, proxy, port)),

@@ -11,7 +11,6 @@ use super::{
     subject::Subject,
 };
 use crate::{
-    admission::Neighbours,
     api::{Kind, keys, tunnel::TunnelStatus},
     caches::records::{ProxyRecord, TunnelRecord},
     model::{
@@ -65,12 +64,10 @@ impl Reconciler for Tunnels {
     fn read(&self, key: &Key) -> Option<Pass> {
         let (context, settings) = (&self.0, self.0.settings());
         let record = context.caches.tunnels.get(key).filter(|record| {
-            let Key { namespace, name } = &record.proxy;
-            let in_scope = settings.runtime.scope(Kind::Tunnel).covers_name(namespace, name);
             // One that a finalizer holds has lost its route, and must take back its promise.
             let is_workable =
                 !context.caches.is_going(&record.stored) || (record.stored.deleting && record.stored.ready);
-            is_workable && in_scope && !context.caches.proxy_is_deselected(namespace, name)
+            is_workable && context.caches.serves(record)
         });
         let Some(record) = record else {
             context.ledger.release(key);
@@ -89,7 +86,7 @@ impl Reconciler for Tunnels {
         }
         let (warning, obstacle) =
             screened.map_or_else(|obstacle| (None, Some(obstacle)), |cleared| (cleared.warning, None));
-        let namesakes = record.namesakes().into_iter().flat_map(|index| context.caches.tunnels.find(index));
+        let namesakes = record.hostname().into_iter().flat_map(|hostname| context.caches.namesakes(hostname));
         let oldest = namesakes.min_by(|a, b| a.stored.seniority().cmp(&b.stored.seniority()));
         Some(Pass {
             senior: oldest.map(|oldest| oldest.stored.key.clone()).filter(|oldest| oldest != key),

@@ -48,6 +48,8 @@ fn subscribe(context: &Arc<Context>) -> Vec<Subscription> {
             if old != new {
                 context.wake_tunnels_on(key);
                 context.queues.abandoned.add(key.clone());
+                let tunnels = context.caches.tunnels.find(TunnelRecord::on_proxy(&key.namespace, &key.name));
+                tunnels.iter().for_each(|tunnel| context.wake_namesakes(tunnel));
             }
         }),
         on(context, &caches.functions, |context, key, old, _| {
@@ -118,10 +120,7 @@ impl Context {
         let [was, is] = both.map(|record| record.map(|record| (&record.tunnel, &record.proxy)));
         if was != is {
             self.queues.lookup.add(key.clone());
-            // A DNS name goes to the oldest Tunnel that asks for it.
-            let namesakes = both.into_iter().flatten().filter_map(TunnelRecord::namesakes);
-            let rivals = namesakes.flat_map(|index| self.caches.tunnels.find(index));
-            self.queues.tunnel.add_all(rivals.map(|rival| rival.stored.key.clone()));
+            both.into_iter().flatten().for_each(|record| self.wake_namesakes(record));
         }
         // A Tunnel that moves wakes the Proxy that it left too.
         let [had, has] =
@@ -134,6 +133,12 @@ impl Context {
                 .proxy
                 .add_all(granted.map(|record| &record.proxy).filter(|proxy| Some(*proxy) != woken_later).cloned());
         }
+    }
+
+    /// A DNS name goes to the oldest Tunnel in scope that asks for it.
+    fn wake_namesakes(&self, tunnel: &TunnelRecord) {
+        let rivals = tunnel.hostname().into_iter().flat_map(|hostname| self.caches.namesakes(hostname));
+        self.queues.tunnel.add_all(rivals.map(|rival| rival.stored.key.clone()));
     }
 
     fn child_changed(&self, _: &Key, old: Option<&Child>, new: Option<&Child>) {
