@@ -80,6 +80,31 @@ fn yaml_output_is_the_admitted_objects_which_pass_again_unchanged() {
 }
 
 #[test]
+fn an_object_out_of_scope_claims_no_name() {
+    let tunnel = |name: &str, proxy: &str| {
+        let spec = json!({"host": name, "port": 1, "proxy": {"name": proxy}, "expose": {"hostname": "a.vpn.test"}});
+        json!({"apiVersion": "ktunnels.int128.github.io/v1", "kind": "Tunnel", "metadata": {"name": name}, "spec": spec})
+    };
+    let function = |name: &str| {
+        let spec = json!({"image": "a", "expose": {"type": "Ingress", "host": "a.example.test"}});
+        json!({"apiVersion": "tollgate.dev/v1alpha1", "kind": "Function", "metadata": {"name": name}, "spec": spec})
+    };
+    for (first, second, refusal) in [
+        (tunnel("a", "old"), tunnel("b", "new"), "spec.expose.hostname: is already claimed by Tunnel default/a"),
+        (function("old"), function("new"), "spec.expose.host: is already claimed by Function default/old"),
+        (tunnel("a", "old"), function("a"), "metadata.name: a Service named a exists"),
+    ] {
+        let manifests = format!("{first}\n---\n{second}");
+        for (scope, expected) in [("{}", refusal), ("{fieldSelector: metadata.name!=old}", "2 checked, 0 refused")] {
+            let settings = format!("expose: {{enabled: true, domains: [vpn.test]}}\nruntime: {{scope: {scope}}}");
+            let files = [("s.yaml", settings.as_bytes()), ("a.yaml", manifests.as_bytes())];
+            let (_, output, error) = tollgate("check -n default --config s.yaml a.yaml", &files);
+            assert!(output.contains(expected), "{scope}: {output}{error}");
+        }
+    }
+}
+
+#[test]
 fn a_near_miss_of_our_kinds_is_refused_and_another_projects_is_skipped() {
     for (from, to, expected) in [
         ("kind: Tunnel", "kind: tunnel", "a.yaml:2: error: tunnel/db: kind: must be Tunnel"),

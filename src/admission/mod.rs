@@ -169,7 +169,7 @@ impl Request<'_> {
         self.old.filter(|old| self.is_in_scope(old)).map_or(self.user, |old| old.metadata.annotation(keys::CREATED_BY))
     }
 
-    fn is_in_scope(&self, object: &Object) -> bool {
+    pub fn is_in_scope(&self, object: &Object) -> bool {
         let scope = self.settings.runtime.scope(self.kind);
         if self.kind != Kind::Tunnel {
             return scope.covers(self.namespace, &object.metadata);

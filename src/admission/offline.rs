@@ -38,6 +38,8 @@ struct KnownTunnel {
     proxy: String,
     port: Option<TransitPort>,
     tunnel: Option<Tunnel>,
+    /// Out of scope it still counts towards limits, as in a cluster, but holds no name.
+    is_in_scope: bool,
 }
 
 impl Offline {
@@ -58,13 +60,13 @@ impl Offline {
         self.entry(namespace).proxies.insert(name.into(), proxy.into());
     }
 
-    pub fn add_tunnel(&mut self, namespace: &str, object: &Object) {
+    pub fn add_tunnel(&mut self, namespace: &str, object: &Object, is_in_scope: bool) {
         let tunnels = &mut self.entry(namespace).tunnels;
         let name = object.metadata.name().map_or_else(|| format!("generated-{}", tunnels.len()), String::from);
         let tunnel = Tunnel::check(&name, &object.spec, &mut Faults::default());
         let (proxy, port) = (proxy_name(&object.spec).into(), TransitPort::annotated(object));
-        tunnels.insert(name.clone(), KnownTunnel { proxy, port, tunnel });
-        self.entry(namespace).services.insert(name, Some(Kind::Tunnel));
+        tunnels.insert(name.clone(), KnownTunnel { proxy, port, tunnel, is_in_scope });
+        self.entry(namespace).services.extend(is_in_scope.then_some((name, Some(Kind::Tunnel))));
     }
 
     pub fn add_function(&mut self, namespace: &str, object: &Object) {
@@ -136,7 +138,7 @@ impl Neighbours for Offline {
 
     fn tunnels_published_as(&self, hostname: &Domain) -> Vec<String> {
         let all = self.0.keys().flat_map(|namespace| self.tunnels(namespace).map(move |found| (namespace, found)));
-        all.filter(|(namespace, (_, known))| !self.proxy_is_deselected(namespace, &known.proxy))
+        all.filter(|(_, (_, known))| known.is_in_scope)
             .filter(|(_, (_, known))| known.tunnel.as_ref().and_then(Tunnel::hostname) == Some(hostname))
             .map(|(namespace, (name, _))| format!("{namespace}/{name}"))
             .collect()

@@ -22,7 +22,7 @@ impl Cluster {
 
     fn create(&mut self, tunnel: &str) -> Object {
         let admitted = self.request(Kind::Tunnel, None).mutate(&object(tunnel));
-        self.neighbours.add_tunnel("dev", &admitted);
+        self.neighbours.add_tunnel("dev", &admitted, true);
         admitted
     }
 

@@ -163,10 +163,11 @@ impl Report {
         if !faults.is_empty() {
             return;
         }
+        let is_in_scope = request.is_in_scope(&admitted);
         match kind {
-            Kind::Tunnel => neighbours.add_tunnel(namespace, &admitted),
-            Kind::Function => neighbours.add_function(namespace, &admitted),
-            Kind::Proxy | Kind::NodePool => {}
+            Kind::Tunnel => neighbours.add_tunnel(namespace, &admitted, is_in_scope),
+            Kind::Function if is_in_scope => neighbours.add_function(namespace, &admitted),
+            Kind::Function | Kind::Proxy | Kind::NodePool => {}
         }
         let mut value = manifest.value.clone();
         let operations = serde_json::from_value::<json_patch::Patch>(json!(patch::between(&object, &admitted)));
