@@ -72,6 +72,26 @@ fn someone_elses_object_is_never_changed_or_deleted() {
 }
 
 #[test]
+fn a_failing_step_is_named_and_retried_and_holds_up_no_neighbour() {
+    let sandbox = Sandbox::new("failing");
+    sandbox.kubectl("create quota ports --hard services.nodeports=0").ok();
+    sandbox.until("quota/ports", |quota| quota["status"]["used"]["services.nodeports"] == "0");
+    eventually("the quota", || {
+        let created = sandbox.kubectl("create service nodeport probe --tcp 80 --dry-run=server");
+        ensure(created.stderr, |refusal| refusal.contains("exceeded quota"))
+    });
+    sandbox.apply(&manifest("Tunnel", "exposed", &format!("{{host: {NODE}, port: 1, expose: {{}}}}")));
+    let failed = sandbox.reason("tunnel/exposed", "StepFailed", "step service failed");
+    assert_contains(&text(&condition(&failed, "Ready")["message"]), &["exceeded quota"]);
+    assert!(tollgate::total("tollgate_reconcile_errors_total{controller=\"tunnel\",step=\"service\"}") > 0.0);
+
+    let sandbox = sandbox.with_database();
+    // Tollgate watches no quota, so it takes a retry to notice this.
+    sandbox.kubectl("delete quota/ports").ok();
+    sandbox.ready("tunnel/exposed");
+}
+
+#[test]
 fn not_ready_has_a_cause_and_an_event_once_it_has_lasted() {
     let sandbox = Sandbox::new("causes");
     let pod = |spec: &str| format!("{{template: {{spec: {spec}}}}}");

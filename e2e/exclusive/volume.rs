@@ -3,11 +3,12 @@
 use std::io::Write;
 
 use super::load::create_in_parallel;
-use crate::support::{net::*, *};
+use crate::support::{net::*, tollgate::Audit, *};
 
 #[test]
-fn one_proxy_holds_a_thousand_tunnels_and_refuses_the_next() {
-    let sandbox = Sandbox::new("thousand").with_database();
+fn one_proxy_holds_a_thousand_tunnels_refuses_the_next_and_delays_no_other_tenant() {
+    let (sandbox, quiet) = (Sandbox::new("decorated-thousand").with_database(), Sandbox::new("decorated-quiet"));
+    quiet.apply(&tunnel("db", NODE, 1));
     let (forward, pods) = (sandbox.forward("db"), sandbox.pods());
     let mut bystander = forward.connect();
     let host =
@@ -38,4 +39,13 @@ fn one_proxy_holds_a_thousand_tunnels_and_refuses_the_next() {
         &sandbox.dry_run(&tunnel("extra", NODE, 1)).refusal(),
         &["spec.proxy.name: this Proxy has its limit of 1000", "add a Proxy"],
     );
+
+    // A rule copies this label to every Tunnel. In a single queue, the quiet tenant's one would come last.
+    let (audit, relabelled) = (Audit::from_now(), format!("patch tunnels {}/db", quiet.name));
+    run(&format!("kubectl label namespace {} {} cost-centre=42", sandbox.name, quiet.name)).ok();
+    let writes_before = eventually("the quiet tenant's turn", || {
+        audit.writes().iter().position(|write| *write == relabelled).ok_or("no write")
+    });
+    assert!(writes_before < 500, "it waited for {writes_before} of the busy tenant's writes");
+    eventually("the busy tenant's work", || ensure(audit.writes().len(), |count| *count > writes_before + 20));
 }
