@@ -22,7 +22,7 @@ use crate::{
         fault::{Cause, Faults, clip},
         function::expose::Claim,
         policy::Violation,
-        settings::Settings,
+        settings::{Settings, runtime::Scope},
         transit_port::TransitPort,
     },
     render::cloud::provider,
@@ -33,6 +33,10 @@ pub trait Neighbours {
     fn proxy(&self, namespace: &str, name: &str) -> Option<Arc<model::proxy::Proxy>>;
     /// Whether the Proxy exists with labels that the scope does not select.
     fn proxy_is_deselected(&self, namespace: &str, name: &str) -> bool;
+    /// Whether the Tunnels that name this Proxy are in scope. They are if it is missing and its name would be.
+    fn covers_tunnels_of(&self, scope: &Scope, namespace: &str, proxy: &str) -> bool {
+        scope.covers_name(namespace, proxy) && !self.proxy_is_deselected(namespace, proxy)
+    }
     fn proxy_names(&self, namespace: &str) -> Vec<String>;
     /// The Tunnels that hold or have been allocated `port`.
     fn port_users(&self, namespace: &str, proxy: &str, port: TransitPort) -> Vec<String>;
@@ -174,8 +178,7 @@ impl Request<'_> {
         if self.kind != Kind::Tunnel {
             return scope.covers(self.namespace, &object.metadata);
         }
-        let proxy = model::tunnel::proxy_name(&object.spec);
-        scope.covers_name(self.namespace, proxy) && !self.neighbours.proxy_is_deselected(self.namespace, proxy)
+        self.neighbours.covers_tunnels_of(scope, self.namespace, model::tunnel::proxy_name(&object.spec))
     }
 
     fn check_service_name(&self, name: &str, verdict: &mut Verdict) {

@@ -230,8 +230,7 @@ impl Caches {
 
     /// Whether the Tunnel is in scope, which follows from its Proxy.
     pub fn serves(&self, tunnel: &TunnelRecord) -> bool {
-        let Key { namespace, name } = &tunnel.proxy;
-        self.proxy_scope.covers_name(namespace, name) && !self.proxy_is_deselected(namespace, name)
+        self.covers_tunnels_of(&self.proxy_scope, &tunnel.proxy.namespace, &tunnel.proxy.name)
     }
 
     /// The Functions that claim the same host as `function`, itself included.
