@@ -37,6 +37,19 @@ fn edited_or_deleted_children_are_restored() {
 }
 
 #[test]
+fn only_objects_with_our_label_are_watched_whole() {
+    let requests = tollgate::Audit::from_start().requests();
+    for resource in ["configmaps", "deployments", "pods"] {
+        let is_bulk_read = |entry: &&Value| {
+            entry["objectRef"]["resource"] == resource && (entry["verb"] == "list" || entry["verb"] == "watch")
+        };
+        let uris: Vec<_> = requests.iter().filter(is_bulk_read).map(|entry| text(&entry["requestURI"])).collect();
+        assert!(!uris.is_empty(), "{resource}");
+        uris.iter().for_each(|uri| assert_contains(uri, &["labelSelector=tollgate.dev"]));
+    }
+}
+
+#[test]
 fn someone_elses_object_is_never_changed_or_deleted() {
     let sandbox = Sandbox::new("conflict");
     sandbox.kubectl("create configmap ktunnels-proxy-a --from-literal mine=1").ok();

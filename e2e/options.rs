@@ -116,6 +116,9 @@ fn pod_options_scaling_the_budget_and_the_network_policy() {
     let tollgate = &rules[0]["from"][0]["podSelector"]["matchLabels"]["app.kubernetes.io/name"];
     assert_eq!(items(&tollgate::get(&format!("pods -l app.kubernetes.io/name={}", text(tollgate)))["items"]).len(), 2);
     assert_eq!(sandbox.get(budget), Value::Null);
+    // Scaling passes no webhook, so the bound is the schema's.
+    let too_many = sandbox.kubectl("scale proxy/default --replicas 101").refusal();
+    assert_contains(&too_many, &["spec.replicas", "less than or equal to 100"]);
     sandbox.kubectl("scale proxy/default --replicas 2").ok();
     sandbox.until(budget, |budget| budget["status"]["disruptionsAllowed"] == 1);
     sandbox.until("proxy/default --subresource scale", |scale| scale["status"]["replicas"] == 2);

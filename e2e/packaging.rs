@@ -37,6 +37,23 @@ fn the_chart_renders_the_kustomize_base_and_its_overlay() {
 }
 
 #[test]
+fn two_replicas_are_spread_and_only_one_may_be_evicted() {
+    let budget = eventually("the budget", || {
+        ensure(tollgate::get("pdb/tollgate")["status"].take(), |status| status["currentHealthy"] == 2)
+    });
+    assert_eq!([&budget["expectedPods"], &budget["disruptionsAllowed"]], [2, 1]);
+
+    // The test cluster has one node, so this is what the scheduler is asked for.
+    let pod = tollgate::get(&format!("pod/{}", tollgate::leader().name));
+    let spread = items(&pod["spec"]["topologySpreadConstraints"]);
+    let keys: Vec<_> = spread.iter().map(|constraint| text(&constraint["topologyKey"])).collect();
+    assert_eq!(keys, ["kubernetes.io/hostname", "topology.kubernetes.io/zone"]);
+    for constraint in spread {
+        assert_eq!(constraint["labelSelector"]["matchLabels"], json!({"app.kubernetes.io/name": "tollgate"}));
+    }
+}
+
+#[test]
 fn the_binary_prints_the_kustomize_base() {
     assert_same(
         &objects(&format!("{TOLLGATE} manifests --image localhost/tollgate:dev")),

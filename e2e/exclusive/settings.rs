@@ -78,6 +78,8 @@ fn an_object_out_of_scope_is_left_alone_and_tunnels_follow_their_proxy() {
     for (sandbox, manifest) in &left_alone {
         assert_contains(&sandbox.pipe("apply -f -", manifest).warnings(), &["is outside Tollgate's runtime.scope"]);
     }
+    // The schema's bounds hold where Tollgate checks nothing.
+    assert_contains(&outside.dry_run(&tunnel("zero", NODE, 0)).refusal(), &["spec.port", "greater than or equal to 1"]);
     inside.apply(&(proxy("default", "{}") + &ignored(&tunnel("db", NODE, 1))));
     inside.ready("tunnel/db");
     for (sandbox, manifest) in &left_alone {

@@ -187,5 +187,7 @@ fn tollgate_takes_over_without_a_failed_connection_and_bad_objects_affect_only_t
         sandbox.kubectl(&format!("label tunnel/{name} still=editable")).ok();
         sandbox.kubectl(&format!("delete tunnel/{name}")).ok();
     }
-    run("kubectl delete namespace ktunnels-system --wait=false").ok();
+    // The documented removal of ktunnels, which must keep the CRDs.
+    run("kubectl delete namespace ktunnels-system --timeout 120s").ok();
+    sandbox.ready("tunnel/db tunnel/cache");
 }

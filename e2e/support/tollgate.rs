@@ -186,15 +186,21 @@ impl Audit {
         Self(Self::read().len())
     }
 
-    /// Each as its verb, resource and object, such as `patch tunnels/status dev/db`.
-    pub fn writes(&self) -> Vec<String> {
+    pub fn from_start() -> Self {
+        Self(0)
+    }
+
+    pub fn requests(&self) -> Vec<Value> {
         let log = Self::read();
         let entries =
             log[self.0..].split(|byte| *byte == b'\n').filter_map(|line| serde_json::from_slice::<Value>(line).ok());
-        let writes = entries.filter(|entry| {
-            entry["user"]["username"] == "system:serviceaccount:tollgate-system:tollgate"
-                && !["get", "list", "watch"].contains(&entry["verb"].as_str().unwrap())
-        });
+        entries.filter(|entry| entry["user"]["username"] == "system:serviceaccount:tollgate-system:tollgate").collect()
+    }
+
+    /// Each as its verb, resource and object, such as `patch tunnels/status dev/db`.
+    pub fn writes(&self) -> Vec<String> {
+        let is_write = |entry: &Value| !["get", "list", "watch"].contains(&entry["verb"].as_str().unwrap());
+        let writes = self.requests().into_iter().filter(is_write);
         let describe = |entry: Value| {
             let part = |field: &str| entry["objectRef"][field].as_str().unwrap_or_default();
             let resource = format!("{}/{}", part("resource"), part("subresource"));

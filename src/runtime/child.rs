@@ -112,3 +112,16 @@ impl Record for Name {
         Self { owner: Owner::of(key, &object.metadata) }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::value;
+
+    #[test]
+    fn a_child_is_kept_whole_but_for_its_managed_fields() {
+        let object = |more: &str| value(&format!("{{metadata: {{name: a, {more}}}, data: {{key: text}}}}"));
+        let watched = serde_json::from_value(object("managedFields: [{manager: someone}]")).unwrap();
+        assert_eq!(Child::new(&Key::new("shop", "a"), watched).value(), object(""));
+    }
+}
