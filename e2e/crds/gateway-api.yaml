@@ -1,4 +1,4 @@
-# Schemaless stand-ins for the real CRDs.
+# Stand-ins for the real CRDs. They validate nothing, and have only the versions and defaults that Traefik relies on.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
@@ -45,7 +45,33 @@ spec:
       served: true
       storage: true
       subresources: {status: {}}
-      schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}
+      schema:
+        openAPIV3Schema:
+          type: object
+          x-kubernetes-preserve-unknown-fields: true
+          properties:
+            spec:
+              type: object
+              x-kubernetes-preserve-unknown-fields: true
+              properties:
+                parentRefs:
+                  type: array
+                  items:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    properties:
+                      group: {type: string, default: gateway.networking.k8s.io}
+                      kind: {type: string, default: Gateway}
+                rules:
+                  type: array
+                  items:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    properties:
+                      matches:
+                        type: array
+                        items: {type: object, x-kubernetes-preserve-unknown-fields: true}
+                        default: [{path: {type: PathPrefix, value: /}}]
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -109,4 +135,8 @@ spec:
       served: true
       storage: true
       subresources: {status: {}}
+      schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}
+    - name: v1beta1
+      served: true
+      storage: false
       schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}

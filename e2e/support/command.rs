@@ -103,7 +103,7 @@ impl Drop for Background {
     }
 }
 
-/// Installs another project's CRDs: the real ones if `UPSTREAM_CRDS` names them, and otherwise schemaless stand-ins.
+/// Installs another project's CRDs: the real ones if `UPSTREAM_CRDS` names them, and otherwise stand-ins.
 pub fn install_crds(project: &str) {
     let path =
         std::env::var("UPSTREAM_CRDS").map_or(format!("e2e/crds/{project}.yaml"), |root| format!("{root}/{project}"));
