@@ -45,6 +45,7 @@ pub async fn serve(directory: &str) {
         .route("/allow", post(async |body: Bytes| allow(&uid(&body), "")))
         .route("/replay", post(async move |body: Bytes| allow(&uid(&body), &patch)));
     let listener = tokio::net::TcpListener::bind(("0.0.0.0", PORT)).await.unwrap();
-    let server = Server { router, tls: Some(Arc::new(tls).into()), shutdown: Shutdown::default() };
+    let server =
+        Server { router, tls: Some(Arc::new(tls).into()), shutdown: Shutdown::default(), uses_file_reserve: false };
     tokio::spawn(server.run(listener)).await.unwrap();
 }

@@ -8,6 +8,9 @@ mod delivery;
 #[path = "../src/http.rs"]
 mod http;
 mod idle_server;
+#[allow(dead_code)]
+#[path = "../src/open_files.rs"]
+mod open_files;
 mod reviews;
 mod scale;
 #[allow(dead_code)]

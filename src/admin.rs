@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     api::Kind,
-    caches::{Caches, records::Stored},
+    caches::{Caches, registry::Watched, stored::Stored},
     model::proxy::MAX_TUNNELS,
     runtime::metrics::Metrics,
     tls::Served,
@@ -27,6 +27,8 @@ pub struct Admin {
     metrics: Metrics,
     objects: GaugeVec,
     waived: GaugeVec,
+    failing_watches: GaugeVec,
+    unreadable: GaugeVec,
     ports: Gauge,
     fullest: Gauge,
 }
@@ -53,6 +55,16 @@ impl Admin {
                 "Stored objects that only mode: warn lets run.",
                 &["kind"],
             )?,
+            failing_watches: metrics.gauge(
+                "tollgate_watches_failing",
+                "Watches whose last attempt failed. A CRD that is not installed does not count.",
+                &["resource"],
+            )?,
+            unreadable: metrics.gauge(
+                "tollgate_objects_unreadable",
+                "Watched objects with a part that is too large or too deep to read.",
+                &["resource"],
+            )?,
             ports: metrics.single_gauge("tollgate_transit_ports_in_use", "Granted transit ports, over all Proxies.")?,
             fullest: metrics
                 .single_gauge("tollgate_fullest_proxy_ratio", "The fullest Proxy's share of its limit of Tunnels.")?,
@@ -69,7 +81,10 @@ impl Admin {
 
     fn readiness(&self) -> (StatusCode, String) {
         let mut pending: Vec<_> =
-            self.caches.loading().iter().map(|kind| format!("loading the {kind} cache\n")).collect();
+            self.caches.registry.starting().map(|resource| format!("loading {resource}\n")).collect();
+        if !self.caches.tunnels.is_installed() {
+            pending.push("waiting for the Tunnel CRD\n".into());
+        }
         if !self.certificate.is_loaded() {
             pending.push("waiting for a trusted certificate\n".into());
         }
@@ -96,9 +111,21 @@ impl Admin {
         self.ports.set(ports.values().sum::<usize>() as f64);
         self.fullest.set(ports.values().max().map_or(0.0, |most| *most as f64 / MAX_TUNNELS as f64));
 
+        self.count_by_resource(&self.failing_watches, |cache| cache.failing_watches());
+        self.count_by_resource(&self.unreadable, |cache| cache.unreadable_objects());
+
         let text = TextEncoder::new().encode_to_string(&self.metrics.registry.gather());
         text.map(|text| ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text))
             .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
+    }
+
+    /// Two caches can watch one resource.
+    fn count_by_resource(&self, gauge: &GaugeVec, count: fn(&dyn Watched) -> usize) {
+        let mut totals = HashMap::<String, usize>::new();
+        for cache in self.caches.registry.all() {
+            *totals.entry(cache.name()).or_default() += count(cache);
+        }
+        totals.iter().for_each(|(resource, total)| gauge.with_label_values(&[resource]).set(*total as f64));
     }
 
     fn count<'a>(&self, kind: Kind, objects: impl Iterator<Item = &'a Stored> + Clone) {

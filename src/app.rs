@@ -21,6 +21,7 @@ use crate::{
     caches::Caches,
     config::{self, Reloader},
     http::{Server, Shutdown},
+    open_files,
     reconcile::Leader,
     runtime::{Key, client::Clients, lease::Election, metrics::Metrics},
     tls::{Served, files::Files, managed::Managed},
@@ -60,6 +61,9 @@ impl Tasks {
 
 pub async fn serve(options: Options, cluster: impl Future<Output = Result<Config>>) -> Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    if let Err(error) = open_files::raise_limit() {
+        tracing::warn!(%error, "cannot raise the limit on open files");
+    }
     let shutdown = Shutdown::default();
     let (mut background, mut graceful) = start(options, cluster, &shutdown).await?;
     tokio::select! {
@@ -103,23 +107,31 @@ async fn start(
             .spawn("certificate", Managed::new(clients.clone(), &service, settings.clone(), certificate.clone()).run()),
     }
 
-    let caches = Arc::new(Caches::new(&clients.calls, &settings.borrow()));
-    for cache in caches.all() {
-        background.spawn(format!("{} watch", cache.kind()), cache.run(clients.watches.clone()));
+    let caches = Arc::new(Caches::new(&clients.calls, &settings));
+    for (resource, task) in caches.registry.tasks(&clients.watches) {
+        background.spawn(format!("{resource} watch"), task);
     }
 
     let (admin_listener, webhook_listener) = (listen(options.admin_port).await?, listen(options.webhook_port).await?);
     tracing::info!(version = env!("CARGO_PKG_VERSION"), webhook = %webhook_listener.local_addr()?, admin = %admin_listener.local_addr()?, "listening");
     let admin = Admin::new(caches.clone(), certificate.clone(), shutdown.draining.clone(), &metrics)?;
-    graceful
-        .spawn("admin", Server { router: admin.router(), tls: None, shutdown: shutdown.clone() }.run(admin_listener));
+    graceful.spawn(
+        "admin",
+        Server { router: admin.router(), tls: None, shutdown: shutdown.clone(), uses_file_reserve: true }
+            .run(admin_listener),
+    );
 
     let webhook = Webhook::new(clients.calls.clone(), caches.clone(), settings.clone(), &metrics)?;
-    let webhook = Server { router: webhook.router(), tls: Some(certificate.acceptor()?), shutdown: shutdown.clone() };
+    let webhook = Server {
+        router: webhook.router(),
+        tls: Some(certificate.acceptor()?),
+        shutdown: shutdown.clone(),
+        uses_file_reserve: false,
+    };
     let loaded = caches.clone();
     graceful.spawn("webhook", async move {
         // An answer from half-loaded caches could hand out a port that is in use.
-        if webhook.shutdown.stopped.run_until_cancelled(loaded.synced()).await.is_some() {
+        if webhook.shutdown.stopped.run_until_cancelled(loaded.registry.started()).await.is_some() {
             webhook.run(webhook_listener).await;
         }
     });
@@ -150,7 +162,7 @@ pub fn all_metrics() -> Metrics {
     let metrics = Metrics::default();
     let client = kube::Client::try_from(kube::Config::new("http://127.0.0.1:1".parse().unwrap())).unwrap();
     let settings = Reloader::new(None, Default::default(), &metrics).unwrap().current();
-    let caches = Arc::new(Caches::new(&client, &Default::default()));
+    let caches = Arc::new(Caches::new(&client, &settings));
     Admin::new(caches.clone(), Served::new(&metrics).unwrap(), Default::default(), &metrics).unwrap();
     Webhook::new(client.clone(), caches.clone(), settings.clone(), &metrics).unwrap();
     Leader::new(client, caches, settings, String::new(), false, &metrics).unwrap();

@@ -4,9 +4,12 @@ use std::{
     cmp::Reverse,
     collections::HashMap,
     convert::Infallible,
-    net::IpAddr,
+    future::poll_fn,
+    io,
+    net::{IpAddr, SocketAddr},
     pin::pin,
     sync::Arc,
+    task::Poll,
     time::{Duration, Instant},
 };
 
@@ -28,6 +31,8 @@ use tokio::{
 };
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
+
+use crate::open_files;
 
 /// Each can pin about 150 KiB: its TLS and HTTP buffers and a small body.
 const MAX_CONNECTIONS: usize = 512;
@@ -51,6 +56,8 @@ pub struct Server {
     pub router: Router,
     pub tls: Option<TlsAcceptor>,
     pub shutdown: Shutdown,
+    /// Whether it goes on accepting when the process has run out of files.
+    pub uses_file_reserve: bool,
 }
 
 /// Whether a connection has had a successful answer, and when it was last answered or else accepted.
@@ -85,12 +92,21 @@ impl Server {
                     open.remove(&ended.map_or_else(|error| error.id(), |(id, ())| id));
                     continue;
                 }
-                accepted = listener.accept() => accepted,
+                accepted = self.accept(&listener) => accepted,
             };
-            let Ok((stream, peer)) = accepted.inspect_err(|error| tracing::warn!(%error, "cannot accept a connection"))
-            else {
-                sleep(Duration::from_millis(100)).await;
-                continue;
+            let (stream, peer) = match accepted {
+                Ok(accepted) => accepted,
+                // The reserve is used up too, so an open connection makes way.
+                Err(error) if self.uses_file_reserve && open_files::is_exhausted(&error) && !open.is_empty() => {
+                    evict(&mut open);
+                    sleep(Duration::from_millis(1)).await;
+                    continue;
+                }
+                Err(error) => {
+                    tracing::warn!(%error, "cannot accept a connection");
+                    sleep(Duration::from_millis(100)).await;
+                    continue;
+                }
             };
             if open.len() >= MAX_CONNECTIONS {
                 evict(&mut open);
@@ -101,6 +117,16 @@ impl Server {
         }
         drop(listener);
         let _ = timeout(FINISH_TIMEOUT, async { while tasks.join_next().await.is_some() {} }).await;
+    }
+
+    async fn accept(&self, listener: &TcpListener) -> io::Result<(TcpStream, SocketAddr)> {
+        poll_fn(|context| match listener.poll_accept(context) {
+            Poll::Ready(Err(error)) if self.uses_file_reserve && open_files::is_exhausted(&error) => {
+                open_files::with_reserve(|| listener.poll_accept(context))
+            }
+            polled => polled,
+        })
+        .await
     }
 
     async fn connect(self, stream: TcpStream, standing: Standing) {

@@ -17,6 +17,7 @@ mod config;
 mod http;
 mod tls;
 
+mod open_files;
 mod runtime;
 
 // From here down: no I/O, no async, no clock, no environment.

@@ -36,6 +36,10 @@ rules:
   - apiGroups: [apps]
     resources: [deployments]
     verbs: [get, list, watch, create, patch, delete]
+  # A pod is a Deployment's only through its ReplicaSet.
+  - apiGroups: [apps]
+    resources: [replicasets]
+    verbs: [list, watch]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [get, list, watch, create, patch, delete]
@@ -70,7 +74,7 @@ rules:
   # Only an Event says which volume a pod cannot mount.
   - apiGroups: [""]
     resources: [events]
-    verbs: [list, watch]
+    verbs: [list]
   # patch is for the annotation that makes the kubelet remount a ConfigMap.
   - apiGroups: [""]
     resources: [pods]

@@ -1,5 +1,5 @@
-# Tollgate fills in each caBundle. DELETE is not registered, and neither is an object that is
-# being deleted, so that nothing waits on Tollgate to go away.
+# Tollgate fills in each caBundle. DELETE is not registered, and an object that is being deleted
+# is sent only if its spec changes, so that removing a finalizer never waits on Tollgate.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
@@ -14,8 +14,10 @@ webhooks:
     clientConfig:
       service: {name: tollgate, namespace: tollgate-system, path: /mutate}
     matchConditions:
-      - name: not-being-deleted
-        expression: oldObject == null || !has(oldObject.metadata.deletionTimestamp)
+      - name: not-being-deleted-or-changes-spec
+        expression: >-
+          oldObject == null || !has(oldObject.metadata.deletionTimestamp) ||
+          has(object.spec) != has(oldObject.spec) || (has(object.spec) && object.spec != oldObject.spec)
     rules:
       - apiGroups: [ktunnels.int128.github.io]
         apiVersions: [v1]
@@ -60,8 +62,10 @@ webhooks:
     clientConfig:
       service: {name: tollgate, namespace: tollgate-system, path: /validate}
     matchConditions:
-      - name: not-being-deleted
-        expression: oldObject == null || !has(oldObject.metadata.deletionTimestamp)
+      - name: not-being-deleted-or-changes-spec
+        expression: >-
+          oldObject == null || !has(oldObject.metadata.deletionTimestamp) ||
+          has(object.spec) != has(oldObject.spec) || (has(object.spec) && object.spec != oldObject.spec)
     rules:
       - apiGroups: [ktunnels.int128.github.io]
         apiVersions: [v1]

@@ -99,7 +99,9 @@ spec:
                         type: object
                     type: object
                   spec:
-                    description: The pods' spec.
+                    description: >-
+                      The pods' spec. Whoever sets anything but `envoy.resources` must be allowed to
+                      create pods or Deployments.
                     properties:
                       affinity:
                         description: As in a pod's spec.
@@ -393,6 +395,11 @@ spec:
                 items:
                   type: string
                 type: array
+              hostname:
+                description: >-
+                  With `expose.hostname`, the DNS name that the Tunnel holds. No other Tunnel can
+                  take it.
+                type: string
               observedGeneration:
                 description: The generation of the spec that this status describes.
                 format: int64
@@ -772,6 +779,9 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              host:
+                description: With `expose`, the host that the Function holds. No other Function can take it.
+                type: string
               observedGeneration:
                 description: The generation of the spec that this status describes.
                 format: int64

@@ -1,9 +1,9 @@
-use super::{Request, Verdict};
+use super::{Request, Verdict, privileged};
 use crate::{
     api::Object,
     model::{
         fault::Faults,
-        function::{Function, Pod, container::Container, expose::claimed_by},
+        function::{Function, expose::claimed_by},
     },
 };
 
@@ -13,7 +13,8 @@ pub fn validate(request: &Request<'_>, name: &str, object: &Object, verdict: &mu
     let old = request.old.map(|old| Function::check(name, &old.spec, &mut Faults::default()));
     request.check_service_name(name, verdict);
     let what_runs = if function.pod.source.is_some() { "spec.source" } else { "spec.image" };
-    verdict.privileged = old.as_ref().map_or(vec![what_runs], |old| changed_fields(&old.pod, &function.pod));
+    verdict.privileged =
+        request.old.map_or_else(|| vec![what_runs.into()], |old| privileged::function_fields(&old.spec, &object.spec));
     verdict.apply(function.judge(&settings.policy, namespace));
 
     let Some(expose) = &function.expose else { return };
@@ -29,23 +30,4 @@ pub fn validate(request: &Request<'_>, name: &str, object: &Object, verdict: &mu
             verdict.faults.push(claimed_by(&rival));
         }
     }
-}
-
-fn changed_fields(old: &Pod, new: &Pod) -> Vec<&'static str> {
-    // Named one by one, so that a new field cannot be forgotten.
-    let Pod { image, source, node_pool, container, service_account, image_pull_secrets, labels, annotations } = new;
-    let Container { env, env_from, volumes, port: _, liveness: _, readiness: _ } = container;
-    let changes = [
-        ("spec.image", *image != old.image),
-        ("spec.source", *source != old.source),
-        ("spec.nodePool", *node_pool != old.node_pool),
-        ("spec.env", *env != old.container.env),
-        ("spec.envFrom", *env_from != old.container.env_from),
-        ("spec.volumes", *volumes != old.container.volumes),
-        ("spec.serviceAccountName", *service_account != old.service_account),
-        ("spec.imagePullSecrets", *image_pull_secrets != old.image_pull_secrets),
-        ("spec.labels", *labels != old.labels),
-        ("spec.annotations", *annotations != old.annotations),
-    ];
-    changes.into_iter().filter_map(|(field, changed)| changed.then_some(field)).collect()
 }

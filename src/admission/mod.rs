@@ -6,6 +6,7 @@ mod function;
 pub mod offline;
 pub mod patch;
 mod platforms;
+mod privileged;
 mod proxy;
 mod tunnel;
 
@@ -40,13 +41,17 @@ pub trait Neighbours {
     fn proxy_names(&self, namespace: &str) -> Vec<String>;
     /// The Tunnels that hold or have been allocated `port`.
     fn port_users(&self, namespace: &str, proxy: &str, port: TransitPort) -> Vec<String>;
+    /// Whether `port` is kept for the Tunnel that had it last, and that is not `except`.
+    fn port_is_resting(&self, namespace: &str, proxy: &str, port: TransitPort, except: &str) -> bool;
+    /// The port that is kept for a Tunnel of this name.
+    fn last_port(&self, namespace: &str, proxy: &str, name: &str) -> Option<TransitPort>;
     /// A Tunnel other than `except` that leads to `destination`.
     fn tunnel_to(&self, namespace: &str, destination: &Destination, except: &str) -> Option<String>;
     fn tunnels_in(&self, namespace: &str) -> usize;
     fn tunnels_on(&self, namespace: &str, proxy: &str) -> usize;
     /// Whether a Service has this name and does not belong to the `kind` of the same name.
     fn service_is_foreign(&self, namespace: &str, name: &str, kind: Kind) -> bool;
-    /// The Functions that make `claim`, each as `NAMESPACE/NAME`.
+    /// The Functions that make `claim`, and perhaps others that come to the same host, each as `NAMESPACE/NAME`.
     fn claimants(&self, claim: &Claim) -> Vec<String>;
     /// The Tunnels that ask to be published under `hostname`, each as `NAMESPACE/NAME`.
     fn tunnels_published_as(&self, hostname: &Domain) -> Vec<String>;
@@ -73,7 +78,7 @@ pub struct Verdict {
     /// Refusals that `mode: warn` let through.
     pub waived: usize,
     /// Fields that only someone who may create pods can set.
-    pub privileged: Vec<&'static str>,
+    pub privileged: Vec<String>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -152,7 +157,8 @@ impl Request<'_> {
         }
         // An object that comes into scope was never checked, whatever it used to say.
         let request = Request { old: self.old.filter(|old| self.is_in_scope(old)), ..*self };
-        if request.old.is_some_and(|old| defaults::same_spec(self.kind, &old.spec, &object.spec)) {
+        model::limits::check(object, request.old, &mut verdict.faults);
+        if !request.changes_spec(object) {
             return verdict;
         }
         let name = prospective_name(object);
@@ -164,6 +170,21 @@ impl Request<'_> {
                 let pool = model::node_pool::NodePool::check(&name, &object.spec, &mut verdict.faults);
                 provider(self.settings).check_pool(&pool, &mut verdict.faults);
             }
+        }
+        verdict
+    }
+
+    pub fn changes_spec(&self, object: &Object) -> bool {
+        self.old.is_none_or(|old| !defaults::same_spec(self.kind, &old.spec, &object.spec))
+    }
+
+    /// The verdict on an update of a terminating object, whatever the scope. It is no longer reconciled, so a
+    /// new spec could only claim something or hide what it holds.
+    pub fn validate_terminating(&self, object: &Object) -> Verdict {
+        let mut verdict = Verdict::default();
+        if self.changes_spec(object) {
+            let message = "cannot change while the object is being deleted; wait until it is gone, and create it again";
+            verdict.faults.add(Cause::Forbidden, "spec", message);
         }
         verdict
     }

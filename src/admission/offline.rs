@@ -110,6 +110,14 @@ impl Neighbours for Offline {
         users.map(|(name, _)| name.clone()).collect()
     }
 
+    fn port_is_resting(&self, _: &str, _: &str, _: TransitPort, _: &str) -> bool {
+        false
+    }
+
+    fn last_port(&self, _: &str, _: &str, _: &str) -> Option<TransitPort> {
+        None
+    }
+
     fn tunnel_to(&self, namespace: &str, destination: &Destination, except: &str) -> Option<String> {
         let mut others = self.tunnels(namespace).filter(|(name, _)| *name != except);
         let leads_there = |tunnel: &Tunnel| tunnel.destination == *destination;

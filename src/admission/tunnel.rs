@@ -20,19 +20,22 @@ use crate::{
 pub fn transit_port(request: &Request<'_>, tunnel: &Object) -> Option<TransitPort> {
     let proxy = proxy_name(&tunnel.spec);
     let name = tunnel.metadata.name();
+    let Request { namespace, neighbours, .. } = *request;
     let is_taken = |port| {
-        request.neighbours.port_users(request.namespace, proxy, port).iter().any(|user| Some(user.as_str()) != name)
+        neighbours.port_users(namespace, proxy, port).iter().any(|user| Some(user.as_str()) != name)
+            || neighbours.port_is_resting(namespace, proxy, port, name.unwrap_or_default())
     };
     let wish = match request.old {
         None => TransitPort::annotated(tunnel),
         Some(old) => match (Grant::of(old), TransitPort::annotated(old)) {
             (Some(grant), _) if grant.proxy == proxy => return Some(grant.port),
             (_, Some(port)) if proxy_name(&old.spec) == proxy => return Some(port),
-            (grant, annotated) => grant.map(|grant| grant.port).or(annotated),
+            (grant, annotated) => grant.map(|grant| grant.port).or(annotated).filter(|port| port.is_allocatable()),
         },
     };
     let seed = name.or(tunnel.metadata.generate_name.as_deref()).unwrap_or_default();
-    wish.filter(|port| !is_taken(*port)).or_else(|| TransitPort::allocate(seed, is_taken))
+    let last = || neighbours.last_port(namespace, proxy, name?).filter(|port| !is_taken(*port));
+    wish.filter(|port| !is_taken(*port)).or_else(last).or_else(|| TransitPort::allocate(seed, is_taken))
 }
 
 pub fn validate(request: &Request<'_>, name: &str, object: &Object, verdict: &mut Verdict) {
@@ -68,6 +71,9 @@ pub fn validate(request: &Request<'_>, name: &str, object: &Object, verdict: &mu
     }
     let proxy_allows = proxy.as_ref().and_then(|proxy| proxy.allowed_destinations.as_deref());
     verdict.apply(settings.policy.judge(Attempt { namespace, destination, resolution: None, proxy_allows }));
+    if tunnel.max_connections.is_some() && tunnel.idle_timeout.is_some_and(|timeout| timeout.is_zero()) {
+        verdict.warn("spec.idleTimeout", "is off, so a connection that the database never closes counts for ever");
+    }
     if let Some(other) = neighbours.tunnel_to(namespace, destination, name) {
         verdict.warn("spec.host", format!("Tunnel {other} has the same host and port"));
     }

@@ -236,6 +236,8 @@ pub struct Gateway {
 pub struct FunctionStatus {
     /// Where the Function is reached from outside, once a router has admitted it.
     pub url: Option<String>,
+    /// With `expose`, the host that the Function holds. No other Function can take it.
+    pub host: Option<String>,
     /// Where it is reached from inside the cluster.
     pub address: Option<String>,
     /// With `source`, the last image that was built, by digest.

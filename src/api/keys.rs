@@ -25,6 +25,8 @@ pub const FIXED_SCALE: &str = "tollgate.dev/fixed-scale";
 pub const APPLIED: &str = "tollgate.dev/applied";
 /// Annotation on a Proxy's pod template: a digest of Envoy's bootstrap, which is read only at start.
 pub const BOOTSTRAP: &str = "tollgate.dev/bootstrap";
+/// Annotation on a Proxy's ConfigMap: the Tunnel that has or last had each transit port, as JSON.
+pub const PORT_HISTORY: &str = "tollgate.dev/port-history";
 /// Annotation on a Proxy's pod. Any change makes the kubelet remount the ConfigMap at once.
 pub const NUDGE: &str = "tollgate.dev/nudge";
 

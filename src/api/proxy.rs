@@ -50,7 +50,7 @@ pub struct ProxySpec {
 pub struct Template {
     /// The pods' labels and annotations. Whoever sets them must be allowed to create pods or Deployments.
     pub metadata: Option<PodMetadata>,
-    /// The pods' spec.
+    /// The pods' spec. Whoever sets anything but `envoy.resources` must be allowed to create pods or Deployments.
     pub spec: Option<PodSpec>,
 }
 

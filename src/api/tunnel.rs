@@ -76,6 +76,8 @@ pub struct TunnelStatus {
     pub proxy: Option<String>,
     /// With `expose`, the addresses to connect to, once they exist.
     pub endpoints: Option<Vec<String>>,
+    /// With `expose.hostname`, the DNS name that the Tunnel holds. No other Tunnel can take it.
+    pub hostname: Option<String>,
     /// The generation of the spec that this status describes.
     pub observed_generation: Option<i64>,
     /// Ready; with a health check, Reachable; and with `expose`, Exposed.

@@ -1,19 +1,23 @@
 //! Every cache that the webhook and the reconcilers share.
 
-pub mod builtin;
+mod claims;
+mod cluster;
 pub mod ktunnels;
 mod neighbours;
+mod owners;
+pub mod pods;
 pub mod records;
+pub mod registry;
+pub mod stored;
 
 use std::sync::Arc;
 
-use futures::{FutureExt, future::BoxFuture};
 use k8s_openapi::api::{
-    apps::v1::Deployment,
+    apps::v1::{Deployment, ReplicaSet},
     autoscaling::v2::HorizontalPodAutoscaler,
     batch::v1::Job,
     coordination::v1::Lease,
-    core::v1::{ConfigMap, Event, Namespace, Pod, Service, ServiceAccount},
+    core::v1::{self as core, ConfigMap, Namespace, Pod, Service, ServiceAccount},
     networking::v1::{Ingress, NetworkPolicy},
     policy::v1::PodDisruptionBudget,
 };
@@ -21,40 +25,51 @@ use kube::{
     Client, Resource,
     api::{ApiResource, GroupVersionKind},
 };
-use tokio::sync::watch;
 
 use self::{
-    builtin::{Labels, MountFailure, PodRecord},
-    records::{FunctionRecord, PoolRecord, ProxyRecord, Stored, TunnelRecord},
+    cluster::NamespaceRecord,
+    owners::Owners,
+    pods::{PodRecord, ReplicaSetRecord},
+    records::{FunctionRecord, PoolRecord, ProxyName, ProxyRecord, TunnelRecord},
+    registry::{Reader, Registry},
+    stored::Stored,
 };
 use crate::{
     admission::Neighbours,
     api::{Kind, keys},
+    config,
     model::{
-        domain::Domain,
-        function::expose::Router,
-        node_pool::Node,
-        settings::{Settings, runtime::Scope},
+        function::expose::Router, names::proxy_child, node_pool::Node, port_history::PortHistory,
+        settings::runtime::Scope,
     },
     runtime::{
         Key,
-        cache::{Cache, Index, Record, Selection},
+        cache::{Cache, Selection},
         child::{Child, Name, Owner},
         children::Children,
     },
 };
 
+const ADMIT_PROXY: Reader = Reader::Admission(Kind::Proxy);
+const ADMIT_TUNNEL: Reader = Reader::Admission(Kind::Tunnel);
+const ADMIT_FUNCTION: Reader = Reader::Admission(Kind::Function);
+const PROXY: Reader = Reader::Controller(Kind::Proxy);
+const TUNNEL: Reader = Reader::Controller(Kind::Tunnel);
+const FUNCTION: Reader = Reader::Controller(Kind::Function);
+const NODE_POOL: Reader = Reader::Controller(Kind::NodePool);
+
 pub struct Caches {
     pub proxies: Arc<Cache<ProxyRecord>>,
     /// Every Proxy, whatever the scope's selectors say, to tell one that is out of scope from one that is missing.
-    pub proxy_labels: Arc<Cache<Labels>>,
+    pub proxy_names: Arc<Cache<ProxyName>>,
     pub tunnels: Arc<Cache<TunnelRecord>>,
     pub functions: Arc<Cache<FunctionRecord>>,
     pub node_pools: Arc<Cache<PoolRecord>>,
     pub nodes: Arc<Cache<Node>>,
-    pub mount_failures: Arc<Cache<MountFailure>>,
-    pub namespaces: Arc<Cache<Labels>>,
+    pub namespaces: Arc<Cache<NamespaceRecord>>,
     pub pods: Arc<Cache<PodRecord>>,
+    pub replica_sets: Arc<Cache<ReplicaSetRecord>>,
+    port_histories: Arc<Cache<PortHistory>>,
     pub service_names: Arc<Cache<Name>>,
     pub services: Children,
     pub deployments: Children,
@@ -71,28 +86,9 @@ pub struct Caches {
     /// What asks for a NodePool's machines.
     pub provisioners: Children,
     pub ktunnels_lease: Arc<Cache<Child>>,
+    pub registry: Registry,
     proxy_scope: Scope,
-}
-
-/// A cache of any kind of record.
-pub trait Watched: Send + Sync {
-    fn kind(&self) -> &str;
-    fn installed(&self) -> watch::Receiver<Option<bool>>;
-    fn run(self: Arc<Self>, client: Client) -> BoxFuture<'static, ()>;
-}
-
-impl<T: Record> Watched for Cache<T> {
-    fn kind(&self) -> &str {
-        &self.resource.kind
-    }
-
-    fn installed(&self) -> watch::Receiver<Option<bool>> {
-        self.installed()
-    }
-
-    fn run(self: Arc<Self>, client: Client) -> BoxFuture<'static, ()> {
-        self.run(client).boxed()
-    }
+    settings: config::Current,
 }
 
 pub fn owner(kind: Kind, key: &Key) -> Owner {
@@ -104,61 +100,109 @@ fn resource<K: Resource<DynamicType = ()>>() -> ApiResource {
 }
 
 impl Caches {
-    pub fn new(client: &Client, settings: &Settings) -> Self {
+    pub fn new(client: &Client, current: &config::Current) -> Self {
+        let settings = current.borrow().clone();
         let runtime = &settings.runtime;
         let within = |namespaces| Selection { namespaces, ..Selection::default() };
-        let selected = |scope: &Scope| Selection {
-            namespaces: scope.namespaces(),
-            labels: scope.label_selector.as_ref().map(|selector| selector.query()),
-            fields: scope.field_selector.as_ref().map(|selector| selector.query()),
+        let selected = |kind| Selection {
+            labels: runtime.scope(kind).label_selector.as_ref().map(|selector| selector.query()),
+            fields: runtime.scope(kind).field_selector.as_ref().map(|selector| selector.query()),
+            ..within(runtime.scope(kind).namespaces())
         };
-        let ours = || Selection { labels: Some(keys::OWNER_KIND.into()), ..within(runtime.namespaces()) };
-        let within_children = |resource, namespaces| Children {
-            client: client.clone(),
-            cache: Cache::new(resource, Selection { namespaces, ..ours() }),
-            names: None,
+        let labelled = |namespaces| Selection { labels: Some(keys::OWNER_KIND.into()), ..within(namespaces) };
+        let ours = || labelled(runtime.namespaces());
+        let beside_keda = || {
+            let functions = runtime.scope(Kind::Function).namespaces().into_iter();
+            labelled(functions.flat_map(|namespace| [namespace, settings.functions.keda_namespace.0.clone()]).collect())
         };
-        let children = |resource| within_children(resource, runtime.namespaces());
+        let proxy_scope = runtime.scope(Kind::Proxy).clone();
+        let beside_proxies = || within(proxy_scope.namespaces());
 
-        let functions = runtime.scope(Kind::Function).namespaces();
-        let beside_keda =
-            functions.iter().flat_map(|namespace| [namespace.clone(), settings.functions.keda_namespace.0.clone()]);
-        let exposers = |resource| within_children(resource, beside_keda.clone().collect());
-        let optional = |group, version, kind| ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
-        let mount_failures = Selection { fields: Some("reason=FailedMount".into()), ..within(runtime.namespaces()) };
+        let mut registry = Registry::default();
+        let proxies =
+            registry.add(Kind::Proxy.resource(), selected(Kind::Proxy), &[ADMIT_TUNNEL, PROXY, TUNNEL], |raw| {
+                Some(ProxyRecord::new(raw))
+            });
+        let scope = proxy_scope.clone();
+        let proxy_names = registry.add(Kind::Proxy.resource(), beside_proxies(), &[ADMIT_TUNNEL, TUNNEL], move |raw| {
+            Some(ProxyName::new(raw, &scope))
+        });
+        let tunnels = registry.add(Kind::Tunnel.resource(), beside_proxies(), &[ADMIT_TUNNEL, PROXY, TUNNEL], |raw| {
+            Some(TunnelRecord::new(raw))
+        });
+        let functions =
+            registry.add(Kind::Function.resource(), selected(Kind::Function), &[ADMIT_FUNCTION, FUNCTION], |raw| {
+                Some(FunctionRecord::new(raw))
+            });
+        let node_pools = registry
+            .add(Kind::NodePool.resource(), selected(Kind::NodePool), &[NODE_POOL], |raw| Some(PoolRecord::new(raw)));
+        let nodes = registry.add(resource::<core::Node>(), Selection::default(), &[NODE_POOL], cluster::read_node);
+        let namespaced = [ADMIT_PROXY, ADMIT_TUNNEL, ADMIT_FUNCTION, PROXY, TUNNEL, FUNCTION];
+        let namespaces =
+            registry.add(resource::<Namespace>(), Selection::default(), &namespaced, NamespaceRecord::read);
+        let with_pods = [PROXY, TUNNEL, FUNCTION];
+        let pods = registry.add(resource::<Pod>(), ours(), &with_pods, PodRecord::read);
+        let replica_sets = registry.add(resource::<ReplicaSet>(), ours(), &with_pods, ReplicaSetRecord::read);
+        let with_services = [ADMIT_TUNNEL, ADMIT_FUNCTION, TUNNEL, FUNCTION];
+        let service_names =
+            registry.add(resource::<Service>(), within(runtime.namespaces()), &with_services, Name::read);
+        let lease = Selection::named(Some(ktunnels::NAMESPACE), ktunnels::LEASE);
+        let ktunnels_lease = registry.add(resource::<Lease>(), lease, &[], Child::whole);
 
+        // How much is kept of a child depends on its owner.
+        registry.start_later_than(vec![proxies.clone(), tunnels.clone(), functions.clone()]);
+        let owners = Owners {
+            proxies: proxies.clone(),
+            tunnels: tunnels.clone(),
+            functions: functions.clone(),
+            settings: current.clone(),
+        };
+        let port_histories = {
+            let (owners, selection) = (owners.clone(), labelled(proxy_scope.namespaces()));
+            registry.add(resource::<ConfigMap>(), selection, &[ADMIT_TUNNEL, PROXY, TUNNEL], move |raw| {
+                owners.read_port_history(raw)
+            })
+        };
+        let mut children = |resource: ApiResource, selection, readers: &[Reader]| {
+            let (owners, kind) = (owners.clone(), resource.kind.clone());
+            let cache = registry.add(resource, selection, readers, move |raw| owners.read_child(&kind, raw));
+            Children { client: client.clone(), cache, names: None }
+        };
+        let crd = |group, version, kind| ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
+        let optional = |selection| Selection { is_optional: true, ..selection };
         let (group, version, kind) = crate::render::cloud::PROVISIONER_KIND;
-        let proxy_scope = runtime.scope(Kind::Proxy);
-        let service_names = Cache::new(resource::<Service>(), within(runtime.namespaces()));
         Self {
-            proxies: Cache::new(Kind::Proxy.resource(), selected(proxy_scope)),
-            proxy_labels: Cache::new(Kind::Proxy.resource(), within(proxy_scope.namespaces())),
-            tunnels: Cache::new(Kind::Tunnel.resource(), within(proxy_scope.namespaces())),
-            functions: Cache::new(Kind::Function.resource(), selected(runtime.scope(Kind::Function))),
-            mount_failures: Cache::new(resource::<Event>(), mount_failures),
-            network_policies: children(resource::<NetworkPolicy>()),
-            disruption_budgets: children(resource::<PodDisruptionBudget>()),
-            node_pools: Cache::new(Kind::NodePool.resource(), selected(runtime.scope(Kind::NodePool))),
-            nodes: Cache::new(resource::<k8s_openapi::api::core::v1::Node>(), Selection::default()),
-            jobs: children(resource::<Job>()),
-            service_accounts: children(resource::<ServiceAccount>()),
-            provisioners: within_children(optional(group, version, kind), Vec::new()),
-            autoscalers: children(resource::<HorizontalPodAutoscaler>()),
-            ingresses: exposers(resource::<Ingress>()),
-            http_routes: exposers(optional("gateway.networking.k8s.io", "v1", "HTTPRoute")),
-            routes: exposers(optional("route.openshift.io", "v1", "Route")),
-            scaled_objects: children(optional("http.keda.sh", "v1alpha1", "HTTPScaledObject")),
-            namespaces: Cache::new(resource::<Namespace>(), Selection::default()),
-            pods: Cache::new(resource::<Pod>(), ours()),
-            services: Children { names: Some(service_names.clone()), ..children(resource::<Service>()) },
+            services: Children {
+                names: Some(service_names.clone()),
+                ..children(resource::<Service>(), ours(), &[TUNNEL, FUNCTION])
+            },
+            deployments: children(resource::<Deployment>(), ours(), &with_pods),
+            config_maps: children(resource::<ConfigMap>(), ours(), &[PROXY, TUNNEL]),
+            network_policies: children(resource::<NetworkPolicy>(), ours(), &[]),
+            disruption_budgets: children(resource::<PodDisruptionBudget>(), ours(), &[]),
+            autoscalers: children(resource::<HorizontalPodAutoscaler>(), ours(), &[]),
+            jobs: children(resource::<Job>(), ours(), &[]),
+            service_accounts: children(resource::<ServiceAccount>(), ours(), &[]),
+            ingresses: children(resource::<Ingress>(), beside_keda(), &[]),
+            http_routes: children(crd("gateway.networking.k8s.io", "v1", "HTTPRoute"), optional(beside_keda()), &[]),
+            routes: children(crd("route.openshift.io", "v1", "Route"), optional(beside_keda()), &[]),
+            scaled_objects: children(crd("http.keda.sh", "v1alpha1", "HTTPScaledObject"), optional(ours()), &[]),
+            provisioners: children(crd(group, version, kind), optional(labelled(Vec::new())), &[]),
+            proxies,
+            proxy_names,
+            tunnels,
+            functions,
+            node_pools,
+            nodes,
+            namespaces,
+            pods,
+            replica_sets,
+            port_histories,
             service_names,
-            deployments: children(resource::<Deployment>()),
-            config_maps: children(resource::<ConfigMap>()),
-            ktunnels_lease: Cache::new(
-                resource::<Lease>(),
-                Selection::named(Some(ktunnels::NAMESPACE), ktunnels::LEASE),
-            ),
-            proxy_scope: proxy_scope.clone(),
+            ktunnels_lease,
+            registry,
+            proxy_scope,
+            settings: current.clone(),
         }
     }
 
@@ -172,45 +216,31 @@ impl Caches {
             .map(|children| &children.cache)
     }
 
-    pub fn all(&self) -> Vec<Arc<dyn Watched>> {
-        let mut all: Vec<Arc<dyn Watched>> = vec![
-            self.proxies.clone(),
-            self.proxy_labels.clone(),
-            self.tunnels.clone(),
-            self.functions.clone(),
-            self.node_pools.clone(),
-            self.nodes.clone(),
-            self.namespaces.clone(),
-            self.pods.clone(),
-            self.mount_failures.clone(),
-            self.service_names.clone(),
-            self.ktunnels_lease.clone(),
-        ];
-        all.extend(self.children().map(|cache| cache.clone() as _));
-        all
-    }
-
     /// Whether the object or its namespace is being deleted. The API server would refuse any new child.
     pub fn is_going(&self, object: &Stored) -> bool {
         object.deleting
             || self.namespaces.get(&Key::new("", &object.key.namespace)).is_some_and(|namespace| namespace.deleting)
     }
 
-    /// The kinds that work waits for. A missing CRD holds nothing up, unless it is the Tunnels'.
-    pub fn loading(&self) -> Vec<String> {
-        let is_loading = |cache: &&Arc<dyn Watched>| match *cache.installed().borrow() {
-            Some(false) => cache.kind() == Kind::Tunnel.name(),
-            known => known.is_none(),
-        };
-        self.all().iter().filter(is_loading).map(|cache| cache.kind().into()).collect()
+    /// The history that the Proxy's ConfigMap holds.
+    pub fn port_history(&self, proxy: &Key) -> Option<Arc<PortHistory>> {
+        self.port_histories.get(&proxy.sibling(&proxy_child(&proxy.name)))
     }
 
-    pub async fn synced(&self) {
-        for cache in self.all() {
-            let _ = cache.installed().wait_for(Option::is_some).await;
-        }
-        // A Proxy without its Tunnels would get an empty configuration.
-        self.tunnels.synced().await;
+    /// Fails unless the Proxy's Tunnels and its history are all known, as Envoy's configuration needs.
+    pub fn check_routes(&self, namespace: &str) -> Result<(), crate::runtime::write::Error> {
+        registry::check(&*self.proxies, namespace)?;
+        registry::check(&*self.tunnels, namespace)?;
+        registry::check(&*self.port_histories, namespace)
+    }
+
+    /// Whether every Proxy and Function is known, with all of its pods.
+    pub fn sees_all_workloads(&self) -> bool {
+        self.proxies.is_complete()
+            && self.functions.is_complete()
+            && self.deployments.cache.is_complete()
+            && self.replica_sets.is_complete()
+            && self.pods.is_complete()
     }
 
     pub fn exposers(&self, router: Router) -> &Children {
@@ -221,21 +251,8 @@ impl Caches {
         }
     }
 
-    /// The Tunnels that ask to be published under `hostname`. One that is out of scope is never published.
-    pub fn namesakes(&self, hostname: &Domain) -> Vec<Arc<TunnelRecord>> {
-        let mut tunnels = self.tunnels.find(TunnelRecord::published_as(hostname));
-        tunnels.retain(|tunnel| self.serves(tunnel));
-        tunnels
-    }
-
     /// Whether the Tunnel is in scope, which follows from its Proxy.
     pub fn serves(&self, tunnel: &TunnelRecord) -> bool {
         self.covers_tunnels_of(&self.proxy_scope, &tunnel.proxy.namespace, &tunnel.proxy.name)
-    }
-
-    /// The Functions that claim the same host as `function`, itself included.
-    pub fn rivals(&self, function: &FunctionRecord, domain: Option<&Domain>) -> Vec<Arc<FunctionRecord>> {
-        let claims = function.claim.iter().flat_map(|claim| claim.equivalents(domain));
-        claims.flat_map(|claim| self.functions.find(Index::of(claim))).collect()
     }
 }

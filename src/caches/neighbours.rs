@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use k8s_openapi::jiff::Timestamp;
+
 use super::{Caches, owner, records::TunnelRecord};
 use crate::{
     admission::Neighbours,
@@ -9,7 +11,7 @@ use crate::{
     model::{
         destination::Destination, domain::Domain, function::expose::Claim, proxy::Proxy, transit_port::TransitPort,
     },
-    runtime::{Key, cache::Index},
+    runtime::Key,
 };
 
 impl Neighbours for Caches {
@@ -18,12 +20,7 @@ impl Neighbours for Caches {
     }
 
     fn proxy_is_deselected(&self, namespace: &str, name: &str) -> bool {
-        let scope = &self.proxy_scope;
-        scope.label_selector.is_some()
-            && self
-                .proxy_labels
-                .get(&Key::new(namespace, name))
-                .is_some_and(|proxy| !scope.covers_labels(&proxy.labels))
+        self.proxy_names.get(&Key::new(namespace, name)).is_some_and(|proxy| !proxy.is_selected)
     }
 
     fn proxy_names(&self, namespace: &str) -> Vec<String> {
@@ -33,6 +30,15 @@ impl Neighbours for Caches {
     fn port_users(&self, namespace: &str, proxy: &str, port: TransitPort) -> Vec<String> {
         let users = self.tunnels.find(TunnelRecord::on_port(namespace, proxy, port));
         users.iter().map(|user| user.stored.key.name.to_string()).collect()
+    }
+
+    fn port_is_resting(&self, namespace: &str, proxy: &str, port: TransitPort, except: &str) -> bool {
+        let history = self.port_history(&Key::new(namespace, proxy));
+        history.is_some_and(|history| history.is_kept_from(except, port, Timestamp::now().as_second()))
+    }
+
+    fn last_port(&self, namespace: &str, proxy: &str, name: &str) -> Option<TransitPort> {
+        self.port_history(&Key::new(namespace, proxy))?.last_port(name, Timestamp::now().as_second())
     }
 
     fn tunnel_to(&self, namespace: &str, destination: &Destination, except: &str) -> Option<String> {
@@ -56,11 +62,11 @@ impl Neighbours for Caches {
     }
 
     fn claimants(&self, claim: &Claim) -> Vec<String> {
-        self.functions.find(Index::of(claim)).iter().map(|function| function.stored.key.to_string()).collect()
+        self.host_claimants(claim).iter().map(|function| function.stored.key.to_string()).collect()
     }
 
     fn tunnels_published_as(&self, hostname: &Domain) -> Vec<String> {
-        self.namesakes(hostname).iter().map(|tunnel| tunnel.stored.key.to_string()).collect()
+        self.hostname_claimants(hostname).iter().map(|tunnel| tunnel.stored.key.to_string()).collect()
     }
 
     fn namespace_labels(&self, namespace: &str) -> Map {

@@ -2,100 +2,65 @@
 
 use std::sync::Arc;
 
-use kube::api::DynamicObject;
-use serde_json::{Value, json};
-
+use super::stored::Stored;
 use crate::{
-    api::{Metadata, Object, keys, node_pool::Epoch},
+    api::{Map, node_pool::Epoch},
     model::{
         destination::Destination,
         domain::Domain,
-        fault::Faults,
         function::{Function, expose::Claim},
         node_pool::NodePool,
+        port_history::Holder,
         proxy::Proxy,
+        settings::runtime::Scope,
         transit_port::{Grant, TransitPort},
         tunnel::{Tunnel, proxy_name},
     },
     runtime::{
         Key,
-        cache::{Index, Record, version_of},
-        packed::Packed,
+        cache::{Index, Record},
+        raw::RawObject,
     },
-    status::{
-        conditions::{self, condition},
-        reason::Reason,
-    },
+    status::{conditions, reason::Reason},
 };
-
-/// An object of one of our kinds.
-pub struct Stored {
-    pub key: Key,
-    pub uid: Box<str>,
-    pub version: u64,
-    pub generation: i64,
-    /// In Unix seconds.
-    pub created: i64,
-    pub deleting: bool,
-    pub finalizers: Box<[String]>,
-    pub ready: bool,
-    /// Whether the status describes an earlier spec.
-    pub edited: bool,
-    /// Whether `mode: warn` is all that lets it run.
-    pub waived: bool,
-    pub faults: Faults,
-    json: Packed,
-}
-
-impl Stored {
-    fn new(key: &Key, mut dynamic: DynamicObject) -> (Self, Object) {
-        let version = version_of(&dynamic);
-        let waived = condition(&dynamic.data, conditions::POLICY_WARNING).is_some();
-        let ready = condition(&dynamic.data, conditions::READY).map(|ready| ready["status"] == "True");
-        let mut take = |field: &str| dynamic.data.get_mut(field).map(Value::take).unwrap_or_default();
-        let (spec, status) = (take("spec"), take("status"));
-        let kube::api::ObjectMeta { name, labels, annotations, .. } = dynamic.metadata;
-        let mut object = Object { metadata: Metadata { name, generate_name: None, labels, annotations }, spec, status };
-        object.metadata.set_annotation(keys::LAST_APPLIED, None);
-        let stored = Self {
-            key: key.clone(),
-            uid: dynamic.metadata.uid.unwrap_or_default().into(),
-            version,
-            generation: dynamic.metadata.generation.unwrap_or(0),
-            created: dynamic.metadata.creation_timestamp.map_or(0, |time| time.0.as_second()),
-            deleting: dynamic.metadata.deletion_timestamp.is_some(),
-            finalizers: dynamic.metadata.finalizers.unwrap_or_default().into(),
-            ready: ready.unwrap_or(object.status["ready"] == true),
-            edited: object.status["observedGeneration"]
-                .as_i64()
-                .is_some_and(|seen| Some(seen) < dynamic.metadata.generation),
-            waived,
-            faults: Faults::default(),
-            json: Packed::new(&object),
-        };
-        (stored, object)
-    }
-
-    /// Of two objects that claim the same, the lesser wins.
-    pub fn seniority(&self) -> (i64, &Key) {
-        (self.created, &self.key)
-    }
-
-    pub fn object(&self) -> Object {
-        self.json.unpack()
-    }
-}
 
 pub struct ProxyRecord {
     pub stored: Stored,
     pub proxy: Arc<Proxy>,
 }
 
-impl Record for ProxyRecord {
-    fn new(key: &Key, object: DynamicObject) -> Self {
-        let (mut stored, object) = Stored::new(key, object);
-        Self { proxy: Proxy::check(&key.name, &object.spec, &mut stored.faults).into(), stored }
+impl ProxyRecord {
+    pub(super) fn new(raw: &RawObject<'_>) -> Self {
+        let (mut stored, object) = Stored::new(raw);
+        Self { proxy: Proxy::check(&raw.key.name, &object.spec, &mut stored.faults).into(), stored }
     }
+}
+
+impl Record for ProxyRecord {
+    fn problem(&self) -> Option<&'static str> {
+        self.stored.oversized
+    }
+}
+
+/// That a Proxy exists, whether or not the scope selects it.
+#[derive(PartialEq)]
+pub struct ProxyName {
+    pub is_selected: bool,
+    pub deleting: bool,
+}
+
+impl ProxyName {
+    pub(super) fn new(raw: &RawObject<'_>, scope: &Scope) -> Self {
+        let labels = || raw.metadata.get_within::<Map>("labels", usize::MAX).ok().flatten().unwrap_or_default();
+        Self {
+            is_selected: scope.label_selector.as_ref().is_none_or(|selector| selector.matches(&labels())),
+            deleting: raw.is_terminating(),
+        }
+    }
+}
+
+impl Record for ProxyName {
+    const METADATA_ONLY: bool = true;
 }
 
 pub struct TunnelRecord {
@@ -111,9 +76,43 @@ pub struct TunnelRecord {
     pub stamped: bool,
     /// The status' message, if it says that this spec resolves to a denied address.
     pub withdrawn: Option<Box<str>>,
+    /// Whether the status says that it has the DNS name that the spec asks for.
+    pub holds_hostname: bool,
 }
 
 impl TunnelRecord {
+    pub fn new(raw: &RawObject<'_>) -> Self {
+        let (mut stored, object) = Stored::new(raw);
+        let withdrawn = conditions::in_status(&object.status, conditions::READY)
+            .filter(|ready| {
+                ready["reason"] == Reason::ResolvesToDenied.to_string()
+                    && ready["observedGeneration"] == stored.generation
+            })
+            .map(|ready| ready["message"].as_str().unwrap_or_default().into());
+        let tunnel =
+            Tunnel::check(&raw.key.name, &object.spec, &mut stored.faults).filter(|_| stored.faults.is_empty());
+        let hostname = tunnel.as_ref().and_then(Tunnel::hostname);
+        Self {
+            proxy: raw.key.sibling(proxy_name(&object.spec)),
+            holds_hostname: hostname.is_some_and(|hostname| object.status["hostname"] == hostname.as_str()),
+            tunnel: tunnel.map(Arc::new),
+            // A terminating object's annotations pass no webhook.
+            wish: TransitPort::annotated(&object).filter(|_| !stored.deleting),
+            grant: Grant::of(&object),
+            stamped: object.status["proxy"].is_string(),
+            withdrawn,
+            stored,
+        }
+    }
+
+    pub fn as_holder_of(&self, port: TransitPort) -> Holder<'_> {
+        Holder {
+            port,
+            name: &self.stored.key.name,
+            destination: self.tunnel.as_ref().map(|tunnel| &tunnel.destination),
+        }
+    }
+
     pub fn on_proxy(namespace: &str, proxy: &str) -> Index {
         Index::of(("proxy", namespace, proxy))
     }
@@ -150,25 +149,8 @@ impl TunnelRecord {
 }
 
 impl Record for TunnelRecord {
-    fn new(key: &Key, object: DynamicObject) -> Self {
-        let generation = object.metadata.generation;
-        let withdrawn = condition(&object.data, conditions::READY)
-            .filter(|ready| {
-                ready["reason"] == Reason::ResolvesToDenied.to_string()
-                    && ready["observedGeneration"] == json!(generation)
-            })
-            .map(|ready| ready["message"].as_str().unwrap_or_default().into());
-        let (mut stored, object) = Stored::new(key, object);
-        let tunnel = Tunnel::check(&key.name, &object.spec, &mut stored.faults);
-        Self {
-            proxy: key.sibling(proxy_name(&object.spec)),
-            tunnel: tunnel.filter(|_| stored.faults.is_empty()).map(Arc::new),
-            wish: TransitPort::annotated(&object),
-            grant: Grant::of(&object),
-            stamped: object.status["proxy"].is_string(),
-            withdrawn,
-            stored,
-        }
+    fn problem(&self) -> Option<&'static str> {
+        self.stored.oversized
     }
 
     fn indexes(&self) -> Vec<Index> {
@@ -176,7 +158,8 @@ impl Record for TunnelRecord {
         let mut indexes = vec![Self::on_proxy(namespace, proxy)];
         indexes.extend(self.tunnel.iter().map(|tunnel| Self::to(namespace, &tunnel.destination)));
         indexes.extend(self.tunnel.iter().filter(|tunnel| tunnel.expose.is_some()).map(|_| Self::exposed()));
-        indexes.extend(self.hostname().map(Self::published_as));
+        indexes
+            .extend(self.hostname().filter(|_| self.holds_hostname || !self.stored.deleting).map(Self::published_as));
         indexes.extend(self.grant.iter().map(|grant| Self::on_port(namespace, &grant.proxy, grant.port)));
         indexes.extend(
             self.wish.filter(|_| self.current_grant().is_none()).map(|port| Self::on_port(namespace, proxy, port)),
@@ -189,14 +172,27 @@ pub struct FunctionRecord {
     pub stored: Stored,
     pub function: Function,
     pub claim: Option<Claim>,
+    held_host: Option<Box<str>>,
+}
+
+impl FunctionRecord {
+    pub(super) fn new(raw: &RawObject<'_>) -> Self {
+        let (mut stored, object) = Stored::new(raw);
+        let function = Function::check(&raw.key.name, &object.spec, &mut stored.faults);
+        let claim = function.expose.as_ref().map(|expose| expose.claim(&raw.key.namespace, &raw.key.name));
+        Self { stored, function, claim, held_host: object.status["host"].as_str().map(Box::from) }
+    }
+
+    /// Whether the status says that it has the host that the spec asks for.
+    pub fn holds_host(&self, domain: Option<&Domain>) -> bool {
+        let claimed = self.claim.as_ref().and_then(|claim| claim.host(domain));
+        claimed.is_some() && claimed.as_deref() == self.held_host.as_deref()
+    }
 }
 
 impl Record for FunctionRecord {
-    fn new(key: &Key, object: DynamicObject) -> Self {
-        let (mut stored, object) = Stored::new(key, object);
-        let function = Function::check(&key.name, &object.spec, &mut stored.faults);
-        let claim = function.expose.as_ref().map(|expose| expose.claim(&key.namespace, &key.name));
-        Self { stored, function, claim }
+    fn problem(&self) -> Option<&'static str> {
+        self.stored.oversized
     }
 
     fn indexes(&self) -> Vec<Index> {
@@ -210,14 +206,20 @@ pub struct PoolRecord {
     pub epochs: Vec<Epoch>,
 }
 
-impl Record for PoolRecord {
-    fn new(key: &Key, object: DynamicObject) -> Self {
-        let (mut stored, mut object) = Stored::new(key, object);
+impl PoolRecord {
+    pub(super) fn new(raw: &RawObject<'_>) -> Self {
+        let (mut stored, mut object) = Stored::new(raw);
         let epochs = object.status.get_mut("epochs").and_then(|epochs| serde_json::from_value(epochs.take()).ok());
         Self {
-            pool: NodePool::check(&key.name, &object.spec, &mut stored.faults),
+            pool: NodePool::check(&raw.key.name, &object.spec, &mut stored.faults),
             epochs: epochs.unwrap_or_default(),
             stored,
         }
+    }
+}
+
+impl Record for PoolRecord {
+    fn problem(&self) -> Option<&'static str> {
+        self.stored.oversized
     }
 }

@@ -31,9 +31,9 @@ const MAX_DRAIN: Duration = Duration::from_secs(3600);
 pub const MAX_TUNNELS: usize = 1000;
 
 pub const IMAGE_FIELD: &str = "spec.template.spec.envoy.image";
-pub const SERVICE_ACCOUNT_FIELD: &str = "spec.template.spec.serviceAccountName";
-pub const LABELS_FIELD: &str = "spec.template.metadata.labels";
-pub const ANNOTATIONS_FIELD: &str = "spec.template.metadata.annotations";
+const SERVICE_ACCOUNT_FIELD: &str = "spec.template.spec.serviceAccountName";
+const LABELS_FIELD: &str = "spec.template.metadata.labels";
+const ANNOTATIONS_FIELD: &str = "spec.template.metadata.annotations";
 pub const POOL_FIELD: &str = "spec.nodePool";
 const POD: &str = "spec.template.spec";
 const ALLOWED: &str = "spec.allowedDestinations";

@@ -1,6 +1,6 @@
 //! The port on a Proxy's pods that leads to one Tunnel's destination.
 
-use std::fmt;
+use std::{fmt, ops::RangeInclusive};
 
 use super::names::digest;
 use crate::api::{Object, keys};
@@ -12,6 +12,8 @@ impl TransitPort {
     /// ktunnels' range. It lies above Envoy's port 9901 and below Linux's ephemeral ports.
     const FIRST: u16 = 10_000;
     const LAST: u16 = 30_000;
+    /// Istio's sidecar listens here.
+    const MESH: RangeInclusive<u16> = 15_000..=15_090;
 
     pub fn new(number: i64) -> Option<Self> {
         u16::try_from(number).ok().filter(|port| (Self::FIRST..=Self::LAST).contains(port)).map(Self)
@@ -19,6 +21,11 @@ impl TransitPort {
 
     pub fn number(self) -> u16 {
         self.0
+    }
+
+    /// Whether Tollgate would choose it for a Tunnel that is new to a Proxy.
+    pub fn is_allocatable(self) -> bool {
+        !Self::MESH.contains(&self.0)
     }
 
     /// The port in a Tunnel's annotation.
@@ -30,7 +37,9 @@ impl TransitPort {
     pub fn allocate(name: &str, is_taken: impl Fn(Self) -> bool) -> Option<Self> {
         let count = u64::from(Self::LAST - Self::FIRST) + 1;
         let start = digest(name) % count;
-        (0..count).map(|step| Self(Self::FIRST + ((start + step) % count) as u16)).find(|port| !is_taken(*port))
+        (0..count)
+            .map(|step| Self(Self::FIRST + ((start + step) % count) as u16))
+            .find(|port| port.is_allocatable() && !is_taken(*port))
     }
 }
 
@@ -78,6 +87,12 @@ mod tests {
             assert_eq!(TransitPort::allocate("db", |port| port.0 != last_free), Some(TransitPort(last_free)));
         }
         assert_eq!(TransitPort::allocate("db", |_| true), None);
+    }
+
+    #[test]
+    fn the_ports_of_istios_sidecar_are_passed_over() {
+        assert_eq!(10_000 + digest("orders-mysql-10") % 20_001, 15_006);
+        assert_eq!(TransitPort::allocate("orders-mysql-10", |_| false), Some(TransitPort(15_091)));
     }
 
     proptest! {

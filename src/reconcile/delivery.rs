@@ -1,13 +1,13 @@
 //! Gets a Proxy's ConfigMap into its pods at once, and asks them what they have loaded.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     net::SocketAddr,
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use futures::{FutureExt, future::join_all};
+use futures::{FutureExt, StreamExt, future::join_all, stream};
 use http_body_util::{BodyExt, Empty, Limited};
 use hyper::body::Bytes;
 use hyper_util::{
@@ -20,7 +20,7 @@ use serde_json::json;
 use super::Context;
 use crate::{
     api::{Kind, keys},
-    caches::{builtin::PodRecord, owner},
+    caches::pods::PodRecord,
     model::tunnel::Route,
     render::envoy::ADMIN_PORT,
     runtime::{
@@ -28,7 +28,7 @@ use crate::{
         controller::{Failure, Flow, Outcome, Reconciler, Step},
         write::{self, Target},
     },
-    status::delivery::{Answer, Changed, Delivery, Fleet, Report, RouteState},
+    status::delivery::{Answer, Changed, Delivery, Fleet, RouteState, Stats},
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
@@ -36,6 +36,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 /// A full Proxy answers with a fifth of this. Users choose the image, so the answer could be anything.
 const MAX_ANSWER_BYTES: usize = 1 << 20;
+/// With `MAX_ANSWER_BYTES`, this bounds the memory that one Proxy's answers take.
+const PODS_AT_ONCE: usize = 8;
 
 /// The state of delivery, by Proxy.
 #[derive(Default)]
@@ -81,7 +83,7 @@ impl Reconciler for Courier {
 
     fn read(&self, proxy: &Key) -> Option<Pass> {
         self.context.deliveries.if_known(proxy, |_| ())?;
-        let mut pods = self.context.caches.pods.find(owner(Kind::Proxy, proxy).index());
+        let mut pods = self.context.caches.pods_of(Kind::Proxy, proxy);
         pods.retain(|pod| pod.ready && !pod.deleting);
         Some(Pass { proxy: proxy.clone(), pods })
     }
@@ -119,10 +121,14 @@ impl Courier {
         // Ready pods of an older template that we cannot see are ktunnels', which lack our label.
         let has_foreign =
             replicas.is_some_and(|replicas| replicas.current > replicas.updated && replicas.ready > pods.len() as i64);
-        let fleet = match () {
-            () if has_foreign => Fleet::Foreign,
-            () if pods.is_empty() => Fleet::None,
-            () => Fleet::Asked(join_all(pods.iter().map(|pod| async { (pod.uid.clone(), self.ask(pod).await) })).await),
+        let fleet = match context.deliveries.if_known(proxy, |delivery| delivery.clusters()).flatten() {
+            _ if has_foreign => Fleet::Foreign,
+            _ if pods.is_empty() => Fleet::None,
+            None => Fleet::Foreign,
+            Some(clusters) => {
+                let answers: Vec<_> = pods.iter().map(|pod| self.ask(pod, &clusters)).collect();
+                Fleet::Asked(stream::iter(answers).buffer_unordered(PODS_AT_ONCE).collect().await)
+            }
         };
         let handover = !pods.is_empty() && context.is_taking_over(proxy);
         if context.deliveries.if_known(proxy, |delivery| std::mem::replace(&mut delivery.handover, handover))
@@ -139,15 +145,26 @@ impl Courier {
         Ok(Flow::Continue)
     }
 
-    async fn ask(&self, pod: &PodRecord) -> Answer {
+    /// The pod's uid, and its answer.
+    async fn ask(&self, pod: &PodRecord, clusters: &HashSet<String>) -> (String, Answer) {
+        let report = async {
+            let first = self.stats(pod, Stats::PATH, clusters).await?;
+            if first.is_whole() {
+                return Some(first.into_report());
+            }
+            Some(self.stats(pod, Stats::PATH_WITH_LISTENERS, clusters).await?.into_report_after(&first))
+        };
+        let answer = report.await.map_or(Answer::Unreachable, |report| report.map_or(Answer::Loading, Answer::Report));
+        (pod.uid.clone(), answer)
+    }
+
+    async fn stats(&self, pod: &PodRecord, path: &str, clusters: &HashSet<String>) -> Option<Stats> {
         let request = async {
-            let uri = format!("http://{}{}", SocketAddr::new(pod.address?, ADMIN_PORT), Report::PATH).parse().ok()?;
+            let uri = format!("http://{}{path}", SocketAddr::new(pod.address?, ADMIN_PORT)).parse().ok()?;
             let response = self.http.get(uri).await.ok().filter(|response| response.status().is_success())?;
             Some(Limited::new(response.into_body(), MAX_ANSWER_BYTES).collect().await.ok()?.to_bytes())
         };
-        match tokio::time::timeout(ANSWER_TIMEOUT, request).await {
-            Ok(Some(stats)) => Report::parse(&String::from_utf8_lossy(&stats)).map_or(Answer::Loading, Answer::Report),
-            _ => Answer::Unreachable,
-        }
+        let text = tokio::time::timeout(ANSWER_TIMEOUT, request).await.ok()??;
+        Some(Stats::parse(&String::from_utf8_lossy(&text), clusters))
     }
 }

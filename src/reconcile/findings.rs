@@ -1,8 +1,9 @@
 //! Turns faults, violations and failed steps into conditions.
 
 use crate::{
+    caches::registry::{self, Watched},
     model::{fault::Faults, policy::Violation},
-    runtime::{controller::Failure, write::Error},
+    runtime::{cache::State, controller::Failure, write::Error},
     status::{conditions::Finding, reason::Reason},
 };
 
@@ -11,10 +12,20 @@ pub const DECORATE: &str = "decorate";
 
 /// Why a failed step makes the object not ready, if it does.
 pub fn failed(failure: Option<&Failure>) -> Option<Finding> {
-    match failure.filter(|failure| failure.step != DECORATE)? {
-        Failure { error: error @ Error::Foreign { .. }, .. } => Some(Finding::no(Reason::Conflict, error.to_string())),
-        failure => Some(Finding::no(Reason::StepFailed, failure.to_string())),
-    }
+    let failure = failure.filter(|failure| failure.step != DECORATE)?;
+    Some(match failure.error {
+        Error::Foreign { .. } | Error::Unwatched { .. } => of_error(&failure.error),
+        _ => Finding::no(Reason::StepFailed, failure.to_string()),
+    })
+}
+
+pub fn of_error(error: &Error) -> Finding {
+    let reason = match error {
+        Error::Foreign { .. } => Reason::Conflict,
+        Error::Unwatched { .. } => Reason::WatchFailed,
+        Error::Stale | Error::TooLarge { .. } | Error::Call { .. } => Reason::StepFailed,
+    };
+    Finding::no(reason, error.to_string())
 }
 
 pub fn invalid(faults: &Faults) -> Finding {
@@ -39,9 +50,13 @@ pub fn screen_workload(faults: &Faults, violation: Option<Violation>) -> (Option
     }
 }
 
-pub fn missing_crd(resource: &kube::api::ApiResource, project: &str) -> Finding {
-    Finding::no(
-        Reason::CrdMissing,
-        format!("the CRD {}.{} is missing; install {project}", resource.plural, resource.group),
-    )
+/// Why objects of another project's kind cannot be used in `namespace`, if they cannot.
+pub fn unusable(cache: &dyn Watched, namespace: &str, project: &str) -> Option<Finding> {
+    if cache.state(namespace) == State::Missing {
+        return Some(Finding::no(
+            Reason::CrdMissing,
+            format!("the CRD {} is missing; install {project}", cache.name()),
+        ));
+    }
+    registry::check(cache, namespace).err().as_ref().map(of_error)
 }

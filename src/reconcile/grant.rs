@@ -5,14 +5,32 @@ use std::{collections::HashMap, sync::Arc};
 use parking_lot::Mutex;
 
 use crate::{
-    caches::records::TunnelRecord,
-    model::transit_port::{Grant, TransitPort},
+    caches::{Caches, records::TunnelRecord},
+    model::{
+        port_history::PortHistory,
+        transit_port::{Grant, TransitPort},
+    },
     runtime::{Key, cache::Cache},
 };
 
-/// Grants that are being written and are not in the cache yet, by Tunnel.
+/// What the leader knows of ports that the caches do not show yet. One lock covers both parts, so
+/// that no port is granted between a Proxy's reading its Tunnels and its recording them.
 #[derive(Default)]
-pub struct Ledger(Mutex<HashMap<Key, Grant>>);
+pub struct Ledger(Mutex<Ports>);
+
+#[derive(Default)]
+struct Ports {
+    /// Grants that are being written, by Tunnel.
+    pending: HashMap<Key, Grant>,
+    /// By Proxy. It is ahead of the one in the ConfigMap.
+    histories: HashMap<Key, Arc<PortHistory>>,
+}
+
+impl Ports {
+    fn history(&self, proxy: &Key, caches: &Caches) -> Arc<PortHistory> {
+        self.histories.get(proxy).cloned().or_else(|| caches.port_history(proxy)).unwrap_or_default()
+    }
+}
 
 /// The Tunnel's grant, unless another has a better claim to the port, as ktunnels' own races can leave it.
 pub fn held<'a>(record: &'a TunnelRecord, tunnels: &Cache<TunnelRecord>) -> Option<&'a Grant> {
@@ -26,41 +44,74 @@ pub fn held<'a>(record: &'a TunnelRecord, tunnels: &Cache<TunnelRecord>) -> Opti
 
 impl Ledger {
     /// Reserves a port for a Tunnel that holds none on its Proxy.
-    pub fn reserve(&self, record: &TunnelRecord, tunnels: &Cache<TunnelRecord>) -> Option<Grant> {
-        let users = |port| tunnels.find(TunnelRecord::on_port(&record.proxy.namespace, &record.proxy.name, port));
-        self.reserve_among(record, users)
-    }
-
-    fn reserve_among(
-        &self,
-        record: &TunnelRecord,
-        users: impl Fn(TransitPort) -> Vec<Arc<TunnelRecord>>,
-    ) -> Option<Grant> {
-        let key = &record.stored.key;
-        let grant = |port| Grant { proxy: record.proxy.name.to_string(), port };
-        let others = |port| users(port).into_iter().filter(|other| other.stored.key != *key);
-        let mut pending = self.0.lock();
-        let earlier = pending.remove(key).filter(|earlier| *earlier.proxy == *record.proxy.name);
-        let is_reserved = |port| {
-            let wanted = grant(port);
-            pending.iter().any(|(other, reserved)| other.namespace == key.namespace && *reserved == wanted)
-        };
-        // Of two that wish for one port the same one always wins, so a new leader decides as the old one did.
-        let is_won = |port: &TransitPort| {
-            !is_reserved(*port)
-                && others(*port).all(|other| other.grant != Some(grant(*port)) && record.rank() < other.rank())
-        };
-        let port = earlier
-            .map(|earlier| earlier.port)
-            .or_else(|| record.wish.filter(is_won))
-            .or_else(|| TransitPort::allocate(&key.name, |port| is_reserved(port) || others(port).next().is_some()))?;
-        pending.insert(key.clone(), grant(port));
-        Some(grant(port))
+    pub fn reserve(&self, record: &TunnelRecord, caches: &Caches, now: i64) -> Option<Grant> {
+        let users =
+            |port| caches.tunnels.find(TunnelRecord::on_port(&record.proxy.namespace, &record.proxy.name, port));
+        let mut ports = self.0.lock();
+        let history = ports.history(&record.proxy, caches);
+        ports.reserve(record, users, &history, now)
     }
 
     /// Call once the cache shows the grant, or the Tunnel is gone.
     pub fn release(&self, key: &Key) {
-        self.0.lock().remove(key);
+        self.0.lock().pending.remove(key);
+    }
+
+    /// The Proxy's Tunnels, and its history with their ports recorded.
+    pub fn record(&self, proxy: &Key, caches: &Caches, now: i64) -> (Vec<Arc<TunnelRecord>>, Arc<PortHistory>) {
+        let mut ports = self.0.lock();
+        let records = caches.tunnels.find(TunnelRecord::on_proxy(&proxy.namespace, &proxy.name));
+        let holders =
+            records.iter().filter_map(|record| Some(record.as_holder_of(held(record, &caches.tunnels)?.port)));
+        let mut history = ports.history(proxy, caches);
+        Arc::make_mut(&mut history).record(holders, now);
+        ports.histories.insert(proxy.clone(), history.clone());
+        (records, history)
+    }
+
+    pub fn redirected(&self, record: &TunnelRecord, port: TransitPort, caches: &Caches, now: i64) -> Option<i64> {
+        let history = self.0.lock().history(&record.proxy, caches);
+        history.redirected(record.as_holder_of(port), now)
+    }
+
+    /// Call once the Proxy and its pods are gone.
+    pub fn forget(&self, proxy: &Key) {
+        self.0.lock().histories.remove(proxy);
+    }
+}
+
+impl Ports {
+    fn reserve(
+        &mut self,
+        record: &TunnelRecord,
+        users: impl Fn(TransitPort) -> Vec<Arc<TunnelRecord>>,
+        history: &PortHistory,
+        now: i64,
+    ) -> Option<Grant> {
+        let key = &record.stored.key;
+        let grant = |port| Grant { proxy: record.proxy.name.to_string(), port };
+        let others = |port| users(port).into_iter().filter(|other| other.stored.key != *key);
+        let earlier = self.pending.remove(key).filter(|earlier| *earlier.proxy == *record.proxy.name);
+        let reserved = self
+            .pending
+            .iter()
+            .filter(|(other, reserved)| other.namespace == key.namespace && *reserved.proxy == *record.proxy.name);
+        let reserved: Vec<_> = reserved.map(|(_, reserved)| reserved.port).collect();
+        let is_kept = |port| reserved.contains(&port) || history.is_kept_from(&key.name, port, now);
+        let is_taken = |port| is_kept(port) || others(port).next().is_some();
+        // Of two that wish for one port the same one always wins, so a new leader decides as the old one did.
+        let is_won = |port: &TransitPort| {
+            !is_kept(*port)
+                && others(*port).all(|other| other.grant != Some(grant(*port)) && record.rank() < other.rank())
+        };
+        let has_room = |port: &TransitPort| history.has_room_for(*port, reserved.len(), now);
+        let port = earlier
+            .map(|earlier| earlier.port)
+            .or_else(|| record.wish.filter(is_won).filter(has_room))
+            .or_else(|| history.last_port(&key.name, now).filter(|port| !is_taken(*port)))
+            .or_else(|| TransitPort::allocate(&key.name, is_taken).filter(has_room))?;
+        self.pending.insert(key.clone(), grant(port));
+        Some(grant(port))
     }
 }
 
@@ -72,14 +123,34 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::runtime::cache::Record;
+    use crate::{
+        model::port_history::{Holder, MAX_PORTS},
+        runtime::raw::RawObject,
+    };
 
     fn tunnel(index: usize, wish: u16, granted: Option<u16>) -> Arc<TunnelRecord> {
         let object = json!({
-            "metadata": {"annotations": {"tollgate.dev/transit-port": wish.to_string()}},
+            "metadata": {"namespace": "dev", "name": format!("t{index}"), "annotations": {"tollgate.dev/transit-port": wish.to_string()}},
             "status": granted.map(|port| json!({"transitPort": port, "proxy": "default"})),
         });
-        TunnelRecord::new(&Key::new("dev", &format!("t{index}")), serde_json::from_value(object).unwrap()).into()
+        TunnelRecord::new(&RawObject::parse(&object.to_string())).into()
+    }
+
+    #[test]
+    fn a_resting_port_goes_only_to_its_last_name_even_when_the_proxy_is_out_of_ports() {
+        let holder = |name, port| Holder { port: TransitPort::new(port).unwrap(), name, destination: None };
+        let granted = |history: &PortHistory, index, wish| {
+            let grant = Ports::default().reserve(&tunnel(index, wish, None), |_| Vec::new(), history, 0);
+            grant.map(|grant| grant.port.number())
+        };
+        let mut history = PortHistory::default();
+        history.record([holder("t1", 10_000)], 0);
+        history.record([], 0);
+        let hashed = TransitPort::allocate("t2", |_| false).map(TransitPort::number);
+        assert_eq!([granted(&history, 2, 10_000), granted(&history, 1, 0)], [hashed, Some(10_000)]);
+
+        history.record((1..MAX_PORTS as i64).map(|offset| holder("other", 10_000 + offset)), 0);
+        assert_eq!([granted(&history, 2, 29_000), granted(&history, 1, 29_000)], [None, Some(10_000)]);
     }
 
     proptest! {
@@ -93,15 +164,15 @@ mod tests {
         ) {
             let mut cache = vec![tunnel(99, 10_000, Some(10_000))];
             cache.extend(newcomers.iter().enumerate().map(|(index, (wish, _))| tunnel(index + 1, *wish, None)));
-            let (ledger, mut granted) = (Ledger::default(), HashSet::from([10_000]));
+            let (mut ports, mut granted) = (Ports::default(), HashSet::from([10_000]));
             for index in order.into_iter().filter(|index| *index <= newcomers.len()) {
                 let uses = |other: &TunnelRecord, port| other.grant.as_ref().map(|grant| grant.port).or(other.wish) == Some(port);
                 let users = |port| cache.iter().filter(|other| uses(other, port)).cloned().collect();
-                let port = ledger.reserve_among(&cache[index], users).unwrap().port.number();
+                let port = ports.reserve(&cache[index], users, &PortHistory::default(), 0).unwrap().port.number();
                 prop_assert!(granted.insert(port));
                 if let (wish, true) = newcomers[index - 1] {
                     cache[index] = tunnel(index, wish, Some(port));
-                    ledger.release(&cache[index].stored.key);
+                    ports.pending.remove(&cache[index].stored.key);
                 }
             }
         }

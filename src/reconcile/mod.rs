@@ -7,7 +7,9 @@ mod findings;
 mod function;
 mod grant;
 mod lookup;
+mod mounts;
 mod node_pool;
+mod old_listener;
 mod proxy;
 mod resolver;
 mod screen;
@@ -28,7 +30,7 @@ use crate::{
     config,
     model::settings::{Settings, runtime::Tuning},
     runtime::{
-        controller::{Controller, ControllerMetrics, DuplicateStep, Inbox},
+        controller::{Controller, ControllerMetrics, Inbox},
         lease::Election,
         metrics::Metrics,
         queue::Queue,
@@ -51,6 +53,7 @@ struct Context {
     deliveries: delivery::Deliveries,
     lookups: lookup::Lookups,
     ledger: grant::Ledger,
+    mount_failures: mounts::MountFailures,
     events: events::Events,
 }
 
@@ -62,6 +65,7 @@ struct Queues {
     delivery: Arc<Queue>,
     lookup: Arc<Queue>,
     abandoned: Arc<Queue>,
+    mounts: Arc<Queue>,
 }
 
 impl Context {
@@ -108,7 +112,8 @@ impl Leader {
     /// Reconciles whenever this replica holds the Lease. It returns on `shutdown`, or if a controller dies.
     pub async fn run(self, mut election: Election, shutdown: CancellationToken) {
         let terms = async {
-            self.caches.synced().await;
+            self.caches.registry.started().await;
+            self.caches.ktunnels_lease.synced().await;
             loop {
                 election.acquire().await;
                 tracing::info!("leading");
@@ -137,7 +142,7 @@ impl Leader {
             }
             tokio::select! {
                 () = self.until_ktunnels_runs(true) => {}
-                result = self.reconcile() => return tracing::error!(?result, "a controller died"),
+                () = self.reconcile() => return tracing::error!("a controller died"),
             }
         }
     }
@@ -149,7 +154,7 @@ impl Leader {
         }
     }
 
-    async fn reconcile(&self) -> Result<(), DuplicateStep> {
+    async fn reconcile(&self) {
         let runtime = self.settings.borrow().runtime.clone();
         let inbox = |name, tuning| Inbox::new(name, tuning, &self.metrics);
         let waiting = || Tuning { workers: WAITING_WORKERS, ..Tuning::default() };
@@ -157,6 +162,7 @@ impl Leader {
         let (delivery, lookup) = (inbox("delivery", waiting()), inbox("lookup", waiting()));
         let function = inbox("function", runtime.function);
         let abandoned = inbox("abandoned", Tuning::default());
+        let mounts = inbox("mounts", Tuning::default());
         let pool = inbox("node-pool", runtime.node_pool);
         let context = Arc::new(Context {
             client: self.client.clone(),
@@ -173,32 +179,32 @@ impl Leader {
                 delivery: delivery.queue.clone(),
                 lookup: lookup.queue.clone(),
                 abandoned: abandoned.queue.clone(),
+                mounts: mounts.queue.clone(),
             },
             deliveries: delivery::Deliveries::default(),
             lookups: lookup::Lookups::default(),
             ledger: grant::Ledger::default(),
+            mount_failures: mounts::MountFailures::default(),
             events: events::Events::new(self.client.clone()),
         });
-        let proxy = Controller::new(proxy, proxy::Proxies(context.clone()), proxy::STEPS)?;
-        let tunnel = Controller::new(tunnel, tunnel::Tunnels(context.clone()), tunnel::STEPS)?;
-        let delivery = Controller::new(delivery, delivery::Courier::new(context.clone()), delivery::STEPS)?;
-        let lookup = Controller::new(lookup, lookup::Watchman { context: context.clone() }, lookup::STEPS)?;
-        let abandoned = Controller::new(abandoned, abandoned::Abandoned(context.clone()), abandoned::STEPS)?;
-        let pool = Controller::new(pool, node_pool::Pools(context.clone()), node_pool::STEPS)?;
-        let function = Controller::new(function, function::Functions(context.clone()), function::STEPS)?;
+        let proxy = Controller::new(proxy, proxy::Proxies(context.clone()), proxy::STEPS);
+        let tunnel = Controller::new(tunnel, tunnel::Tunnels(context.clone()), tunnel::STEPS);
+        let delivery = Controller::new(delivery, delivery::Courier::new(context.clone()), delivery::STEPS);
+        let lookup = Controller::new(lookup, lookup::Watchman { context: context.clone() }, lookup::STEPS);
+        let abandoned = Controller::new(abandoned, abandoned::Abandoned(context.clone()), abandoned::STEPS);
+        let pool = Controller::new(pool, node_pool::Pools(context.clone()), node_pool::STEPS);
+        let function = Controller::new(function, function::Functions(context.clone()), function::STEPS);
+        let mounts = Controller::new(mounts, mounts::MountController { context: context.clone() }, mounts::STEPS);
         tokio::select! {
-            // In order, so that no pass starts before the steps of the CRDs that are installed.
-            biased;
-            result = function::follow_crds(&context, &function) => result?,
             () = wake::run(context.clone()) => {}
-            () = function.clone().run() => {}
+            () = function.run() => {}
             () = proxy.run() => {}
             () = tunnel.run() => {}
             () = delivery.run() => {}
             () = lookup.run() => {}
             () = pool.run() => {}
             () = abandoned.run() => {}
+            () = mounts.run() => {}
         }
-        Ok(())
     }
 }

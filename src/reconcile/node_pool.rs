@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::{
     Context,
-    findings::{DECORATE, failed, invalid, missing_crd},
+    findings::{DECORATE, failed, invalid, unusable},
     subject::Subject,
 };
 use crate::{
@@ -18,14 +18,19 @@ use crate::{
         Kind, keys,
         node_pool::{Epoch, EpochState, NodePoolStatus},
     },
-    caches::{builtin::PodRecord, records::PoolRecord},
+    caches::{
+        pods::PodRecord,
+        records::PoolRecord,
+        registry::{self, Reader},
+    },
     model::{
         node_pool::{EpochId, Node},
-        settings::Settings,
+        settings::{Settings, cloud::Provider},
     },
     render::cloud::{Machines, PROVISIONER, provider},
     runtime::{
         Key,
+        cache::State,
         controller::{Failure, Flow, Outcome, Reconciler, Step},
         write::{self, Target},
     },
@@ -46,6 +51,7 @@ pub struct Pass {
 }
 
 pub const STEPS: &[Step<Pools>] = &[
+    ("caches", |this, pass| pass.subject.check_caches(&this.0).boxed()),
     ("epoch", |this, pass| this.epoch(pass).boxed()),
     ("machines", |this, pass| this.machines(pass).boxed()),
     (DECORATE, |this, pass| pass.subject.write_metadata(&this.0, &this.0.caches.node_pools).boxed()),
@@ -59,6 +65,9 @@ impl Reconciler for Pools {
             self.0.events.forget(Kind::NodePool, key);
             return None;
         };
+        if self.0.caches.registry.is_loading(Reader::Controller(Kind::NodePool), "") {
+            return None;
+        }
         let subject = Subject::new(&self.0, Kind::NodePool, &record.stored);
         Some(Pass { subject, epochs: record.epochs.clone(), record, settings: self.0.settings(), ready: None })
     }
@@ -99,7 +108,11 @@ impl Pools {
     async fn machines(&self, pass: &mut Pass) -> Outcome {
         let (caches, name, deleting) = (&self.0.caches, pass.subject.key.name.clone(), pass.record.stored.deleting);
         let label = |epoch: &Epoch| EpochId { pool: &name, number: epoch.number }.label();
-        let is_used = |epoch: &Epoch| caches.pods.count(PodRecord::on_epoch(&label(epoch))) > 0;
+        // Pods in a namespace that cannot be watched may be on any epoch.
+        let is_used = |epoch: &Epoch| {
+            !caches.sees_all_workloads()
+                || caches.pods.find(PodRecord::on_epoch(&label(epoch))).iter().any(|pod| caches.owns_pod(pod))
+        };
         let mut kept = pass.epochs.clone();
         kept.retain(|epoch| {
             is_used(epoch) || (epoch.state == EpochState::Current && (!deleting || self.is_named(&name)))
@@ -118,9 +131,15 @@ impl Pools {
                 nodes.iter().filter(|node| node.ready && node.epoch_labels.contains(&key)).count() as i64;
         }
         let (provisioners, current) = (&caches.provisioners, manifests.last().map(crate::runtime::children::key_of));
-        if current.is_some() && !provisioners.cache.is_installed() {
-            pass.ready = Some(missing_crd(&provisioners.cache.resource, PROVISIONER));
+        if current.is_some() && provisioners.cache.state("") != State::Loaded {
+            // While the cache loads, this fails as stale and nothing is reported.
+            registry::check(&*provisioners.cache, "")?;
+            pass.ready = unusable(&*provisioners.cache, "", PROVISIONER);
             return Ok(Flow::Stop);
+        }
+        // An epoch leaves the status only once its provisioner is known to be gone.
+        if kept.len() < pass.epochs.len() && pass.settings.cloud.provider != Provider::Local {
+            registry::check(&*provisioners.cache, "")?;
         }
         provisioners.sync(&pass.subject.owner, manifests).await?;
         if current.is_none() {
@@ -162,7 +181,7 @@ impl Pools {
                 let patched = Target::new(&self.0.client, &cache.resource, &key)
                     .merge(&json!({"metadata": {"labels": changes}}))
                     .await?;
-                cache.caught_up(&key, crate::runtime::cache::version_of(&patched)).await;
+                cache.caught_up(&key, patched).await;
             }
         }
         Ok(())

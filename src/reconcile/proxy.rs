@@ -6,6 +6,7 @@ use std::{
 };
 
 use futures::FutureExt;
+use k8s_openapi::jiff::Timestamp;
 
 use super::{
     Context,
@@ -15,7 +16,11 @@ use super::{
 };
 use crate::{
     api::{Kind, keys, proxy::ProxyStatus},
-    caches::records::{ProxyRecord, TunnelRecord},
+    caches::{
+        owner,
+        records::{ProxyRecord, TunnelRecord},
+        registry::Reader,
+    },
     model::{proxy::IMAGE_FIELD, settings::Settings, tunnel::Route},
     render::{self, envoy},
     runtime::{
@@ -39,7 +44,7 @@ pub struct Pass {
     subject: Subject,
     record: Arc<ProxyRecord>,
     settings: Arc<Settings>,
-    ipv6: bool,
+    envoy: envoy::Pod,
     /// Why its Deployment must not be made or changed.
     obstacle: Option<Finding>,
     warning: Option<Finding>,
@@ -47,6 +52,7 @@ pub struct Pass {
 
 pub const STEPS: &[Step<Proxies>] = &[
     ("config-map", |this, pass| this.config_map(pass).boxed()),
+    ("caches", |this, pass| pass.subject.check_caches(&this.0).boxed()),
     ("network-policy", |this, pass| this.network_policy(pass).boxed()),
     ("deployment", |this, pass| this.deployment(pass).boxed()),
     ("disruption-budget", |this, pass| this.disruption_budget(pass).boxed()),
@@ -61,19 +67,30 @@ impl Reconciler for Proxies {
         let Some(record) = context.caches.proxies.get(key).filter(|record| !context.caches.is_going(&record.stored))
         else {
             context.deliveries.forget(key);
+            // A Proxy that is created again shares its Services with the old one's terminating pods.
+            if context.caches.pods.count(owner(Kind::Proxy, key).index()) == 0 {
+                context.ledger.forget(key);
+            }
             context.events.forget(Kind::Proxy, key);
             return None;
         };
+        // Without the Tunnel CRD, the Proxy would get an empty configuration.
+        if context.caches.registry.is_loading(Reader::Controller(Kind::Proxy), &key.namespace)
+            || !context.caches.tunnels.is_installed()
+            || context.awaits_pools(record.proxy.node_pool.as_deref())
+        {
+            return None;
+        }
         let settings = context.settings();
         let violation = record.proxy.image.as_ref().and_then(|image| settings.policy.judge_image(IMAGE_FIELD, image));
         let (warning, obstacle) = screen_workload(&record.stored.faults, violation);
         let obstacle = obstacle.or_else(|| context.epoch(record.proxy.node_pool.as_deref()).err());
-        let ipv6 = settings.envoy.ipv6.unwrap_or(context.ipv6);
+        let envoy = render::proxy::envoy_pod(&record.proxy, settings.envoy.ipv6.unwrap_or(context.ipv6));
         Some(Pass {
             subject: Subject::new(context, Kind::Proxy, &record.stored),
             record,
             settings,
-            ipv6,
+            envoy,
             obstacle,
             warning,
         })
@@ -107,16 +124,18 @@ impl Proxies {
         if pass.record.stored.faults.touches("metadata.name") {
             return Ok(Flow::Continue);
         }
+        context.caches.check_routes(&key.namespace)?;
         if context.deliveries.with(&key, |delivery| delivery.is_busy(Instant::now())) {
             pass.subject.again_after(HOLD_BACK);
             return Ok(Flow::Continue);
         }
-        let routes = self.routes(pass);
-        let config = envoy::Config::new(&routes, pass.ipv6);
+        let (tunnels, ports) = context.ledger.record(&key, &context.caches, Timestamp::now().as_second());
+        let routes = self.routes(pass, tunnels);
+        let config = envoy::Config::new(&routes, pass.envoy);
         // ktunnels' pods read their own keys until the last of them is replaced.
         let rolled_out = context.proxy_workload(&key).is_some_and(|workload| workload.rollout.complete);
         let additions = if rolled_out { Additions::Remove } else { Additions::Keep };
-        let manifest = render::proxy::config_map(&pass.subject.parent(), &config);
+        let manifest = render::proxy::config_map(&pass.subject.parent(), &config, &ports);
         // A lagging cache must not hold up a withdrawal, so the pass goes on whether or not it has caught up.
         context.caches.config_maps.apply_with(&pass.subject.owner, manifest, additions).await?;
 
@@ -129,9 +148,8 @@ impl Proxies {
     }
 
     /// The oldest first, so that a newcomer can never push one out of a full ConfigMap.
-    fn routes(&self, Pass { subject, record: proxy, settings, .. }: &Pass) -> Vec<Route> {
+    fn routes(&self, Pass { record: proxy, settings, .. }: &Pass, mut records: Vec<Arc<TunnelRecord>>) -> Vec<Route> {
         let tunnels = &self.0.caches.tunnels;
-        let mut records = tunnels.find(TunnelRecord::on_proxy(&subject.key.namespace, &subject.key.name));
         records.sort_by(|a, b| a.stored.seniority().cmp(&b.stored.seniority()));
         // A new host waits for its first lookup. One that was served before a restart must not.
         records.retain(|record| !(record.stored.deleting || record.stored.edited && self.0.lookups.is_pending(record)));
@@ -160,10 +178,10 @@ impl Proxies {
         Ok(Flow::Continue)
     }
 
-    async fn deployment(&self, Pass { subject, record, settings, ipv6, obstacle, .. }: &mut Pass) -> Outcome {
+    async fn deployment(&self, Pass { subject, record, settings, envoy, obstacle, .. }: &mut Pass) -> Outcome {
         if obstacle.is_none() {
             let mut manifest =
-                render::proxy::deployment(&subject.parent(), &record.proxy, settings, &envoy::bootstrap(*ipv6));
+                render::proxy::deployment(&subject.parent(), &record.proxy, settings, &envoy::bootstrap(*envoy));
             if let Some(seconds) = self.0.handover_seconds(&subject.key) {
                 manifest["spec"]["minReadySeconds"] = seconds.into();
             }

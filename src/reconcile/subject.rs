@@ -10,12 +10,16 @@ use super::Context;
 use crate::{
     admission::{Neighbours, decorate::Chain},
     api::{Kind, Map, Metadata, Object},
-    caches::{owner, records::Stored},
+    caches::{
+        owner,
+        registry::Reader,
+        stored::{Finalizer, Stored},
+    },
     model::{decode, decoration::Decoration, fault::Faults},
     render::Parent,
     runtime::{
         Key,
-        cache::{Cache, Record, version_of},
+        cache::{Cache, Record},
         child::Owner,
         controller::{Flow, Outcome},
         write::{Error, Target},
@@ -33,7 +37,9 @@ pub struct Subject {
     pub object: Object,
     stored_metadata: Metadata,
     decoration: Decoration,
-    finalizers: Vec<String>,
+    finalizer: Finalizer,
+    /// Whether labels or annotations were too large to keep, so that those here are not all.
+    is_partial: bool,
     version: u64,
     now: String,
     again: Option<Duration>,
@@ -55,7 +61,8 @@ impl Subject {
             object,
             stored_metadata,
             decoration,
-            finalizers: stored.finalizers.to_vec(),
+            finalizer: stored.finalizer,
+            is_partial: stored.oversized.is_some(),
             version: stored.version,
             now: format!("{:.0}", Timestamp::now()),
             again: None,
@@ -85,20 +92,30 @@ impl Subject {
         self.again = Some(self.again.map_or(delay, |sooner| sooner.min(delay)));
     }
 
+    /// Fails if a cache that this kind's controller needs cannot be trusted.
+    pub async fn check_caches(&self, context: &Context) -> Outcome {
+        context.caches.registry.check(Reader::Controller(self.kind), &self.key.namespace).map(|()| Flow::Continue)
+    }
+
     /// Brings labels and annotations up to date after the rules change, or on an object that was never admitted.
     pub async fn write_metadata<T: Record>(&mut self, context: &Context, cache: &Cache<T>) -> Outcome {
         let (stored, wanted) = (&self.stored_metadata, &self.object.metadata);
         let (labels, annotations) =
             (merge_patch(&stored.labels, &wanted.labels), merge_patch(&stored.annotations, &wanted.annotations));
-        if labels.is_empty() && annotations.is_empty() {
+        if self.is_partial || (labels.is_empty() && annotations.is_empty()) {
             return Ok(Flow::Continue);
         }
-        self.patch_metadata(context, cache, json!({"labels": labels, "annotations": annotations})).await?;
+        let metadata =
+            json!({"resourceVersion": self.version.to_string(), "labels": labels, "annotations": annotations});
+        self.version =
+            Target::new(&context.client, &cache.resource, &self.key).merge(&json!({"metadata": metadata})).await?;
+        cache.caught_up(&self.key, self.version).await;
         // A replica whose settings are not reloaded yet may have admitted the patch and undone it.
         self.again_after(Duration::from_secs(10));
         Ok(Flow::Continue)
     }
 
+    /// Call it at most once in a pass.
     pub async fn set_finalizer<T: Record>(
         &mut self,
         context: &Context,
@@ -106,24 +123,14 @@ impl Subject {
         name: &str,
         wanted: bool,
     ) -> Result<(), Error> {
-        if self.finalizers.iter().any(|finalizer| finalizer == name) == wanted {
-            return Ok(());
-        }
-        self.finalizers.retain(|finalizer| finalizer != name);
-        self.finalizers.extend(wanted.then(|| name.into()));
-        self.patch_metadata(context, cache, json!({"finalizers": self.finalizers})).await
-    }
-
-    async fn patch_metadata<T: Record>(
-        &mut self,
-        context: &Context,
-        cache: &Cache<T>,
-        mut metadata: Value,
-    ) -> Result<(), Error> {
-        metadata["resourceVersion"] = self.version.to_string().into();
-        let patched =
-            Target::new(&context.client, &cache.resource, &self.key).merge(&json!({"metadata": metadata})).await?;
-        self.version = version_of(&patched);
+        let operation = match (self.finalizer, wanted) {
+            (Finalizer::At(index), false) => json!({"op": "remove", "path": format!("/metadata/finalizers/{index}")}),
+            (Finalizer::OnlyOthers, true) => json!({"op": "add", "path": "/metadata/finalizers/-", "value": name}),
+            (Finalizer::NoneAtAll, true) => json!({"op": "add", "path": "/metadata/finalizers", "value": [name]}),
+            _ => return Ok(()),
+        };
+        self.version =
+            Target::new(&context.client, &cache.resource, &self.key).patch_at(self.version, operation).await?;
         cache.caught_up(&self.key, self.version).await;
         Ok(())
     }
@@ -141,7 +148,7 @@ impl Subject {
         if status != self.object.status {
             let written =
                 Target::new(&context.client, &cache.resource, &self.key).set_status(self.version, &status).await?;
-            cache.caught_up(&self.key, version_of(&written)).await;
+            cache.caught_up(&self.key, written).await;
         }
         if let Some(wait) = context.events.readiness(&self, ready).await {
             self.again_after(wait);

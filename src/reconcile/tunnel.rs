@@ -3,16 +3,21 @@
 use std::{sync::Arc, time::Duration};
 
 use futures::FutureExt;
+use k8s_openapi::jiff::Timestamp;
+use serde_json::Value;
 
 use super::{
     Context,
-    findings::{DECORATE, failed},
+    findings::{DECORATE, failed, of_error},
     grant,
     subject::Subject,
 };
 use crate::{
     api::{Kind, keys, tunnel::TunnelStatus},
-    caches::records::{ProxyRecord, TunnelRecord},
+    caches::{
+        records::{ProxyRecord, TunnelRecord},
+        registry::{self, Reader},
+    },
     model::{
         fault::Faults,
         load_balancer::{LoadBalancer, claimed_by},
@@ -34,6 +39,9 @@ use crate::{
     },
 };
 
+/// Nothing that Tollgate watches tells when a quota has room again.
+const EXPOSURE_RETRY: Duration = Duration::from_secs(10);
+
 pub struct Tunnels(pub Arc<Context>);
 
 pub struct Pass {
@@ -47,14 +55,20 @@ pub struct Pass {
     /// Why it cannot be served, whatever its Proxy does.
     obstacle: Option<Finding>,
     warning: Option<Finding>,
-    /// An older Tunnel that asks for the same DNS name. Two replicas can admit both at once.
-    senior: Option<Key>,
+    /// Another Tunnel that has the DNS name. Two replicas can admit both at once.
+    hostname_holder: Option<Key>,
+    /// The Service that an exposed Tunnel's second one is a copy of.
+    service: Option<Value>,
+    /// Why the external Service could not be made. The Tunnel works without it.
+    exposure_failure: Option<Finding>,
     settings: Arc<Settings>,
 }
 
 pub const STEPS: &[Step<Tunnels>] = &[
+    ("caches", |this, pass| pass.subject.check_caches(&this.0).boxed()),
     ("grant", |this, pass| this.grant(pass).boxed()),
     ("service", |this, pass| this.service(pass).boxed()),
+    ("external-service", |this, pass| this.external_service(pass).boxed()),
     (DECORATE, |this, pass| this.decorate(pass).boxed()),
 ];
 
@@ -74,6 +88,12 @@ impl Reconciler for Tunnels {
             context.events.forget(Kind::Tunnel, key);
             return None;
         };
+        let is_exposed = record.tunnel.as_ref().is_some_and(|tunnel| tunnel.expose.is_some());
+        if context.caches.registry.is_loading(Reader::Controller(Kind::Tunnel), &key.namespace)
+            || (is_exposed && context.caches.nodes.is_loading())
+        {
+            return None;
+        }
         let proxy = context.caches.proxies.get(&record.proxy).filter(|proxy| !proxy.stored.deleting);
         // Asked first: a lookup that ended between the two would count as made, and not be judged.
         let is_pending = context.lookups.is_pending(&record);
@@ -86,10 +106,11 @@ impl Reconciler for Tunnels {
         }
         let (warning, obstacle) =
             screened.map_or_else(|obstacle| (None, Some(obstacle)), |cleared| (cleared.warning, None));
-        let namesakes = record.hostname().into_iter().flat_map(|hostname| context.caches.namesakes(hostname));
-        let oldest = namesakes.min_by(|a, b| a.stored.seniority().cmp(&b.stored.seniority()));
+        let holder = record.hostname().and_then(|hostname| context.caches.hostname_holder(hostname));
         Some(Pass {
-            senior: oldest.map(|oldest| oldest.stored.key.clone()).filter(|oldest| oldest != key),
+            hostname_holder: holder.filter(|holder| holder != key),
+            service: None,
+            exposure_failure: None,
             subject: Subject::new(context, Kind::Tunnel, &record.stored),
             held: grant::held(&record, &context.caches.tunnels).cloned(),
             reserved: None,
@@ -107,6 +128,8 @@ impl Reconciler for Tunnels {
         let ready =
             pass.obstacle.clone().or_else(|| failed(failure)).or_else(|| readiness(&pass, state.as_ref(), &status));
         let endpoints = self.endpoints(&pass);
+        let hostname = load_balancer(&pass).and_then(Result::ok).and_then(|wanted| wanted.hostname.as_ref());
+        status.hostname = hostname.map(|hostname| hostname.as_str().into());
         let Pass { subject, held, reserved, warning, .. } = pass;
         status.endpoints = endpoints.clone().and_then(Result::ok);
         let exposed = endpoints.map(|found| {
@@ -138,40 +161,65 @@ impl Tunnels {
             self.0.ledger.release(&pass.subject.key);
             return Ok(if pass.record.stored.deleting { Flow::Stop } else { Flow::Continue });
         }
-        pass.reserved = self.0.ledger.reserve(&pass.record, &self.0.caches.tunnels);
+        pass.reserved = self.0.ledger.reserve(&pass.record, &self.0.caches, Timestamp::now().as_second());
         if pass.reserved.is_some() {
             // The status is written first, and the pass which that causes uses the port.
             return Ok(Flow::Stop);
         }
-        pass.obstacle = Some(status::tunnel::full(&pass.record.proxy.name));
+        pass.obstacle = Some(status::tunnel::out_of_ports(&pass.record.proxy.name));
         pass.subject.again_after(Duration::from_secs(30));
         Ok(Flow::Continue)
     }
 
     async fn service(&self, pass: &mut Pass) -> Outcome {
-        let Pass { subject, record, held, settings, .. } = &*pass;
-        let mut services = Vec::new();
+        let (services, state) = (&self.0.caches.services, self.route_state(pass));
+        let Pass { subject, record, held, .. } = pass;
         // Without a grant it has none, as one would point at a port that may go to someone else's database.
-        if let Some((tunnel, grant)) = record.tunnel.as_ref().zip(held.as_ref()) {
-            let service = render::tunnel::service(
-                &subject.parent(),
-                tunnel,
-                grant,
-                self.0.deliveries.is_handing_over(&record.proxy),
-            );
-            let wanted = load_balancer(pass).and_then(Result::ok);
-            let external = wanted.map(|wanted| {
-                render::tunnel::external_service(service.clone(), wanted, tunnel.destination.port, provider(settings))
-            });
-            services.extend([service].into_iter().chain(external));
+        let Some(((tunnel, grant), state)) = record.tunnel.as_ref().zip(held.as_ref()).zip(state) else {
+            return services.sync(&subject.owner, []).await.map(|()| Flow::Continue);
+        };
+        if let Some(wait) = self.0.old_listener(record, grant, &state) {
+            pass.obstacle.get_or_insert(wait);
+            subject.again_after(Duration::from_secs(1));
+            return services.sync(&subject.owner, []).await.map(|()| Flow::Continue);
         }
-        self.0.caches.services.sync(&subject.owner, services).await.map(|()| Flow::Continue)
+        let only_ours = self.0.deliveries.is_handing_over(&record.proxy);
+        let service = render::tunnel::service(&subject.parent(), tunnel, grant, only_ours);
+        pass.service = tunnel.expose.is_some().then(|| service.clone());
+        services.apply(&subject.owner, service).await.map(|()| Flow::Continue)
+    }
+
+    async fn external_service(&self, pass: &mut Pass) -> Outcome {
+        let (services, service) = (&self.0.caches.services, pass.service.take());
+        let Pass { subject, record, settings, .. } = &*pass;
+        let wanted = service.zip(load_balancer(pass).and_then(Result::ok)).zip(record.tunnel.as_ref());
+        let result = match wanted {
+            Some(((service, wanted), tunnel)) => {
+                let external =
+                    render::tunnel::external_service(service, wanted, tunnel.destination.port, provider(settings));
+                services.apply(&subject.owner, external).await
+            }
+            None => services.prune_unless(&subject.owner, |key| *key == subject.key).await,
+        };
+        match result {
+            Err(error) if !matches!(error, write::Error::Stale) => {
+                tracing::warn!(object = %subject.key, error = ?error.to_string(), "cannot expose the Tunnel");
+                pass.exposure_failure = Some(of_error(&error));
+                pass.subject.again_after(EXPOSURE_RETRY);
+                Ok(Flow::Continue)
+            }
+            result => result.map(|()| Flow::Continue),
+        }
     }
 
     /// The addresses of an exposed Tunnel, or why it has none.
     fn endpoints(&self, pass: &Pass) -> Option<Result<Vec<String>, Finding>> {
         let Pass { subject, settings, .. } = pass;
         Some(load_balancer(pass)?.and_then(|wanted| {
+            if let Some(failure) = &pass.exposure_failure {
+                return Err(failure.clone());
+            }
+            registry::check(&*self.0.caches.nodes, "").map_err(|error| of_error(&error))?;
             let (name, nodes) = (render::tunnel::external_name(&subject.key.name), self.0.caches.nodes.all());
             let service = self.0.caches.services.owned(&subject.owner, &subject.key.sibling(&name));
             let nodes: Vec<_> = nodes.iter().map(|node| &**node).collect();
@@ -204,9 +252,12 @@ impl Tunnels {
 fn load_balancer(pass: &Pass) -> Option<Result<&LoadBalancer, Finding>> {
     let (wanted, mut faults) = (pass.record.tunnel.as_ref()?.expose.as_deref()?, Faults::default());
     wanted.permit(&pass.settings.expose, &mut faults);
-    Some(match &pass.senior {
+    Some(match &pass.hostname_holder {
+        _ if pass.record.stored.deleting && !pass.record.holds_hostname => {
+            Err(Finding::no(Reason::Deleting, "it is being deleted"))
+        }
         _ if !faults.is_empty() => Err(Finding::no(Reason::Denied, faults.to_string())),
-        Some(senior) => Err(Finding::no(Reason::Conflict, claimed_by(senior).to_string())),
+        Some(holder) => Err(Finding::no(Reason::Conflict, claimed_by(holder).to_string())),
         None => Ok(wanted),
     })
 }

@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use futures::{FutureExt, future::select_all};
+
 use super::Context;
 use crate::{
     api::Kind,
-    caches::{owner, records::TunnelRecord},
+    caches::{owner, pods::PodRecord, records::TunnelRecord},
     render::build,
     runtime::{
         Key,
@@ -14,21 +16,24 @@ use crate::{
     },
 };
 
-/// Queues everything once, and from then on what changes.
+/// Queues what changes, and everything whenever the settings or the state of a cache do.
 pub async fn run(context: Arc<Context>) {
     let _subscriptions = subscribe(&context);
     let mut settings = context.settings.clone();
     context.queues.lookup.add_all(context.caches.tunnels.keys(None));
-    context.caches.config_maps.cache.all().iter().for_each(|config_map| context.wake_owner(config_map.owner.as_ref()));
-    let mut provisioners = context.caches.provisioners.cache.installed();
+    context.queues.mounts.add_all(context.caches.pods.keys(None));
+    let mut states: Vec<_> = context.caches.registry.all().map(|cache| cache.state_changes()).collect();
     loop {
         context.wake_namespace(None);
         context.wake_pools();
-        let changed =
-            tokio::select! { changed = settings.changed() => changed, changed = provisioners.changed() => changed };
+        let config_maps = context.caches.config_maps.cache.all();
+        config_maps.iter().for_each(|config_map| context.wake_owner(config_map.owner.as_ref()));
+        let any_state = select_all(states.iter_mut().map(|state| state.changed().boxed()));
+        let changed = tokio::select! { changed = settings.changed() => changed, (changed, ..) = any_state => changed };
         if changed.is_err() {
             return;
         }
+        states.iter_mut().for_each(|state| state.mark_unchanged());
     }
 }
 
@@ -44,7 +49,7 @@ fn subscribe(context: &Arc<Context>) -> Vec<Subscription> {
                 context.wake_tunnels_on(key);
             }
         }),
-        on(context, &caches.proxy_labels, |context, key, old, new| {
+        on(context, &caches.proxy_names, |context, key, old, new| {
             if old != new {
                 context.wake_tunnels_on(key);
                 context.queues.abandoned.add(key.clone());
@@ -55,14 +60,13 @@ fn subscribe(context: &Arc<Context>) -> Vec<Subscription> {
         on(context, &caches.functions, |context, key, old, _| {
             context.queues.function.add(key.clone());
             // A host that is given up goes to the next in line.
-            let rivals = old
-                .into_iter()
-                .flat_map(|old| context.caches.rivals(old, context.settings().functions.domain.as_ref()));
-            context.queues.function.add_all(rivals.map(|rival| rival.stored.key.clone()));
+            let rivals = old.and_then(|old| old.claim.as_ref()).map(|claim| context.caches.host_claimants(claim));
+            context.queues.function.add_all(rivals.iter().flatten().map(|rival| rival.stored.key.clone()));
         }),
-        on(context, &caches.mount_failures, |context, _, _, new| {
-            let pod = new.and_then(|failure| context.caches.pods.get(&failure.pod));
-            context.wake_owner(pod.as_ref().and_then(|pod| pod.owner.as_ref()));
+        on(context, &caches.replica_sets, |context, _, old, new| {
+            if old != new {
+                [old, new].into_iter().flatten().for_each(|set| context.wake_owner(Some(&set.claimed_owner)));
+            }
         }),
         on(context, &caches.node_pools, |context, key, old, new| {
             context.queues.pool.add(key.clone());
@@ -84,11 +88,15 @@ fn subscribe(context: &Arc<Context>) -> Vec<Subscription> {
                 context.wake_namespace(Some(&key.name));
             }
         }),
-        on(context, &caches.pods, |context, _, old, new| {
-            if old != new {
-                [old, new].into_iter().flatten().for_each(|pod| context.wake_owner(pod.owner.as_ref()));
+        on(context, &caches.pods, |context, key, old, new| {
+            if old == new {
+                return;
             }
-            if old.is_some_and(|old| old.epoch.is_some() && new.is_none_or(|new| new.epoch.is_none())) {
+            [old, new].into_iter().flatten().for_each(|pod| context.wake_owner(Some(&pod.claimed_owner)));
+            if old.is_some_and(PodRecord::may_lack_a_volume) != new.is_some_and(PodRecord::may_lack_a_volume) {
+                context.queues.mounts.add(key.clone());
+            }
+            if old.is_some_and(|old| old.epoch.is_some()) {
                 context.wake_pools();
             }
         }),
@@ -120,6 +128,9 @@ impl Context {
         let [was, is] = both.map(|record| record.map(|record| (&record.tunnel, &record.proxy)));
         if was != is {
             self.queues.lookup.add(key.clone());
+        }
+        let [held, holds] = both.map(|record| record.map(|record| (record.holds_hostname, record.stored.deleting)));
+        if was != is || held != holds {
             both.into_iter().flatten().for_each(|record| self.wake_namesakes(record));
         }
         // A Tunnel that moves wakes the Proxy that it left too.
@@ -135,9 +146,9 @@ impl Context {
         }
     }
 
-    /// A DNS name goes to the oldest Tunnel in scope that asks for it.
+    /// A DNS name that is given up goes to the next in line.
     fn wake_namesakes(&self, tunnel: &TunnelRecord) {
-        let rivals = tunnel.hostname().into_iter().flat_map(|hostname| self.caches.namesakes(hostname));
+        let rivals = tunnel.hostname().into_iter().flat_map(|hostname| self.caches.hostname_claimants(hostname));
         self.queues.tunnel.add_all(rivals.map(|rival| rival.stored.key.clone()));
     }
 
@@ -145,7 +156,7 @@ impl Context {
         [old, new].into_iter().flatten().for_each(|child| self.wake_owner(child.owner.as_ref()));
     }
 
-    fn wake_owner(&self, owner: Option<&Owner>) {
+    pub(super) fn wake_owner(&self, owner: Option<&Owner>) {
         let Some(Owner { kind, key, .. }) = owner else { return };
         match Kind::ALL.into_iter().find(|ours| ours.name() == &**kind) {
             Some(Kind::Tunnel) => self.queues.tunnel.add(key.clone()),

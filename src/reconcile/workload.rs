@@ -5,18 +5,14 @@ use std::collections::BTreeSet;
 use kube::runtime::events::EventType;
 use serde_json::Value;
 
-use super::{Context, subject::Subject};
+use super::{Context, findings::of_error, subject::Subject};
 use crate::{
     api::Kind,
-    caches::{
-        builtin::{MountFailure, PodRecord},
-        owner,
-    },
+    caches::{owner, pods::PodRecord, registry},
     model::{names::proxy_child, node_pool::EpochId, settings::Settings},
     render::cloud::provider,
     runtime::{
         Key,
-        cache::Index,
         children::key_of,
         controller::{Flow, Outcome},
         write,
@@ -46,9 +42,15 @@ fn changed_parts(before: &Value, after: &Value) -> String {
 }
 
 impl Context {
+    /// Whether a workload in `pool` must wait for the NodePools to load.
+    pub(super) fn awaits_pools(&self, pool: Option<&str>) -> bool {
+        pool.is_some() && self.caches.node_pools.is_loading()
+    }
+
     /// The epoch that new pods of a workload in `pool` go to.
     pub(super) fn epoch<'a>(&self, pool: Option<&'a str>) -> Result<Option<EpochId<'a>>, Finding> {
         let Some(pool) = pool else { return Ok(None) };
+        registry::check(&*self.caches.node_pools, "").map_err(|error| of_error(&error))?;
         let number =
             self.caches.node_pools.get(&Key::new("", pool)).and_then(|record| Some(record.epochs.last()?.number));
         let missing = || {
@@ -71,7 +73,7 @@ impl Context {
         let epoch = self.epoch(pool).map_err(|_| write::Error::Stale)?;
         provider(settings).transform_pod(&mut manifest["spec"]["template"]["spec"], epoch);
         let (deployments, key) = (&self.caches.deployments, key_of(&manifest));
-        let before = deployments.cache.get(&key);
+        let before = deployments.owned(&subject.owner, &key);
         deployments.apply(&subject.owner, manifest).await?;
         if let Some((before, after)) =
             before.zip(deployments.cache.get(&key)).filter(|(before, after)| before.version != after.version)
@@ -91,16 +93,13 @@ impl Context {
     pub(super) fn workload(&self, kind: Kind, key: &Key, deployment: &Key, zero: Zero) -> Option<Workload> {
         let owner = owner(kind, key);
         let deployment = self.caches.deployments.owned(&owner, deployment)?;
-        let pods = self.caches.pods.find(owner.index());
+        let pods = self.caches.pods_of(kind, key);
         let trouble = pods.iter().filter(|pod| !pod.deleting).filter_map(|pod| self.trouble(pod)).min();
         Some(Workload::new(&deployment.value(), trouble, zero))
     }
 
     pub(super) fn trouble(&self, pod: &PodRecord) -> Option<String> {
-        // A pod gets its address only after its volumes are mounted.
-        let failures =
-            if pod.address.is_none() { self.caches.mount_failures.find(Index::of(&pod.uid)) } else { Vec::new() };
-        let unmounted = || MountFailure::current(&failures).map(|message| format!("cannot mount a volume: {message}"));
+        let unmounted = || self.mount_failures.of(pod).map(|message| format!("cannot mount a volume: {message}"));
         pod.trouble.clone().or_else(unmounted)
     }
 }

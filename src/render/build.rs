@@ -9,7 +9,7 @@ use crate::{
         decode::drop_nulls,
         function::Source,
         image::Image,
-        names::{MAX_LABEL, shorten},
+        names::{MAX_LABEL, hex_digest, shorten},
         settings::Settings,
     },
 };
@@ -25,8 +25,21 @@ const CHECKOUT: &str = "/work/source";
 /// What a build's pods give as their owner's kind. With the Function's own, its Service would select them.
 pub const POD_OWNER: &str = "Build";
 
+/// The service account that a provider can give builds.
+pub const ACCOUNT: &str = "tollgate-build";
+
 pub fn job_name(function: &str, source: &Source) -> String {
-    let suffix = format!("-build-{}", source.fingerprint());
+    job_name_with(function, &source.fingerprint())
+}
+
+/// Whether some source would give the Function's Job this name.
+pub fn is_job_name(function: &str, name: &str) -> bool {
+    let fingerprint = name.rsplit('-').next().unwrap_or_default();
+    fingerprint.len() == hex_digest("").len() && name == job_name_with(function, fingerprint)
+}
+
+fn job_name_with(function: &str, fingerprint: &str) -> String {
+    let suffix = format!("-build-{fingerprint}");
     shorten(function, MAX_LABEL - suffix.len()) + &suffix
 }
 

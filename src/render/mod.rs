@@ -1,4 +1,4 @@
-//! The objects that Tollgate makes. Nothing rendered holds a time or a random value.
+//! The objects that Tollgate makes. Rendering reads no clock and draws no random value.
 
 pub mod build;
 pub mod cloud;

@@ -5,11 +5,14 @@ use super::{
     unless_empty,
 };
 use crate::{
-    api::keys,
+    api::{Map, keys},
     model::{
         image::Image,
         names::{hex_digest, proxy_child},
+        port_history::PortHistory,
         proxy::Proxy,
+        quantity,
+        resources::Resources,
         settings::{self, DEFAULT_ENVOY_IMAGE, Settings},
     },
 };
@@ -21,12 +24,13 @@ const EXIT_SECONDS: u64 = 10;
 /// The user of distroless images.
 const USER: u32 = 65532;
 
-pub fn config_map(parent: &Parent<'_>, config: &envoy::Config) -> Value {
+pub fn config_map(parent: &Parent<'_>, config: &envoy::Config, ports: &PortHistory) -> Value {
     parent.child(
         &proxy_child(parent.name),
         json!({
             "apiVersion": "v1",
             "kind": "ConfigMap",
+            "metadata": {"annotations": {keys::PORT_HISTORY: ports.annotation()}},
             "data": {
                 envoy::BOOTSTRAP_FILE: config.bootstrap,
                 envoy::CLUSTERS_FILE: config.clusters,
@@ -117,12 +121,21 @@ pub fn network_policy(parent: &Parent<'_>, proxy: &Proxy, tollgate_namespace: &s
     ))
 }
 
+fn resources(proxy: &Proxy) -> Resources {
+    proxy.resources.clone().unwrap_or_else(|| Resources {
+        requests: Map::from([("cpu".into(), "10m".into()), ("memory".into(), "64Mi".into())]),
+        limits: Map::from([("memory".into(), "256Mi".into())]),
+    })
+}
+
+pub fn envoy_pod(proxy: &Proxy, ipv6: bool) -> envoy::Pod {
+    let limit = resources(proxy).limits.get("memory").and_then(|limit| quantity::parse(limit));
+    // Kubernetes reads a limit of zero as none.
+    envoy::Pod { ipv6, memory: envoy::Memory(limit.map(|bytes| bytes as u64).filter(|bytes| *bytes > 0)) }
+}
+
 fn container(proxy: &Proxy, settings: &settings::Envoy) -> Value {
     let image = proxy.image.as_ref().or(settings.image.as_ref()).map_or(DEFAULT_ENVOY_IMAGE, Image::as_str);
-    let resources = match &proxy.resources {
-        Some(resources) => json!(resources),
-        None => json!({"requests": {"cpu": "10m", "memory": "64Mi"}, "limits": {"memory": "256Mi"}}),
-    };
     let mut security = restricted_container();
     security["readOnlyRootFilesystem"] = true.into();
     let ready = json!({"path": "/ready", "port": "admin"});
@@ -137,7 +150,7 @@ fn container(proxy: &Proxy, settings: &settings::Envoy) -> Value {
             "--disable-hot-restart",
         ],
         "ports": [{"name": "admin", "containerPort": envoy::ADMIN_PORT, "protocol": "TCP"}],
-        "resources": resources,
+        "resources": resources(proxy),
         "readinessProbe": {"httpGet": ready, "periodSeconds": 2, "timeoutSeconds": 3, "failureThreshold": 5},
         "lifecycle": shutdown_delay(drain_seconds(proxy)),
         "securityContext": security,

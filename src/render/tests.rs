@@ -54,8 +54,8 @@ fn render(input: &[u8]) -> Vec<Value> {
             }
             Kind::Proxy => {
                 let proxy = Proxy::check(name, &object.spec, &mut faults);
-                let config = envoy::Config::new(&routes, settings.envoy.ipv6 == Some(true));
-                children.push(proxy::config_map(&parent, &config));
+                let config = envoy::Config::new(&routes, proxy::envoy_pod(&proxy, settings.envoy.ipv6 == Some(true)));
+                children.push(proxy::config_map(&parent, &config, &Default::default()));
                 let mut deployment = proxy::deployment(&parent, &proxy, &settings, &config.bootstrap);
                 let epoch = proxy.node_pool.as_deref().map(|pool| EpochId { pool, number: 1 });
                 provider.transform_pod(&mut deployment["spec"]["template"]["spec"], epoch);
@@ -132,7 +132,7 @@ fn config_of(count: usize, name_length: usize, host_labels: usize) -> envoy::Con
             Route { name: name.into(), port: TransitPort::new(10_000 + index as i64).unwrap(), tunnel: tunnel.into() }
         })
         .collect();
-    envoy::Config::new(&routes, false)
+    envoy::Config::new(&routes, envoy::Pod { ipv6: false, memory: envoy::Memory(None) })
 }
 
 #[test]

@@ -2,16 +2,20 @@
 
 use std::sync::atomic::AtomicU64;
 
-use kube::api::{DynamicObject, ObjectMeta};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use serde_json::Value;
 
 use super::{
     Key,
-    cache::{Index, Record, version_of},
+    cache::{Index, Record},
     ownership,
     packed::Packed,
+    raw::{RawObject, Unreadable},
 };
 use crate::api::keys;
+
+/// Twice what the largest spec that admission accepts leads to.
+const MAX_MANAGED_FIELDS_BYTES: usize = 256 << 10;
 
 /// The object that another one belongs to.
 #[derive(Clone, Debug, PartialEq)]
@@ -24,22 +28,21 @@ pub struct Owner {
 
 impl Owner {
     /// The controlling owner reference decides. Without one, as after a restore or an orphaning delete, our labels do.
-    fn of(key: &Key, metadata: &ObjectMeta) -> Option<Self> {
-        let Some(reference) = metadata.owner_references.iter().flatten().find(|owner| owner.controller == Some(true))
-        else {
-            return Self::labelled(key, metadata);
-        };
+    pub fn of(object: &RawObject<'_>) -> Option<Self> {
+        let key = &object.key;
+        let Some(reference) = object.controller().ok()? else { return Self::labelled(object) };
         let group = reference.api_version.rsplit_once('/').map_or("", |(group, _)| group);
-        let key = if reference.name == *key.name { key.clone() } else { key.sibling(&reference.name) };
-        Some(Self { group: Some(group.into()), kind: reference.kind.as_str().into(), key })
+        let key = if *reference.name == *key.name { key.clone() } else { key.sibling(&reference.name) };
+        Some(Self { group: Some(group.into()), kind: reference.kind, key })
     }
 
-    pub fn labelled(key: &Key, metadata: &ObjectMeta) -> Option<Self> {
-        let labels = metadata.labels.as_ref()?;
-        let name = labels.get(keys::OWNER_NAME)?;
-        let key =
-            labels.get(keys::OWNER_NAMESPACE).map_or_else(|| key.sibling(name), |namespace| Key::new(namespace, name));
-        Some(Self { group: None, kind: labels.get(keys::OWNER_KIND)?.as_str().into(), key })
+    /// What the labels claim. Anyone who can write the object can set them.
+    pub fn labelled(object: &RawObject<'_>) -> Option<Self> {
+        let labels = object.metadata.map("labels");
+        let name: String = labels.get(keys::OWNER_NAME)?;
+        let namespace = labels.get::<String>(keys::OWNER_NAMESPACE);
+        let key = namespace.map_or_else(|| object.key.sibling(&name), |namespace| Key::new(&namespace, &name));
+        Some(Self { group: None, kind: labels.get(keys::OWNER_KIND)?, key })
     }
 
     /// Whether an object that names `claimed` as its owner is this one's. The uid is not compared,
@@ -60,7 +63,7 @@ impl Owner {
     }
 }
 
-/// A whole object, without `managedFields`.
+/// An object that Tollgate writes.
 pub struct Child {
     pub key: Key,
     pub uid: Box<str>,
@@ -70,33 +73,72 @@ pub struct Child {
     /// Whether someone else has set fields that only the owner should.
     pub intruded: bool,
     /// The digest of a manifest that this version is known to satisfy.
-    pub(super) satisfies: AtomicU64,
-    json: Packed,
+    pub satisfies: AtomicU64,
+    pub(super) content: Content,
+    has_unreadable_managed_fields: bool,
+}
+
+pub(super) enum Content {
+    /// The whole object, without `managedFields`.
+    Kept(Packed),
+    /// Nothing needed it when it was read.
+    Skipped,
+    TooLarge,
 }
 
 impl Child {
-    pub fn value(&self) -> Value {
-        self.json.unpack()
-    }
-}
-
-impl Record for Child {
-    fn new(key: &Key, mut object: DynamicObject) -> Self {
-        let managed_fields = object.metadata.managed_fields.take().unwrap_or_default();
+    /// Keeps the object's content if `max_bytes` is given and is enough.
+    pub fn new(object: &RawObject<'_>, owner: Option<Owner>, max_bytes: Option<usize>) -> Self {
+        let managed_fields = max_bytes.map_or(Ok(Vec::new()), |_| managed_fields(object));
         Self {
-            key: key.clone(),
-            uid: object.metadata.uid.as_deref().unwrap_or_default().into(),
-            version: version_of(&object),
-            owner: Owner::of(key, &object.metadata),
-            deleting: object.metadata.deletion_timestamp.is_some(),
-            intruded: ownership::reclaim(managed_fields).is_some(),
+            key: object.key.clone(),
+            uid: object.uid(),
+            version: object.version,
+            owner,
+            deleting: object.is_terminating(),
+            has_unreadable_managed_fields: managed_fields.is_err(),
+            intruded: managed_fields.ok().and_then(ownership::reclaim).is_some(),
             satisfies: AtomicU64::new(0),
-            json: Packed::new(&object),
+            content: match max_bytes.map(|max_bytes| object.without_managed_fields(max_bytes)) {
+                Some(Some(content)) => Content::Kept(Packed::new(&content)),
+                Some(None) => Content::TooLarge,
+                None => Content::Skipped,
+            },
         }
     }
 
+    /// Reads an object that no tenant can write, such as Tollgate's own Secret.
+    pub fn whole(object: &RawObject<'_>) -> Option<Self> {
+        Some(Self::new(object, None, Some(usize::MAX)))
+    }
+
+    pub fn is_kept(&self) -> bool {
+        matches!(self.content, Content::Kept(_))
+    }
+
+    /// Null unless the content is kept.
+    pub fn value(&self) -> Value {
+        match &self.content {
+            Content::Kept(json) => json.unpack(),
+            Content::Skipped | Content::TooLarge => Value::Null,
+        }
+    }
+}
+
+pub(super) fn managed_fields(object: &RawObject<'_>) -> Result<Vec<ManagedFieldsEntry>, Unreadable> {
+    object.metadata.get_within("managedFields", MAX_MANAGED_FIELDS_BYTES).map(Option::unwrap_or_default)
+}
+
+impl Record for Child {
     fn indexes(&self) -> Vec<Index> {
         self.owner.iter().map(Owner::index).collect()
+    }
+
+    fn problem(&self) -> Option<&'static str> {
+        match self.content {
+            Content::TooLarge => Some("the object"),
+            _ => self.has_unreadable_managed_fields.then_some("metadata.managedFields"),
+        }
     }
 }
 
@@ -105,23 +147,12 @@ pub struct Name {
     pub owner: Option<Owner>,
 }
 
-impl Record for Name {
-    const METADATA_ONLY: bool = true;
-
-    fn new(key: &Key, object: DynamicObject) -> Self {
-        Self { owner: Owner::of(key, &object.metadata) }
+impl Name {
+    pub fn read(object: &RawObject<'_>) -> Option<Self> {
+        Some(Self { owner: Owner::of(object) })
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::testing::value;
-
-    #[test]
-    fn a_child_is_kept_whole_but_for_its_managed_fields() {
-        let object = |more: &str| value(&format!("{{metadata: {{name: a, {more}}}, data: {{key: text}}}}"));
-        let watched = serde_json::from_value(object("managedFields: [{manager: someone}]")).unwrap();
-        assert_eq!(Child::new(&Key::new("shop", "a"), watched).value(), object(""));
-    }
+impl Record for Name {
+    const METADATA_ONLY: bool = true;
 }

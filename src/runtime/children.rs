@@ -5,14 +5,14 @@ use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use kube::{
     Client,
-    api::{ApiResource, DynamicObject, GroupVersionKind},
+    api::{ApiResource, GroupVersionKind},
 };
 use serde_json::{Value, json};
 
 use super::{
     Key,
-    cache::{Cache, Record, version_of},
-    child::{Child, Name, Owner},
+    cache::{Cache, State},
+    child::{Child, Content, Name, Owner, managed_fields},
     ownership,
     write::{Error, Target},
 };
@@ -23,7 +23,7 @@ use crate::{
 
 pub struct Children {
     pub client: Client,
-    /// The objects that carry our label.
+    /// The objects that carry our label and have a name that their owner would give them.
     pub cache: Arc<Cache<Child>>,
     /// All names of the kind, where they are watched. It saves a read before each create.
     pub names: Option<Arc<Cache<Name>>>,
@@ -39,13 +39,27 @@ pub enum Additions {
 impl Children {
     /// It fails if the cache lags, as the pass would go on to report the old child's readiness as the new one's.
     pub async fn apply(&self, owner: &Owner, manifest: Value) -> Result<(), Error> {
+        let key = key_of(&manifest);
         let is_cached = self.apply_with(owner, manifest, Additions::Remove).await?;
-        if is_cached { Ok(()) } else { Err(Error::Stale) }
+        match self.cache.get(&key).as_ref().map(|child| &child.content) {
+            _ if !is_cached => Err(Error::Stale),
+            Some(Content::TooLarge) => {
+                Err(Error::TooLarge { kind: self.cache.resource.kind.clone(), name: key.name.to_string() })
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Gives whether the cache has caught up with the write.
     pub async fn apply_with(&self, owner: &Owner, mut manifest: Value, additions: Additions) -> Result<bool, Error> {
         let key = key_of(&manifest);
+        match self.cache.state(&key.namespace) {
+            State::Loaded => {}
+            State::Loading | State::Missing => return Err(Error::Stale),
+            State::Failed(cause) => {
+                return Err(Error::Unwatched { resource: self.cache.name(), cause: cause.to_string() });
+            }
+        }
         let wanted = digest(manifest.to_string());
         manifest["metadata"]["annotations"][keys::APPLIED] = format!("{wanted:016x}").into();
         let target = Target::new(&self.client, &self.cache.resource, &key);
@@ -54,8 +68,8 @@ impl Children {
         let cached = self.cache.get(&key);
         if let Some(child) = &cached {
             self.check_owner(owner, &key, child.owner.as_ref())?;
-            if is_tidy(child) && (child.satisfies.load(Relaxed) == wanted || contains(&child.value(), &manifest, false))
-            {
+            let is_satisfied = || child.satisfies.load(Relaxed) == wanted || contains(&child.value(), &manifest, false);
+            if is_tidy(child) && !matches!(child.content, Content::Skipped) && is_satisfied() {
                 child.satisfies.store(wanted, Relaxed);
                 return Ok(true);
             }
@@ -64,7 +78,7 @@ impl Children {
             }
         }
         let existing = match cached {
-            Some(child) if is_tidy(&child) => Some(child.uid.clone()),
+            Some(child) if is_tidy(&child) && child.is_kept() => Some(child.uid.clone()),
             None if self.is_free(owner, &key)? => None,
             _ => self.adopt(owner, &key, &target, additions).await?,
         };
@@ -77,7 +91,7 @@ impl Children {
             }
         };
         tracing::debug!(kind = self.cache.resource.kind, object = %key, "applied");
-        Ok(self.settle(&key, &applied, wanted).await)
+        Ok(self.settle(&key, applied, wanted).await)
     }
 
     /// Leaves the owner with these children of the kind, and no others.
@@ -99,9 +113,9 @@ impl Children {
         Ok(())
     }
 
-    /// The child at `key`, if it is the owner's.
+    /// The child at `key`, if it is the owner's and its content is kept.
     pub fn owned(&self, owner: &Owner, key: &Key) -> Option<Arc<Child>> {
-        self.cache.get(key).filter(|child| owner.is(child.owner.as_ref()))
+        self.cache.get(key).filter(|child| owner.is(child.owner.as_ref()) && child.is_kept())
     }
 
     fn is_free(&self, owner: &Owner, key: &Key) -> Result<bool, Error> {
@@ -112,7 +126,7 @@ impl Children {
         }
     }
 
-    /// Reads an object that lacks our label or has others' fields, and makes those ours. Gives its uid if it exists.
+    /// Reads an object that the cache lacks or that has others' fields, and makes those ours. Gives its uid if it exists.
     async fn adopt(
         &self,
         owner: &Owner,
@@ -120,9 +134,11 @@ impl Children {
         target: &Target<'_>,
         additions: Additions,
     ) -> Result<Option<Box<str>>, Error> {
-        let Some(mut live) = target.get().await? else { return Ok(None) };
-        let reclaimed = ownership::reclaim(live.metadata.managed_fields.take().unwrap_or_default());
-        let child = Child::new(key, live);
+        let live = target.get(|live| {
+            self.cache.reread(live);
+            (Child::new(live, Owner::of(live), None), managed_fields(live).ok().and_then(ownership::reclaim))
+        });
+        let Some((child, reclaimed)) = live.await? else { return Ok(None) };
         self.check_owner(owner, key, child.owner.as_ref())?;
         if let Some(entries) = reclaimed.filter(|_| additions == Additions::Remove) {
             target
@@ -133,8 +149,7 @@ impl Children {
     }
 
     /// Remembers that this version is what the manifest gives, even if a webhook changed it on the way.
-    async fn settle(&self, key: &Key, applied: &DynamicObject, wanted: u64) -> bool {
-        let version = version_of(applied);
+    async fn settle(&self, key: &Key, version: u64, wanted: u64) -> bool {
         if !self.cache.caught_up(key, version).await {
             tracing::warn!(kind = self.cache.resource.kind, object = %key, "the watch lags behind a write");
             return false;

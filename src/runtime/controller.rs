@@ -3,7 +3,6 @@
 use std::{sync::Arc, time::Duration};
 
 use futures::future::BoxFuture;
-use parking_lot::RwLock;
 use prometheus::{GaugeVec, HistogramVec, IntCounterVec};
 use tokio::task::JoinSet;
 
@@ -44,10 +43,6 @@ pub struct Failure {
     pub step: &'static str,
     pub error: write::Error,
 }
-
-#[derive(Debug, PartialEq, thiserror::Error)]
-#[error("step {0} is registered twice")]
-pub struct DuplicateStep(&'static str);
 
 #[derive(Clone)]
 pub struct ControllerMetrics {
@@ -97,30 +92,15 @@ impl Inbox {
 pub struct Controller<R: Reconciler> {
     inbox: Inbox,
     reconciler: R,
-    steps: RwLock<Arc<[Step<R>]>>,
+    steps: &'static [Step<R>],
 }
 
 impl<R: Reconciler> Controller<R> {
-    pub fn new(inbox: Inbox, reconciler: R, steps: &[Step<R>]) -> Result<Arc<Self>, DuplicateStep> {
-        let controller = Self { inbox, reconciler, steps: RwLock::new(Arc::new([])) };
-        controller.register(steps, None).map(|()| controller.into())
-    }
-
-    /// Adds steps `before` a named one or else last, all or none, at any time. A pass that has begun keeps its steps.
-    pub fn register(&self, new: &[Step<R>], before: Option<&str>) -> Result<(), DuplicateStep> {
-        let mut steps = self.steps.write();
-        let mut all = steps.to_vec();
-        for step in new {
-            if all.iter().any(|(name, _)| *name == step.0) {
-                return Err(DuplicateStep(step.0));
-            }
-            all.insert(all.iter().position(|(name, _)| Some(*name) == before).unwrap_or(all.len()), *step);
+    pub fn new(inbox: Inbox, reconciler: R, steps: &'static [Step<R>]) -> Arc<Self> {
+        for (name, _) in steps {
+            inbox.metrics.errors.with_label_values(&[inbox.name, name]);
         }
-        for (name, _) in new {
-            self.inbox.metrics.errors.with_label_values(&[self.inbox.name, name]);
-        }
-        *steps = all.into();
-        Ok(())
+        Arc::new(Self { inbox, reconciler, steps })
     }
 
     /// Works until it is dropped, which also abandons the passes in flight. It returns only if one panics.
@@ -155,9 +135,8 @@ impl<R: Reconciler> Controller<R> {
 
     async fn pass(&self, key: &Key) -> Result<(), Failure> {
         let Some(mut pass) = self.reconciler.read(key) else { return Ok(()) };
-        let steps = self.steps.read().clone();
         let mut failure = None;
-        for (step, handler) in steps.iter() {
+        for (step, handler) in self.steps {
             match handler(&self.reconciler, &mut pass).await {
                 Ok(Flow::Continue) => continue,
                 Ok(Flow::Stop) => {}
@@ -210,15 +189,11 @@ mod tests {
         }
         .boxed()
     });
-    const LATE: Step<Recorder> = ("late", |_, pass| {
-        pass.push_str(" late");
-        async { Ok(Flow::Continue) }.boxed()
-    });
 
     fn start() -> (Arc<Controller<Recorder>>, mpsc::UnboundedReceiver<String>, tokio::task::JoinHandle<()>) {
         let (sender, reports) = mpsc::unbounded_channel();
         let inbox = Inbox::new("test", Tuning::default(), &ControllerMetrics::new(&Metrics::default()).unwrap());
-        let controller = Controller::new(inbox, Recorder(sender), &[FIRST]).unwrap();
+        let controller = Controller::new(inbox, Recorder(sender), &[FIRST]);
         (controller.clone(), reports, tokio::spawn(controller.run()))
     }
 
@@ -229,25 +204,6 @@ mod tests {
         for expected in ["step first failed: Service db", "good", "step first failed: Service db"] {
             assert!(reports.recv().await.unwrap().starts_with(expected));
         }
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn steps_are_registered_after_start_together_or_not_at_all() {
-        let (controller, mut reports, _) = start();
-        for (steps, result, report) in
-            [(&[LATE, FIRST][..], Err(DuplicateStep("first")), "good"), (&[LATE], Ok(()), "good late")]
-        {
-            assert_eq!(controller.register(steps, None), result);
-            controller.inbox.queue.add(Key::new("a", "good"));
-            assert_eq!(reports.recv().await.unwrap(), report);
-        }
-    }
-
-    #[tokio::test]
-    async fn a_late_step_can_go_before_another() {
-        let (controller, ..) = start();
-        controller.register(&[LATE], Some("first")).unwrap();
-        assert_eq!(controller.steps.read().iter().map(|(name, _)| *name).collect::<Vec<_>>(), ["late", "first"]);
     }
 
     #[tokio::test(start_paused = true)]

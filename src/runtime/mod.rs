@@ -10,6 +10,9 @@ pub mod metrics;
 mod ownership;
 pub mod packed;
 pub mod queue;
+pub mod raw;
+pub mod response;
+mod split;
 pub mod write;
 
 use std::{fmt, sync::Arc};

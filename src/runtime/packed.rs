@@ -4,15 +4,15 @@ use serde::{Serialize, de::DeserializeOwned};
 
 /// What the most numerous objects, Tunnels and their Services, have in common. It affects size only.
 const DICTIONARY: &[u8] = br#"
-{"apiVersion":"v1","kind":"Service","metadata":{"annotations":{"tollgate.dev/applied":"
-","creationTimestamp":"
+{"metadata":{"annotations":{"tollgate.dev/applied":"
+"},"creationTimestamp":"
 ","labels":{"app.kubernetes.io/component":"tunnel","app.kubernetes.io/managed-by":"tollgate","app.kubernetes.io/name":"
 ","tollgate.dev/owner-kind":"Tunnel","tollgate.dev/owner-name":"","tollgate.dev/proxy":"default"},"name":"","namespace":"
-","ownerReferences":[{"apiVersion":"ktunnels.int128.github.io/v1","blockOwnerDeletion":true,"controller":true,"kind":"Tunnel","name":"
-"}],"resourceVersion":"","uid":""},"spec":{"clusterIP":"","clusterIPs":["
-"],"internalTrafficPolicy":"Cluster","ipFamilies":["IPv4"],"ipFamilyPolicy":"SingleStack","ports":[{"name":"proxy","port":
-,"protocol":"TCP","targetPort":}],"selector":{"ktunnels.int128.github.io/proxy":"
-"},"sessionAffinity":"None","type":"ClusterIP"},"status":{"loadBalancer":{}}}
+","ownerReferences":[{"apiVersion":"ktunnels.int128.github.io/v1","kind":"Tunnel","name":"
+","controller":true,"blockOwnerDeletion":true}],"resourceVersion":"","uid":"
+"},"apiVersion":"v1","kind":"Service","spec":{"ports":[{"name":"proxy","protocol":"TCP","port":,"targetPort":
+}],"selector":{"ktunnels.int128.github.io/proxy":""},"clusterIP":"","clusterIPs":["
+"],"type":"ClusterIP","sessionAffinity":"None","ipFamilies":["IPv4"],"ipFamilyPolicy":"SingleStack","internalTrafficPolicy":"Cluster"},"status":{"loadBalancer":{}}}
 "},"annotations":{"tollgate.dev/created-by":"
 ","tollgate.dev/decorated":"{\"labels\":{\"app.kubernetes.io/component\":\"tunnel\",\"app.kubernetes.io/managed-by\":\"tollgate\",\"app.kubernetes.io/name\":\"
 \",\"tollgate.dev/proxy\":\"\"}}","tollgate.dev/transit-port":""}},"spec":{"host":"

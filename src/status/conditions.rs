@@ -13,7 +13,11 @@ pub const EXPOSED: &str = "Exposed";
 pub const POLICY_WARNING: &str = "PolicyWarning";
 
 pub fn condition<'a>(object: &'a Value, type_: &str) -> Option<&'a Value> {
-    object["status"]["conditions"].as_array()?.iter().find(|condition| condition["type"] == type_)
+    in_status(&object["status"], type_)
+}
+
+pub fn in_status<'a>(status: &'a Value, type_: &str) -> Option<&'a Value> {
+    status["conditions"].as_array()?.iter().find(|condition| condition["type"] == type_)
 }
 
 pub fn is_ready(object: &Value) -> bool {

@@ -3,12 +3,12 @@
 mod report;
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     sync::Arc,
     time::{Duration, Instant},
 };
 
-pub use self::report::{Report, Upstream};
+pub use self::report::{Report, Stats, Upstream};
 use crate::model::tunnel::Route;
 
 /// How long a loaded route may wait for its first DNS answer and health check.
@@ -21,7 +21,7 @@ const MAX_NUDGES: u32 = 28;
 const MAX_DOUBLINGS: u32 = 3;
 /// A pod that cannot be asked may need none. With the wait always doubling, these span half a minute.
 const MAX_BLIND_NUDGES: u32 = 7;
-/// A pod that is between two versions for longer than this has refused one.
+/// How long a pod may be between two versions when it is first asked.
 const FIRST_REPORT: Duration = Duration::from_secs(5);
 /// How long a newer version may be held back while pods load the last one.
 const MAX_HOLD: Duration = Duration::from_secs(1);
@@ -43,6 +43,8 @@ pub enum RouteState {
     /// The ConfigMap has no room for the route.
     LeftOut,
     NotLoaded,
+    /// A pod has the route's cluster, but refused its listener.
+    Refused,
     /// A pod cannot be asked, and the kubelet may not have synced yet.
     Hidden,
     /// A pod cannot be asked, but the kubelet must have synced.
@@ -55,7 +57,7 @@ pub enum Fleet {
     /// Each pod by uid, with its answer.
     Asked(Vec<(String, Answer)>),
     None,
-    /// Some are ktunnels', which say nothing of what they serve.
+    /// They were not asked: some are ktunnels', which say nothing of what they serve, or nothing is published yet.
     Foreign,
 }
 
@@ -75,6 +77,8 @@ pub struct Delivery {
     stopped: Option<RouteState>,
     published: Option<(String, Instant)>,
     routes: BTreeMap<Arc<str>, Tracked>,
+    /// The names of the routes' clusters, once any version is published.
+    clusters: Option<Arc<HashSet<String>>>,
     pods: HashMap<String, Pod>,
     /// Whether every pod has the published version, and every route its first DNS answer.
     settled: bool,
@@ -143,11 +147,16 @@ impl Delivery {
             self.routes.insert(route.name.clone(), tracked);
         }
         if self.version() != Some(version) {
+            self.clusters = Some(Arc::new(self.routes.values().map(|tracked| tracked.cluster.clone()).collect()));
             self.published = Some((version.into(), now));
             self.settled = false;
             self.pods.values_mut().for_each(|pod| (pod.nudges, pod.nudged) = (0, None));
         }
         left_out
+    }
+
+    pub fn clusters(&self) -> Option<Arc<HashSet<String>>> {
+        self.clusters.clone()
     }
 
     pub fn version(&self) -> Option<&str> {
@@ -243,7 +252,9 @@ impl Tracked {
     ) -> RouteState {
         let (mut upstream, mut hidden, mut unheard) = (Upstream::default(), false, false);
         for pod in pods.values() {
+            let lacks_listener = pod.report.partial.as_ref().is_some_and(|ports| !ports.contains(&self.route.port));
             match pod.report.clusters.get(&self.cluster) {
+                Some(_) if lacks_listener => return RouteState::Refused,
                 // A hidden pod's last report still counts for what was confirmed then.
                 Some(found) if !pod.hidden || self.confirmed.is_some() => {
                     upstream.resolved |= found.resolved;

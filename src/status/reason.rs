@@ -17,9 +17,12 @@ pub enum Reason {
     HealthCheckFailed,
     /// Envoy has not loaded the Tunnel yet. If it lasts, read the Proxy's pod log, and see `Unconfirmed`.
     PortNotLoaded,
+    /// Envoy refused the Tunnel's listener, as when a sidecar has its port. Free the port and restart the Proxy, or
+    /// create the Tunnel again with another port in the annotation `tollgate.dev/transit-port`.
+    ListenerRefused,
     /// The Tunnel names a Proxy that is not in its namespace. Create it, or correct `spec.proxy.name`.
     ProxyNotFound,
-    /// The Proxy's ConfigMap or its ports are used up. Add a Proxy and move the Tunnel to it.
+    /// The Proxy's ConfigMap is full, or 3,000 of its ports are in use or were freed within a day. Add a Proxy and move the Tunnel to it.
     ProxyFull,
     /// No pod is ready. The message gives the cause: the image, memory, scheduling, a quota or zero replicas.
     NoReadyPod,
@@ -63,11 +66,14 @@ pub enum Reason {
     Denied,
     /// The host resolves to an address that the policy refuses. The Tunnel returns once the answer changes.
     ResolvesToDenied,
-    /// An object of the same name is not Tollgate's, and is left alone, or an older Function or Tunnel has the DNS name.
+    /// An object of the same name is not Tollgate's, and is left alone, or another Function or Tunnel has the DNS name.
     /// Delete the other, or choose another name.
     Conflict,
     /// The object is being deleted, and a finalizer holds it. See `metadata.finalizers`.
     Deleting,
+    /// Tollgate cannot list or watch a resource that the object needs. The message gives the API server's answer.
+    /// Restore Tollgate's RoleBinding in the namespace, or repair that API; no restart is needed.
+    WatchFailed,
     /// A call to the API server failed, and is being retried. The message names the step and the error.
     StepFailed,
 }

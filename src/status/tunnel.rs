@@ -3,7 +3,10 @@ use super::{
     delivery::RouteState,
     reason::Reason,
 };
-use crate::{api::tunnel::TunnelStatus, model::transit_port::Grant};
+use crate::{
+    api::{keys, tunnel::TunnelStatus},
+    model::{port_history::MAX_PORTS, transit_port::Grant},
+};
 
 /// Whether the status already promises that this generation of the spec is served.
 pub fn was_ready(status: &TunnelStatus, generation: i64) -> bool {
@@ -31,6 +34,14 @@ pub fn readiness(state: &RouteState, grant: &Grant, was_ready: bool) -> Option<F
         RouteState::NoReadyPod(why) => {
             Finding::no(Reason::NoReadyPod, format!("Proxy {proxy} has no ready pod: {why}"))
         }
+        RouteState::Refused => Finding::no(
+            Reason::ListenerRefused,
+            format!(
+                "Proxy {proxy} cannot listen on port {port}, which another container of its pod may have; see its log, \
+                 or create the Tunnel again with another port in the annotation {}",
+                keys::TRANSIT_PORT
+            ),
+        ),
         RouteState::LeftOut => full(proxy),
         RouteState::Unconfirmed => Finding::yes(
             Reason::Unconfirmed,
@@ -46,6 +57,13 @@ pub fn readiness(state: &RouteState, grant: &Grant, was_ready: bool) -> Option<F
 
 pub fn full(proxy: &str) -> Finding {
     Finding::no(Reason::ProxyFull, format!("Proxy {proxy} has no room; add a Proxy and name it in spec.proxy.name"))
+}
+
+pub fn out_of_ports(proxy: &str) -> Finding {
+    let message = format!(
+        "Proxy {proxy} has {MAX_PORTS} ports in use or freed within a day; wait, or add a Proxy and name it in spec.proxy.name"
+    );
+    Finding::no(Reason::ProxyFull, message)
 }
 
 /// The Reachable condition of a Tunnel that has a health check, while Envoy has a verdict.

@@ -81,9 +81,11 @@ impl Managed {
             secret: Cache::new(
                 ApiResource::erase::<Secret>(&()),
                 Selection::named(Some(&service.namespace), &secret_key.name),
+                Child::whole,
             ),
             secret_key,
-            configurations: configurations.map(|resource| Cache::new(resource, Selection::named(None, &service.name))),
+            configurations: configurations
+                .map(|resource| Cache::new(resource, Selection::named(None, &service.name), Child::whole)),
             serving: None,
             trusted_since: None,
         }

@@ -25,13 +25,13 @@ use self::{
 use crate::{
     admission::{self, Verdict, Warning, patch::Operation},
     api::{Kind, Object},
-    caches::{Caches, ktunnels},
+    caches::{Caches, ktunnels, registry::Reader},
     config,
     model::{
         fault::{Cause, quote},
         settings::Settings,
     },
-    runtime::metrics::Metrics,
+    runtime::{metrics::Metrics, write},
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -139,7 +139,10 @@ impl Webhook {
     }
 
     async fn admit<'a>(&self, hook: Hook, kind: Kind, review: &'a Review<'_>) -> Answer<'a> {
-        let (patch, mut verdict) = self.judge(hook, kind, review);
+        let (patch, mut verdict) = match self.judge(hook, kind, review) {
+            Ok(judged) => judged,
+            Err(error) => return Answer::fail(&review.uid, 503, &format!("{error}; ask whoever runs Tollgate")),
+        };
         // `/mutate` refuses too, as the schema's terser errors would otherwise come first. What it
         // lets through reaches `/validate`, which then asks and warns, so that each happens once.
         if hook == Hook::Mutate && verdict.faults.is_empty() {
@@ -166,24 +169,31 @@ impl Webhook {
         answer
     }
 
-    fn judge(&self, hook: Hook, kind: Kind, review: &Review<'_>) -> (Vec<Operation>, Verdict) {
+    fn judge(&self, hook: Hook, kind: Kind, review: &Review<'_>) -> Result<(Vec<Operation>, Verdict), write::Error> {
         let (object, old) = match review.objects() {
             Ok(objects) => objects,
             Err(fault) => {
                 let mut verdict = Verdict::default();
                 verdict.faults.push(fault);
-                return (Vec::new(), verdict);
+                return Ok((Vec::new(), verdict));
             }
         };
         let settings = self.settings.borrow().clone();
         let request = admission::Request { old: old.as_ref(), ..self.request(kind, review, &settings) };
-        match hook {
+        if review.is_terminating() {
+            return Ok((Vec::new(), request.validate_terminating(&object)));
+        }
+        // A cache that is empty or stale would make a port or a name look free.
+        if request.changes_spec(&object) && request.is_in_scope(&object) {
+            self.caches.registry.check(Reader::Admission(kind), &review.namespace)?;
+        }
+        Ok(match hook {
             Hook::Validate => (Vec::new(), request.validate(&object)),
             Hook::Mutate => {
                 let admitted = request.mutate(&object);
                 (admission::patch::between(&object, &admitted), request.validate(&admitted))
             }
-        }
+        })
     }
 
     /// It never refuses: these objects are not Tollgate's.
@@ -209,7 +219,7 @@ impl Webhook {
         for field in &verdict.privileged {
             let message = "decides what a pod runs, so it needs the right to create pods or Deployments in this \
                            namespace; ask for that right, or leave the field as it was";
-            verdict.faults.add(Cause::Forbidden, *field, message);
+            verdict.faults.add(Cause::Forbidden, field, message);
         }
         Ok(())
     }

@@ -2,16 +2,21 @@
 
 use std::borrow::Cow;
 
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::{
+    Deserialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 use serde_json::{Value, value::RawValue};
 
 use crate::{
     api::{Metadata, Object},
-    model::fault::{Cause, Fault},
+    model::{
+        fault::{Cause, Fault},
+        limits::MAX_SPEC_BYTES,
+    },
 };
 
-/// Parsed JSON can take 90 times its size, so these keep one review to a few tens of MiB.
-const MAX_SPEC_BYTES: usize = 128 << 10;
+/// Parsed JSON can take 90 times its size, so this and `MAX_SPEC_BYTES` keep one review to a few tens of MiB.
 /// Kubernetes allows 256 KiB of annotations, and escaping can multiply that.
 const MAX_MAP_BYTES: usize = 1 << 20;
 
@@ -76,6 +81,7 @@ pub struct RawObject<'a> {
 struct RawMetadata<'a> {
     name: Option<String>,
     generate_name: Option<String>,
+    deletion_timestamp: Option<IgnoredAny>,
     #[serde(borrow)]
     labels: Option<&'a RawValue>,
     #[serde(borrow)]
@@ -118,6 +124,10 @@ impl<'a> Review<'a> {
         let status = parse("status", old.status, MAX_SPEC_BYTES).unwrap_or_default();
         let old = Object { metadata: old.metadata().unwrap_or_default(), spec: old_spec, status };
         Ok((Object { metadata: new.metadata()?, spec, status: Value::Null }, Some(old)))
+    }
+
+    pub fn is_terminating(&self) -> bool {
+        self.old_object.as_ref().is_some_and(|old| old.metadata.deletion_timestamp.is_some())
     }
 
     pub fn name(&self) -> &str {

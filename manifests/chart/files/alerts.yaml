@@ -43,6 +43,14 @@ groups:
           summary: No replica of Tollgate leads, so nothing is reconciled.
           description: Check that its pods run, are scraped and can update their Lease.
 
+      - alert: TollgateWatchFailing
+        expr: max by (namespace, resource) (tollgate_watches_failing) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Tollgate cannot watch {{ $labels.resource }}.
+          description: Objects that need it have reason WatchFailed. Tollgate's log gives the namespace and the cause.
+
       - alert: TollgateTunnelNotReady
         expr: max by (namespace) (tollgate_objects{kind="Tunnel", ready="false"}) > 0
         for: 15m

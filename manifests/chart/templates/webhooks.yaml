@@ -24,8 +24,10 @@ namespaceSelector:
 failurePolicy: Fail
 timeoutSeconds: 10
 matchConditions:
-  - name: not-being-deleted
-    expression: oldObject == null || !has(oldObject.metadata.deletionTimestamp)
+  - name: not-being-deleted-or-changes-spec
+    expression: >-
+      oldObject == null || !has(oldObject.metadata.deletionTimestamp) ||
+      has(object.spec) != has(oldObject.spec) || (has(object.spec) && object.spec != oldObject.spec)
 rules:
   - apiGroups: [ktunnels.int128.github.io]
     apiVersions: [v1]

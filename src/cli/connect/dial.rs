@@ -22,7 +22,7 @@ use crate::{
     caches::records::TunnelRecord,
     cli::terminal::{self, Progress},
     model::{destination::Destination, selector::LabelSelector, transit_port::Grant},
-    runtime::cache::{Record, key_of},
+    runtime::raw::RawObject,
     status::conditions::{READY, condition, is_ready},
 };
 
@@ -92,7 +92,7 @@ impl Dialer {
     async fn ready(&self, name: &str) -> Result<(Destination, Grant)> {
         let object = self.tunnels.get_opt(name).await?.context("it does not exist")?;
         let message = condition(&object.data, READY).and_then(|ready| ready["message"].as_str()).map(String::from);
-        let record = TunnelRecord::new(&key_of(&object), object);
+        let record = TunnelRecord::new(&RawObject::parse(&serde_json::to_string(&object)?));
         let is_ready = record.stored.ready && !record.stored.edited && !record.stored.deleting;
         match (&record.tunnel, record.current_grant()) {
             (Some(tunnel), Some(grant)) if is_ready => Ok((tunnel.destination.clone(), grant.clone())),

@@ -38,7 +38,7 @@ pub struct Function {
     pub expose: Option<Expose>,
 }
 
-/// What the pods run, run as, and can read. Changing any but the port and probes takes the right to create pods.
+/// What the pods run, run as, and can read.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Pod {
     pub image: Option<Image>,
@@ -47,7 +47,6 @@ pub struct Pod {
     pub container: Container,
     pub service_account: Option<String>,
     pub image_pull_secrets: Vec<String>,
-    /// These can bring in a sidecar, or a cloud identity.
     pub labels: Map,
     pub annotations: Map,
 }

@@ -85,7 +85,7 @@ impl Functions {
     fn outcome(&self, function: &Key, job: &Child, source: &Source) -> Result<Image, Finding> {
         let pods =
             self.0.caches.pods.find(Owner { group: None, kind: POD_OWNER.into(), key: function.clone() }.index());
-        let pod = pods.iter().find(|pod| pod.controller.as_deref() == Some(&job.uid));
+        let pod = pods.iter().find(|pod| pod.controller.uid == job.uid);
         let (name, last_words) = (&job.key.name, pod.and_then(|pod| pod.last_words.as_deref()));
         let failed = |what: &str| Finding::no(Reason::BuildFailed, format!("Job {name} {what}"));
         match State::of(&job.value()) {

@@ -5,16 +5,17 @@ use serde_json::Value;
 use super::{Functions, Pass};
 use crate::{
     api::keys,
-    caches::records::FunctionRecord,
+    caches::{records::FunctionRecord, registry},
     model::{
         fault::Faults,
         function::expose::{Exposure, Router, claimed_by},
         settings::Settings,
     },
-    reconcile::{findings::missing_crd, subject::Subject},
+    reconcile::{findings::unusable, subject::Subject},
     render,
     runtime::{
         Key,
+        cache::State,
         children::key_of,
         controller::{Flow, Outcome},
         write,
@@ -48,10 +49,10 @@ impl Functions {
         else {
             return Some(Err(Finding::no(Reason::Denied, faults.to_string())));
         };
-        // Two replicas can admit the same host at once. The older Function keeps it.
-        let rivals = self.0.caches.rivals(record, settings.functions.domain.as_ref());
-        if let Some(senior) = rivals.iter().find(|rival| rival.stored.seniority() < record.stored.seniority()) {
-            return Some(Err(Finding::no(Reason::Conflict, claimed_by(&senior.stored.key).to_string())));
+        // Two replicas can admit the same host at once.
+        let holder = record.claim.as_ref().and_then(|claim| self.0.caches.host_holder(claim));
+        if let Some(holder) = holder.filter(|holder| *holder != subject.key) {
+            return Some(Err(Finding::no(Reason::Conflict, claimed_by(&holder).to_string())));
         }
         let manifest =
             render::exposure::render(&subject.parent(), &exposure, record.function.deployer, &settings.functions);
@@ -66,32 +67,59 @@ impl Functions {
         if (!stored.faults.is_empty() || pass.obstacle.is_some() && pass.wanted().is_some()) && !stored.deleting {
             return Ok(Flow::Stop);
         }
+        let keda_namespace = &pass.settings.functions.keda_namespace.0;
         for router in Router::ALL {
             let keep =
                 pass.wanted().filter(|wanted| wanted.exposure.router() == router).map(|wanted| wanted.key.clone());
             // When the Function is deleted, the garbage collector decides about what it owns.
             let is_kept =
                 |key: &Key| keep.as_ref() == Some(key) || (stored.deleting && key.namespace == stored.key.namespace);
-            caches.exposers(router).prune_unless(&pass.subject.owner, is_kept).await?;
+            // Outside these, a tenant may have made the object, and must not be able to fail this Function with it.
+            let is_at_home = |key: &Key| key.namespace == stored.key.namespace || *key.namespace == **keda_namespace;
+            let exposers = caches.exposers(router);
+            exposers.prune_unless(&pass.subject.owner, |key| is_kept(key) || !is_at_home(key)).await?;
+            if let Err(error) = exposers.prune_unless(&pass.subject.owner, is_at_home).await {
+                tracing::warn!(object = %stored.key, error = ?error.to_string(), "cannot remove a route outside KEDA's namespace");
+            }
         }
         let is_distant = pass.wanted().is_some_and(|wanted| wanted.key.namespace != stored.key.namespace);
-        // A route that the cache has yet to see was not pruned, and only the finalizer leads back to it.
-        let may_linger = || Router::ALL.into_iter().any(|router| caches.exposers(router).cache.is_lagging());
-        if !is_distant && stored.finalizers.iter().any(|name| name == keys::EXPOSURE_FINALIZER) && may_linger() {
-            return Err(write::Error::Stale);
-        }
         let flow = if stored.deleting || pass.obstacle.is_some() { Flow::Stop } else { Flow::Continue };
+        if !is_distant && stored.finalizer.is_set() {
+            match self.check_pruned(&pass.record, keda_namespace) {
+                // The finalizer is in nobody's way until the Function is deleted.
+                Err(write::Error::Unwatched { .. }) if !stored.deleting => return Ok(flow),
+                result => result?,
+            }
+        }
         pass.subject
             .set_finalizer(&self.0, &caches.functions, keys::EXPOSURE_FINALIZER, is_distant)
             .await
             .map(|()| flow)
     }
 
+    /// Fails if KEDA's namespace may hold a route that the caches do not show. Only the finalizer leads back to it.
+    fn check_pruned(&self, record: &FunctionRecord, keda_namespace: &str) -> Result<(), write::Error> {
+        let caches = &self.0.caches;
+        if caches.namespaces.get(&Key::new("", keda_namespace)).is_none_or(|namespace| namespace.deleting) {
+            return Ok(());
+        }
+        for router in Router::ALL {
+            let cache = &*caches.exposers(router).cache;
+            let may_be_used = record.function.expose.as_ref().is_none_or(|expose| expose.router == router);
+            match registry::check(cache, keda_namespace) {
+                _ if cache.is_lagging() => return Err(write::Error::Stale),
+                Err(write::Error::Unwatched { .. }) if !may_be_used => {}
+                result => result?,
+            }
+        }
+        Ok(())
+    }
+
     pub(super) async fn expose(&self, router: Router, pass: &mut Pass) -> Outcome {
         let exposers = self.0.caches.exposers(router);
-        if let Some(wanted) =
-            pass.wanted().filter(|wanted| wanted.exposure.router() == router && exposers.cache.is_installed())
-        {
+        if let Some(wanted) = pass.wanted().filter(|wanted| {
+            wanted.exposure.router() == router && exposers.cache.state(&wanted.key.namespace) == State::Loaded
+        }) {
             exposers.apply(&pass.subject.owner, wanted.manifest.clone()).await?;
         }
         Ok(Flow::Continue)
@@ -101,10 +129,10 @@ impl Functions {
     pub(super) fn admitted<'a>(&self, pass: &'a Pass) -> Option<Result<(String, &'a Wanted), Finding>> {
         Some(pass.exposure.as_ref()?.as_ref().map_err(Finding::clone).and_then(|wanted| {
             let exposers = self.0.caches.exposers(wanted.exposure.router());
-            if !exposers.cache.is_installed() {
-                let project =
-                    if wanted.exposure.router() == Router::Route { "OpenShift's router" } else { "the Gateway API" };
-                return Err(missing_crd(&exposers.cache.resource, project));
+            let project =
+                if wanted.exposure.router() == Router::Route { "OpenShift's router" } else { "the Gateway API" };
+            if let Some(finding) = unusable(&*exposers.cache, &wanted.key.namespace, project) {
+                return Err(finding);
             }
             let object = exposers
                 .owned(&pass.subject.owner, &wanted.key)

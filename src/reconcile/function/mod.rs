@@ -17,13 +17,14 @@ use super::{
 };
 use crate::{
     api::{Kind, function::Deployer, keys},
-    caches::records::FunctionRecord,
+    caches::{records::FunctionRecord, registry::Reader},
     model::{function::expose::Router, settings::Settings},
     render::{self, keda},
     runtime::{
         Key,
+        cache::State,
         children::Children,
-        controller::{Controller, DuplicateStep, Failure, Flow, Outcome, Reconciler, Step},
+        controller::{Failure, Flow, Outcome, Reconciler, Step},
         write::{self, Target},
     },
     status::conditions::Finding,
@@ -45,36 +46,17 @@ pub struct Pass {
 
 pub const STEPS: &[Step<Functions>] = &[
     ("unexpose", |this, pass| this.unexpose(pass).boxed()),
+    ("caches", |this, pass| pass.subject.check_caches(&this.0).boxed()),
     ("build", |this, pass| this.build(pass).boxed()),
     ("deployment", |this, pass| this.deployment(pass).boxed()),
     ("service", |this, pass| this.services(pass).boxed()),
     ("autoscaler", |this, pass| this.autoscaler(pass).boxed()),
     ("ingress", |this, pass| this.expose(Router::Ingress, pass).boxed()),
+    ("http-route", |this, pass| this.expose(Router::HttpRoute, pass).boxed()),
+    ("route", |this, pass| this.expose(Router::Route, pass).boxed()),
+    ("scaled-object", |this, pass| this.scaled_object(pass).boxed()),
     (DECORATE, |this, pass| pass.subject.write_metadata(&this.0, &this.0.caches.functions).boxed()),
 ];
-
-/// Adds the steps for each optional CRD once it is installed, and goes over all Functions whenever one comes or goes.
-pub async fn follow_crds(context: &Context, controller: &Controller<Functions>) -> Result<(), DuplicateStep> {
-    let follow = async |children: &Children, step: Step<Functions>| {
-        let mut installed = children.cache.installed();
-        let _ = installed.wait_for(|installed| *installed == Some(true)).await;
-        // A refused label must not keep a Function from being exposed.
-        controller.register(&[step], Some(DECORATE))?;
-        loop {
-            context.queues.function.add_all(context.caches.functions.keys(None));
-            if installed.changed().await.is_err() {
-                return Ok(());
-            }
-        }
-    };
-    let caches = &context.caches;
-    tokio::try_join!(
-        follow(&caches.http_routes, ("http-route", |this, pass| this.expose(Router::HttpRoute, pass).boxed())),
-        follow(&caches.routes, ("route", |this, pass| this.expose(Router::Route, pass).boxed())),
-        follow(&caches.scaled_objects, ("scaled-object", |this, pass| this.scaled_object(pass).boxed())),
-    )
-    .map(drop)
-}
 
 impl Reconciler for Functions {
     type Pass = Pass;
@@ -92,11 +74,14 @@ impl Reconciler for Functions {
             screen_workload(&record.stored.faults, record.function.judge(&settings.policy, &key.namespace));
         let obstacle = obstacle.or_else(|| self.0.epoch(record.function.pod.node_pool.as_deref()).err());
         let exposure = self.wanted_exposure(&subject, &record, &settings);
-        Some(Pass { build: Build::recorded(subject.status()), subject, record, settings, obstacle, warning, exposure })
+        let pass =
+            Pass { build: Build::recorded(subject.status()), subject, record, settings, obstacle, warning, exposure };
+        (!self.awaits_caches(&pass)).then_some(pass)
     }
 
     async fn report(&self, pass: Pass, failure: Option<&Failure>) -> Result<Option<Duration>, write::Error> {
-        if pass.record.stored.deleting {
+        // A terminating Function reports only what keeps its finalizer on.
+        if pass.record.stored.deleting && failure.is_none() {
             return Ok(None);
         }
         let (status, ready) = self.status(&pass, failure);
@@ -105,6 +90,18 @@ impl Reconciler for Functions {
 }
 
 impl Functions {
+    /// Whether a cache that this Function needs has yet to load. Its status would be a guess until then.
+    fn awaits_caches(&self, pass: &Pass) -> bool {
+        let (caches, function, namespace) = (&self.0.caches, &pass.record.function, &pass.subject.key.namespace);
+        let is_loading = |children: &Children, namespace: &str| children.cache.state(namespace) == State::Loading;
+        caches.registry.is_loading(Reader::Controller(Kind::Function), namespace)
+            || self.0.awaits_pools(function.pod.node_pool.as_deref())
+            || (function.deployer == Deployer::Keda && is_loading(&caches.scaled_objects, namespace))
+            || pass
+                .wanted()
+                .is_some_and(|wanted| is_loading(caches.exposers(wanted.exposure.router()), &wanted.key.namespace))
+    }
+
     async fn deployment(&self, Pass { subject, record, settings, build, .. }: &mut Pass) -> Outcome {
         let (deployments, function) = (&self.0.caches.deployments, &record.function);
         // Until the first build succeeds, whatever runs is left alone.
@@ -155,8 +152,8 @@ impl Functions {
     async fn scaled_object(&self, pass: &mut Pass) -> Outcome {
         let Pass { subject, record, settings, .. } = &*pass;
         let scaled_objects = &self.0.caches.scaled_objects;
-        if let (Deployer::Keda, Some(scale), true) =
-            (record.function.deployer, record.function.scale, scaled_objects.cache.is_installed())
+        if let (Deployer::Keda, Some(scale), State::Loaded) =
+            (record.function.deployer, record.function.scale, scaled_objects.cache.state(&subject.key.namespace))
         {
             // A Route without a host learns it from the router.
             let admitted = self.admitted(pass).and_then(Result::ok).map(|(host, _)| host);

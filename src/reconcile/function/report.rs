@@ -6,7 +6,7 @@ use crate::{
         Kind,
         function::{Deployer, FunctionStatus},
     },
-    reconcile::findings::{failed, missing_crd},
+    reconcile::findings::{failed, unusable},
     render::keda,
     runtime::{Key, controller::Failure},
     status::{
@@ -31,6 +31,10 @@ impl Functions {
         let url = admitted.map(|admitted| {
             admitted.map(|(host, wanted)| exposure::url(&wanted.exposure, &host, settings.functions.https))
         });
+        // An invalid spec leaves the route as it is, and so its host.
+        if record.stored.faults.is_empty() && !record.stored.deleting {
+            status.host = pass.wanted().and_then(|wanted| wanted.exposure.host()).map(String::from);
+        }
         status.url = url.clone().and_then(Result::ok);
         let exposed = url
             .map(|url| url.map_or_else(|refusal| refusal, |url| Finding::yes(Reason::Admitted, format!("at {url}"))));
@@ -38,10 +42,7 @@ impl Functions {
             .clone()
             .or_else(|| failed(failure))
             .or_else(|| build.finding.clone().filter(|built| !built.holds))
-            .or_else(|| {
-                (is_keda && !scaled_objects.is_installed())
-                    .then(|| missing_crd(&scaled_objects.resource, "KEDA's HTTP add-on"))
-            })
+            .or_else(|| unusable(&**scaled_objects, namespace, "KEDA's HTTP add-on").filter(|_| is_keda))
             .unwrap_or_else(|| match (Workload::serving(workload.as_ref()), &exposed) {
                 (serving, Some(exposed)) if serving.holds && !exposed.holds => exposed.clone(),
                 (serving, _) => serving,

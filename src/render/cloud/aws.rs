@@ -18,7 +18,6 @@ use crate::{
 };
 
 const DEFAULT_CLI_IMAGE: &str = "public.ecr.aws/aws-cli/aws-cli:latest";
-const BUILD_ACCOUNT: &str = "tollgate-build";
 /// Envoy's own default. An NLB would otherwise drop a quiet connection after 350 s.
 const IDLE_SECONDS: u32 = 3600;
 
@@ -109,7 +108,7 @@ impl CloudProvider for Aws {
     fn transform_build(&self, template: &mut Value, source: &Source) {
         template["metadata"]["annotations"]["karpenter.sh/do-not-disrupt"] = "true".into();
         let pod = &mut template["spec"];
-        pod["serviceAccountName"] = BUILD_ACCOUNT.into();
+        pod["serviceAccountName"] = build::ACCOUNT.into();
         // The default root volume of an EKS node.
         push(&mut pod["volumes"], json!({"name": build::WORK_VOLUME, "emptyDir": {"sizeLimit": "20Gi"}}));
 
@@ -139,7 +138,7 @@ impl CloudProvider for Aws {
         let annotations =
             self.build_role_arn.as_ref().map_or(json!({}), |role| json!({"eks.amazonaws.com/role-arn": role}));
         Some(
-            json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": BUILD_ACCOUNT, "annotations": annotations}}),
+            json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": build::ACCOUNT, "annotations": annotations}}),
         )
     }
 }

@@ -1,13 +1,14 @@
 use serde_json::{Value, json};
 
-use super::{ADMIN_PORT, CLUSTERS_FILE, DIRECTORY, LISTENERS_FILE, listen_address};
+use super::{ADMIN_PORT, CLUSTERS_FILE, DIRECTORY, LISTENERS_FILE, Pod, listen_address};
+use crate::model::decode::drop_nulls;
 
 /// An abstract Unix socket. A TCP port would be open to any port-forward, and to any Tunnel
 /// whose host resolves to loopback.
 const ADMIN_SOCKET: &str = "@envoy-admin";
 
 /// Envoy keeps over a hundred statistics for each Tunnel, and they are most of its memory.
-const KEPT_PREFIXES: [&str; 3] = ["server.", "cluster_manager.", "listener_manager."];
+const KEPT_PREFIXES: [&str; 4] = ["server.", "overload.", "cluster_manager.", "listener_manager."];
 const KEPT_SUFFIXES: [&str; 11] = [
     ".downstream_cx_total",
     ".downstream_cx_rx_bytes_total",
@@ -22,10 +23,10 @@ const KEPT_SUFFIXES: [&str; 11] = [
     ".membership_healthy",
 ];
 
-pub fn bootstrap(ipv6: bool) -> Value {
+pub fn bootstrap(Pod { ipv6, memory }: Pod) -> Value {
     let prefixes = KEPT_PREFIXES.iter().map(|prefix| json!({"prefix": prefix}));
     let suffixes = KEPT_SUFFIXES.iter().map(|suffix| json!({"suffix": suffix}));
-    json!({
+    let mut bootstrap = json!({
         "node": {"id": "tollgate", "cluster": "tollgate"},
         "admin": {"address": {"pipe": {"path": ADMIN_SOCKET}}},
         "dynamic_resources": {"cds_config": watched(CLUSTERS_FILE), "lds_config": watched(LISTENERS_FILE)},
@@ -38,7 +39,10 @@ pub fn bootstrap(ipv6: bool) -> Value {
                 "envoy.reloadable_features.propagate_upstream_rst_through_tunneled_tcp_proxy": false,
             },
         }]},
-    })
+        "overload_manager": memory.overload_manager(),
+    });
+    drop_nulls(&mut bootstrap);
+    bootstrap
 }
 
 /// The kubelet swaps a symbolic link in the directory, and never touches the file itself.
@@ -59,6 +63,8 @@ fn admin_listener(ipv6: bool) -> Value {
     json!({
         "name": "envoy_admin",
         "address": listen_address(ADMIN_PORT, ipv6),
+        // A pod that is refusing new clients must still answer probes and report what it has loaded.
+        "bypass_overload_manager": true,
         "filter_chains": [{"filters": [{
             "name": "http",
             "typed_config": {

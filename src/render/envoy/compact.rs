@@ -7,9 +7,12 @@ use std::fmt::Write;
 
 use serde_json::Value;
 
+/// A key of this length gets an anchor too.
+const LONG_KEY_BYTES: usize = 24;
+
 pub struct List {
     shared_fields: &'static [&'static str],
-    /// The values written so far under a shared field. Each one's position names its anchor.
+    /// The long keys and shared values written so far. Each one's position names its anchor.
     anchors: Vec<Value>,
 }
 
@@ -31,10 +34,7 @@ impl List {
                 out.push('{');
                 for (index, (key, value)) in fields.iter().filter(|(_, value)| !value.is_null()).enumerate() {
                     out.push_str(if index > 0 { "," } else { "" });
-                    let is_plain = key.starts_with(char::is_alphabetic)
-                        && key.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'_');
-                    let _ =
-                        if is_plain { write!(out, "{key}: ") } else { write!(out, "{}: ", Value::from(key.as_str())) };
+                    self.write_key(key, out);
                     if self.shared_fields.contains(&key.as_str()) {
                         self.share(value, out)
                     } else {
@@ -53,6 +53,21 @@ impl List {
             }
             scalar => drop(write!(out, "{scalar}")),
         }
+    }
+
+    fn write_key(&mut self, key: &str, out: &mut String) {
+        let is_plain = key.starts_with(char::is_alphabetic)
+            && key.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'_');
+        if key.len() >= LONG_KEY_BYTES {
+            self.share(&key.into(), out);
+            // A colon would be read as part of an alias.
+            out.push(' ');
+        } else if is_plain {
+            out.push_str(key);
+        } else {
+            self.write(&key.into(), out);
+        }
+        out.push_str(": ");
     }
 
     fn share(&mut self, value: &Value, out: &mut String) {

@@ -2,10 +2,12 @@
 
 mod bootstrap;
 mod compact;
+mod memory;
 mod route;
 
 use serde_json::{Value, json};
 
+pub use self::memory::Memory;
 use crate::model::{names::hex_digest, tunnel::Route};
 
 pub const DIRECTORY: &str = "/etc/envoy";
@@ -20,6 +22,13 @@ pub const ADMIN_PORT: u16 = 9901;
 /// A ConfigMap holds 1 MiB. The rest is left for the bootstrap and the files' headers.
 const MAX_ROUTE_BYTES: usize = (1 << 20) - (16 << 10);
 
+/// What the configuration depends on, apart from the routes.
+#[derive(Clone, Copy, Debug)]
+pub struct Pod {
+    pub ipv6: bool,
+    pub memory: Memory,
+}
+
 pub struct Config {
     pub bootstrap: String,
     pub clusters: String,
@@ -31,15 +40,15 @@ pub struct Config {
 }
 
 impl Config {
-    pub fn new(routes: &[Route], ipv6: bool) -> Self {
+    pub fn new(routes: &[Route], pod: Pod) -> Self {
         let mut clusters = compact::List::new(&route::SHARED_CLUSTER_FIELDS);
         let mut listeners = compact::List::new(&route::SHARED_LISTENER_FIELDS);
         let (mut cluster_lines, mut listener_lines) = (String::new(), String::new());
         let mut fitted = 0;
         for route in routes {
             let name = route.cluster();
-            let cluster = clusters.item(&route::cluster(route, &name));
-            let listener = listeners.item(&route::listener(route, &name, ipv6));
+            let cluster = clusters.item(&route::cluster(route, &name, pod));
+            let listener = listeners.item(&route::listener(route, &name, pod));
             if cluster_lines.len() + listener_lines.len() + cluster.len() + listener.len() > MAX_ROUTE_BYTES {
                 break;
             }
@@ -52,7 +61,7 @@ impl Config {
             format!("version_info: \"v{version}\"\nresources:{}\n{lines}", if lines.is_empty() { " []" } else { "" })
         };
         Self {
-            bootstrap: bootstrap(ipv6),
+            bootstrap: bootstrap(pod),
             clusters: file(&cluster_lines),
             listeners: file(&listener_lines),
             version: format!("v{version}"),
@@ -61,8 +70,14 @@ impl Config {
     }
 }
 
-pub fn bootstrap(ipv6: bool) -> String {
-    format!("{:#}\n", bootstrap::bootstrap(ipv6))
+/// The listeners' file and the clusters' file of a Proxy without Tunnels.
+pub fn empty_files() -> Value {
+    let empty = Config::new(&[], Pod { ipv6: false, memory: Memory(None) });
+    json!({LISTENERS_FILE: empty.listeners, CLUSTERS_FILE: empty.clusters})
+}
+
+pub fn bootstrap(pod: Pod) -> String {
+    format!("{:#}\n", bootstrap::bootstrap(pod))
 }
 
 fn listen_address(port: u16, ipv6: bool) -> Value {

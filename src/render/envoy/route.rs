@@ -4,14 +4,18 @@ use std::{sync::LazyLock, time::Duration};
 
 use serde_json::{Value, json};
 
-use super::listen_address;
+use super::{Pod, listen_address};
 use crate::model::{destination::Host, tunnel::Route};
 
-pub const SHARED_LISTENER_FIELDS: [&str; 2] = ["@type", "access_log"];
+pub const SHARED_LISTENER_FIELDS: [&str; 3] = ["@type", "access_log", "tcp_keepalive"];
 pub const SHARED_CLUSTER_FIELDS: [&str; 3] = ["@type", "upstream_connection_options", "health_checks"];
 
-/// What a stalled download can pin of the pod's memory. Half of Envoy's default; much less costs throughput.
-const BUFFER_BYTES: u32 = 512 << 10;
+/// A peer that takes nothing from a full buffer for this long is cut off, which frees the memory that it pins.
+const STALL_TIMEOUT: &str = "300s";
+
+/// Finds a peer that has vanished. AWS NAT gateways and load balancers also drop a connection after 350 s of silence.
+static KEEPALIVE: LazyLock<Value> =
+    LazyLock::new(|| json!({"keepalive_time": 60, "keepalive_interval": 15, "keepalive_probes": 4}));
 
 /// The same for every Tunnel, so that it is written once: Envoy fills in the names.
 static ACCESS_LOG: LazyLock<Value> = LazyLock::new(|| {
@@ -33,13 +37,15 @@ static ACCESS_LOG: LazyLock<Value> = LazyLock::new(|| {
     }])
 });
 
-pub fn listener(route: &Route, cluster: &str, ipv6: bool) -> Value {
+pub fn listener(route: &Route, cluster: &str, pod: Pod) -> Value {
     json!({
         "@type": "type.googleapis.com/envoy.config.listener.v3.Listener",
         // Envoy refuses to move a listener to another address, so the port is its identity.
         "name": route.port.to_string(),
-        "address": listen_address(route.port.number(), ipv6),
-        "per_connection_buffer_limit_bytes": BUFFER_BYTES,
+        "address": listen_address(route.port.number(), pod.ipv6),
+        "per_connection_buffer_limit_bytes": pod.memory.buffer_bytes(),
+        "per_connection_buffer_high_watermark_timeout": STALL_TIMEOUT,
+        "tcp_keepalive": *KEEPALIVE,
         "filter_chains": [{
             "name": route.name,
             "filters": [{
@@ -56,7 +62,7 @@ pub fn listener(route: &Route, cluster: &str, ipv6: bool) -> Value {
     })
 }
 
-pub fn cluster(route: &Route, name: &str) -> Value {
+pub fn cluster(route: &Route, name: &str, pod: Pod) -> Value {
     let (tunnel, destination) = (&route.tunnel, &route.tunnel.destination);
     let address = json!({"socket_address": {"address": destination.host.to_string(), "port_value": destination.port}});
     let mut cluster = json!({
@@ -73,11 +79,8 @@ pub fn cluster(route: &Route, name: &str) -> Value {
             "unhealthy_threshold": 2,
         }])),
         "load_assignment": {"cluster_name": "-", "endpoints": [{"lb_endpoints": [{"endpoint": {"address": address}}]}]},
-        "per_connection_buffer_limit_bytes": BUFFER_BYTES,
-        // AWS NAT gateways and load balancers drop a connection after 350 s of silence.
-        "upstream_connection_options": {
-            "tcp_keepalive": {"keepalive_time": 60, "keepalive_interval": 15, "keepalive_probes": 4},
-        },
+        "per_connection_buffer_limit_bytes": pod.memory.buffer_bytes(),
+        "upstream_connection_options": {"tcp_keepalive": *KEEPALIVE},
     });
     if let Host::Name(_) = destination.host {
         // A logical cluster follows the newest answer, keeps the last one through an outage, and cuts no connection.

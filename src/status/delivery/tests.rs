@@ -8,7 +8,15 @@ const UP: RouteState = RouteState::Loaded(Upstream { resolved: true, healthy: tr
 
 fn route(name: &str) -> Route {
     let tunnel = Tunnel::check(name, &json!({"host": name, "port": 1}), &mut Faults::default()).unwrap();
-    Route { name: name.into(), port: TransitPort::new(10_000).unwrap(), tunnel: tunnel.into() }
+    Route {
+        name: name.into(),
+        port: TransitPort::new(if name == "old" { 10_000 } else { 10_001 }).unwrap(),
+        tunnel: tunnel.into(),
+    }
+}
+
+fn parse(stats: &str) -> Stats {
+    Stats::parse(stats, &["old", "new"].map(|name| route(name).cluster()).into())
 }
 
 fn serving(version: &str, names: &[&str], hosts: u8) -> Answer {
@@ -18,7 +26,7 @@ fn serving(version: &str, names: &[&str], hosts: u8) -> Answer {
         stats +=
             &format!("cluster.{cluster}.membership_healthy: {hosts}\ncluster.{cluster}.membership_total: {hosts}\n");
     }
-    Answer::Report(Report::parse(&stats).unwrap())
+    Answer::Report(parse(&stats).into_report().unwrap())
 }
 
 fn observe<const N: usize>(delivery: &mut Delivery, answers: [Answer; N], now: Instant) -> [RouteState; 2] {
@@ -54,11 +62,21 @@ fn the_statistics_of_a_draining_cluster_confirm_nothing() {
 }
 
 #[test]
-fn clusters_without_their_listeners_are_no_report() {
-    assert_eq!(
-        Report::parse("cluster_manager.cds.version_text: \"2\"\nlistener_manager.lds.version_text: \"1\""),
-        None
-    );
+fn listeners_that_stay_behind_their_clusters_were_refused_and_only_their_routes_say_so() {
+    let stats = |version: &str| {
+        let clusters = ["old", "new", "unknown"].map(|name| {
+            format!("cluster.{0}.membership_healthy: 1\ncluster.{0}.membership_total: 1\n", route(name).cluster())
+        });
+        let versions =
+            format!("cluster_manager.cds.version_text: \"{version}\"\nlistener_manager.lds.version_text: \"0\"\n");
+        parse(&(versions + &clusters.concat() + "listener.[__]_10000.downstream_cx_total: 0\n"))
+    };
+    assert_eq!(stats("2").into_report_after(&stats("1")), None);
+    let report = stats("2").into_report_after(&stats("2")).unwrap();
+    assert_eq!(report.clusters.len(), 2);
+    let (mut delivery, now) = adding_a_route();
+    assert_eq!(observe(&mut delivery, [Answer::Report(report)], now), [UP, RouteState::Refused]);
+    assert_eq!((delivery.take_nudges(now), delivery.next_poll(now)), (Vec::new(), AT_REST));
 }
 
 #[test]

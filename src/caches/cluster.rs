@@ -1,0 +1,54 @@
+//! What the caches keep of namespaces and nodes.
+
+use serde_json::{Value, json};
+
+use crate::{
+    api::{Map, keys},
+    model::node_pool::Node,
+    runtime::{cache::Record, raw::RawObject},
+    status::conditions::is_ready,
+};
+
+#[derive(PartialEq)]
+pub struct NamespaceRecord {
+    pub labels: Map,
+    pub deleting: bool,
+    has_unreadable_labels: bool,
+}
+
+impl NamespaceRecord {
+    pub(super) fn read(object: &RawObject<'_>) -> Option<Self> {
+        // The API server gives every namespace one label.
+        let labels = object.metadata.get::<Map>("labels");
+        Some(Self {
+            has_unreadable_labels: labels.is_none(),
+            labels: labels.unwrap_or_default(),
+            deleting: object.is_terminating(),
+        })
+    }
+}
+
+impl Record for NamespaceRecord {
+    const METADATA_ONLY: bool = true;
+
+    fn problem(&self) -> Option<&'static str> {
+        self.has_unreadable_labels.then_some("metadata.labels")
+    }
+}
+
+pub(super) fn read_node(node: &RawObject<'_>) -> Option<Node> {
+    let (labels, status) = (node.metadata.map("labels"), node.fields.map("status"));
+    let addresses: Vec<Value> = status.get("addresses").unwrap_or_default();
+    let address =
+        |type_: &str| addresses.iter().find(|found| found["type"] == type_)?["address"].as_str()?.parse().ok();
+    Some(Node {
+        name: node.key.name.to_string(),
+        instance_type: labels.get(keys::INSTANCE_TYPE),
+        ready: is_ready(&json!({"status": {"conditions": status.get::<Value>("conditions")}})),
+        internal_address: address("InternalIP"),
+        external_address: address("ExternalIP"),
+        epoch_labels: labels.names().filter(|label| label.starts_with(keys::EPOCH_PREFIX)).map(String::from).collect(),
+    })
+}
+
+impl Record for Node {}

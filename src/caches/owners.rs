@@ -1,0 +1,97 @@
+//! Decides which labelled objects are Tollgate's children, and how much of each to keep.
+//!
+//! A tenant can put our labels and owner references on anything. An object is a child only if it
+//! has a name that its owner would give it, and its content is kept only while that owner exists.
+
+use std::sync::Arc;
+
+use super::records::{FunctionRecord, ProxyRecord, TunnelRecord};
+use crate::{
+    api::keys,
+    config,
+    model::{
+        names::{proxy_child, unique_label},
+        port_history::PortHistory,
+    },
+    render::{build, keda, tunnel::external_name},
+    runtime::{
+        cache::{Cache, Record},
+        child::{Child, Owner},
+        raw::RawObject,
+    },
+};
+
+/// For defaults, the status, and what other controllers add.
+const BASE_BYTES: usize = 64 << 10;
+/// 1 MiB of data and 256 KiB of annotations, escaped as JSON.
+const CONFIG_MAP_BYTES: usize = 2 << 20;
+
+#[derive(Clone)]
+pub(super) struct Owners {
+    pub proxies: Arc<Cache<ProxyRecord>>,
+    pub tunnels: Arc<Cache<TunnelRecord>>,
+    pub functions: Arc<Cache<FunctionRecord>>,
+    pub settings: config::Current,
+}
+
+impl Owners {
+    pub fn read_child(&self, kind: &str, object: &RawObject<'_>) -> Option<Child> {
+        let owner = Owner::of(object).filter(|owner| has_its_name(kind, object, owner))?;
+        let max_bytes = self.max_bytes(kind, object, &owner);
+        Some(Child::new(object, Some(owner), max_bytes))
+    }
+
+    pub fn read_port_history(&self, config_map: &RawObject<'_>) -> Option<PortHistory> {
+        let owner = Owner::of(config_map).filter(|owner| has_its_name("ConfigMap", config_map, owner))?;
+        self.proxies.get(&owner.key)?;
+        let text = config_map.metadata.map("annotations").get_within::<String>(keys::PORT_HISTORY, CONFIG_MAP_BYTES);
+        Some(PortHistory::parse(&text.ok()??))
+    }
+
+    /// `None` if nothing will read the content.
+    fn max_bytes(&self, kind: &str, object: &RawObject<'_>, owner: &Owner) -> Option<usize> {
+        // A spec's labels and annotations appear twice in a Deployment, and its volumes too.
+        let with_spec = |spec_bytes: usize| BASE_BYTES + 3 * spec_bytes;
+        match (&*owner.kind, kind) {
+            ("Proxy", "ConfigMap") => self.proxies.get(&owner.key).map(|_| CONFIG_MAP_BYTES),
+            ("Proxy", _) => self.proxies.get(&owner.key).map(|proxy| with_spec(proxy.stored.spec_bytes)),
+            ("Tunnel", _) => self.tunnels.get(&owner.key).map(|tunnel| BASE_BYTES + tunnel.stored.spec_bytes),
+            ("Function", _) => {
+                let record = self.functions.get(&owner.key)?;
+                let source = record.function.pod.source.as_ref();
+                let is_beside_keda = *object.key.namespace == *self.settings.borrow().functions.keda_namespace.0;
+                match kind {
+                    "Deployment" | "Service" => Some(with_spec(record.stored.spec_bytes)),
+                    "Job" => (*object.key.name == build::job_name(&owner.key.name, source?)).then_some(BASE_BYTES),
+                    _ => (object.key.namespace == owner.key.namespace || is_beside_keda).then_some(BASE_BYTES),
+                }
+            }
+            _ => Some(BASE_BYTES),
+        }
+    }
+}
+
+fn has_its_name(kind: &str, object: &RawObject<'_>, owner: &Owner) -> bool {
+    let (name, parent) = (&*object.key.name, &*owner.key.name);
+    let is_local = object.key.namespace == owner.key.namespace;
+    match (&*owner.kind, kind) {
+        // The only child that can be in another namespace is the route of a `keda` Function.
+        ("Function", "Ingress" | "HTTPRoute" | "Route") => {
+            (is_local && name == parent) || name == unique_label(&owner.key.namespace, parent)
+        }
+        _ if !is_local => false,
+        ("Proxy", "ConfigMap" | "Deployment" | "NetworkPolicy" | "PodDisruptionBudget") => name == proxy_child(parent),
+        ("Tunnel", "Service") => name == parent || name == external_name(parent),
+        ("Function", "Service") => name == parent || name == keda::bridge_name(parent),
+        ("Function", "Deployment" | "HorizontalPodAutoscaler" | "HTTPScaledObject") => name == parent,
+        ("Function", "Job") => build::is_job_name(parent, name),
+        ("Namespace", "ServiceAccount") => name == build::ACCOUNT,
+        // Karpenter's, which no tenant can write.
+        ("NodePool", "NodePool") => true,
+        _ => false,
+    }
+}
+
+impl Record for PortHistory {
+    const METADATA_ONLY: bool = true;
+}

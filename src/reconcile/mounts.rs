@@ -1,0 +1,125 @@
+//! Asks why a pod that is on a node has not started.
+//!
+//! Only the kubelet's Event says which volume cannot be mounted. Looking for the Secret instead would take
+//! the right to read every Secret, and a watch would make the API server scan every Event in the cluster.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use futures::FutureExt;
+use k8s_openapi::{api::core::v1::Event, jiff::Timestamp};
+use kube::api::{ApiResource, ListParams};
+use parking_lot::Mutex;
+
+use super::Context;
+use crate::{
+    caches::pods::PodRecord,
+    model::fault::clip,
+    runtime::{
+        Key,
+        controller::{Failure, Flow, Outcome, Reconciler, Step},
+        raw::RawObject,
+        response::{list_page, requests},
+        write,
+    },
+};
+
+/// Most pods have an address by this age, and are never asked about.
+const FIRST_CHECK_SECONDS: i64 = 4;
+const MAX_INTERVAL_SECONDS: i64 = 30;
+/// The kubelet folds repeats into one Event, so a pod has about one for each volume.
+const MAX_EVENTS: u32 = 20;
+
+/// The current mount failure of each pod that has one, with the pod's uid.
+#[derive(Default)]
+pub struct MountFailures(Mutex<HashMap<Key, (String, String)>>);
+
+impl MountFailures {
+    pub fn of(&self, pod: &PodRecord) -> Option<String> {
+        let failures = self.0.lock();
+        let (uid, message) = failures.get(&pod.key)?;
+        (*uid == pod.uid && pod.may_lack_a_volume()).then(|| message.clone())
+    }
+}
+
+pub struct MountController {
+    pub context: Arc<Context>,
+}
+
+pub const STEPS: &[Step<MountController>] = &[("events", |this, pod| this.read_events(pod).boxed())];
+
+fn age_seconds(pod: &PodRecord) -> i64 {
+    Timestamp::now().as_second() - pod.created
+}
+
+impl Reconciler for MountController {
+    type Pass = Arc<PodRecord>;
+
+    fn read(&self, key: &Key) -> Option<Self::Pass> {
+        let caches = &self.context.caches;
+        let pod = caches.pods.get(key).filter(|pod| pod.may_lack_a_volume());
+        if pod.is_none() {
+            self.context.mount_failures.0.lock().remove(key);
+        }
+        pod
+    }
+
+    async fn report(&self, pod: Self::Pass, _: Option<&Failure>) -> Result<Option<Duration>, write::Error> {
+        Ok(Some(Duration::from_secs((age_seconds(&pod) / 4).clamp(2, MAX_INTERVAL_SECONDS).unsigned_abs())))
+    }
+}
+
+impl MountController {
+    async fn read_events(&self, pod: &PodRecord) -> Outcome {
+        let context = &self.context;
+        if age_seconds(pod) < FIRST_CHECK_SECONDS || !context.caches.owns_pod(pod) {
+            return Ok(Flow::Continue);
+        }
+        let params = ListParams::default()
+            .fields(&format!("reason=FailedMount,involvedObject.uid={}", pod.uid))
+            .limit(MAX_EVENTS);
+        let request = requests(&ApiResource::erase::<Event>(&()), Some(&pod.key.namespace)).list(&params);
+        // An Event outlives its cause by an hour, so only the one that the kubelet repeated last still holds.
+        let mut last = None;
+        let listed = list_page(&context.client, request, |event| last = last.take().max(sighting(event))).await;
+        listed.map_err(|error| write::Error::Call {
+            action: "list the Events of",
+            kind: "Pod".into(),
+            name: pod.key.name.to_string(),
+            cause: error.to_string(),
+        })?;
+        if let Some((_, message)) = last {
+            let failure = (pod.uid.clone(), message);
+            if context.mount_failures.0.lock().insert(pod.key.clone(), failure.clone()) != Some(failure) {
+                context.wake_owner(Some(&pod.claimed_owner));
+            }
+        }
+        Ok(Flow::Continue)
+    }
+}
+
+/// When the Event was last seen, and its message. The time is in RFC 3339 and UTC, so it sorts as text.
+fn sighting(event: &RawObject<'_>) -> Option<(Option<String>, String)> {
+    let fields = &event.fields;
+    let times = [fields.get("lastTimestamp"), fields.map("series").get("lastObservedTime"), fields.get("eventTime")];
+    Some((times.into_iter().max()?, clip(&fields.get::<String>("message")?, 300)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::value;
+
+    #[test]
+    fn the_mount_failure_that_was_seen_last_is_the_current_one() {
+        let seen = |message: &str, time: &str| {
+            sighting(&RawObject::parse(&value(&format!("{{message: {message}, {time}}}")).to_string())).unwrap()
+        };
+        for later in [
+            "lastTimestamp: '2026-01-01T10:00:09Z'",
+            "eventTime: '2026-01-01T10:00:09.000001Z'",
+            "eventTime: '2026-01-01T10:00:00.000001Z', series: {lastObservedTime: '2026-01-01T10:00:09.000001Z'}",
+        ] {
+            assert!(seen("m", later) > seen("z", "lastTimestamp: '2026-01-01T10:00:01Z'"), "{later}");
+        }
+    }
+}

@@ -1,0 +1,309 @@
+//! One watched, indexed copy of a kind, shared by the webhook and every reconciler.
+
+mod source;
+mod store;
+mod watch;
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Weak, atomic::Ordering::Relaxed},
+    time::Duration,
+};
+
+use kube::api::ApiResource;
+use parking_lot::{Mutex, RwLock};
+
+pub(super) use self::watch::SILENCE_LIMIT;
+use self::{
+    source::Source,
+    store::{Store, Versioned},
+};
+pub use self::{
+    source::State,
+    store::{Index, Record},
+};
+use super::{Key, raw::RawObject};
+
+/// How long a worker waits for its own write to come back through the watch.
+const MAX_LAG: Duration = Duration::from_secs(5);
+
+/// The objects that a cache holds.
+#[derive(Clone, Default)]
+pub struct Selection {
+    /// Empty means all.
+    pub namespaces: Vec<String>,
+    pub labels: Option<String>,
+    pub fields: Option<String>,
+    /// Whether another project serves the kind, so that it can break while the API server is well.
+    pub is_optional: bool,
+}
+
+impl Selection {
+    pub fn named(namespace: Option<&str>, name: &str) -> Self {
+        let namespaces = namespace.map(String::from).into_iter().collect();
+        Self { namespaces, fields: Some(format!("metadata.name={name}")), ..Self::default() }
+    }
+}
+
+/// Makes an object's record, or gives `None` to leave it out. It cannot fail, so no object can stop a watch.
+type Reader<T> = dyn Fn(&RawObject<'_>) -> Option<T> + Send + Sync;
+type Listener<T> = dyn Fn(&Key, Option<&T>, Option<&T>) + Send + Sync;
+
+/// A listener is called until this is dropped.
+pub type Subscription = Box<dyn Send + Sync>;
+
+pub struct Cache<T> {
+    pub resource: ApiResource,
+    selection: Selection,
+    reader: Box<Reader<T>>,
+    /// Sorted by namespace.
+    sources: Vec<Source>,
+    store: RwLock<Store<T>>,
+    listeners: Mutex<Vec<Weak<Listener<T>>>>,
+    state_changes: tokio::sync::watch::Sender<()>,
+}
+
+impl<T: Record> Cache<T> {
+    pub fn new(
+        resource: ApiResource,
+        mut selection: Selection,
+        reader: impl Fn(&RawObject<'_>) -> Option<T> + Send + Sync + 'static,
+    ) -> Arc<Self> {
+        selection.namespaces.sort();
+        selection.namespaces.dedup();
+        let sources = match &selection.namespaces[..] {
+            [] => vec![Source::new(None)],
+            listed => listed.iter().cloned().map(Some).map(Source::new).collect(),
+        };
+        Arc::new(Self {
+            resource,
+            selection,
+            reader: Box::new(reader),
+            sources,
+            store: RwLock::new(Store::new()),
+            listeners: Mutex::default(),
+            state_changes: Default::default(),
+        })
+    }
+
+    /// The resource as kubectl names it, such as `httproutes.gateway.networking.k8s.io`.
+    pub fn name(&self) -> String {
+        format!("{}.{}", self.resource.plural, self.resource.group).trim_end_matches('.').into()
+    }
+
+    pub fn get(&self, key: &Key) -> Option<Arc<T>> {
+        self.store.read().records.get(key).map(|(_, record)| record.clone())
+    }
+
+    pub fn find(&self, index: Index) -> Vec<Arc<T>> {
+        self.store.read().index.get(&index).cloned().unwrap_or_default()
+    }
+
+    pub fn find_one(&self, index: Index, wanted: impl Fn(&T) -> bool) -> Option<Arc<T>> {
+        self.store.read().index.get(&index)?.iter().find(|record| wanted(record)).cloned()
+    }
+
+    pub fn count(&self, index: Index) -> usize {
+        self.store.read().index.get(&index).map_or(0, Vec::len)
+    }
+
+    pub fn all(&self) -> Vec<Arc<T>> {
+        self.store.read().records.values().map(|(_, record)| record.clone()).collect()
+    }
+
+    /// The keys in `namespace`, or in all.
+    pub fn keys(&self, namespace: Option<&str>) -> Vec<Key> {
+        let store = self.store.read();
+        let keys = store.records.range(Key::new(namespace.unwrap_or_default(), "")..).map(|(key, _)| key);
+        keys.take_while(|key| namespace.is_none_or(|namespace| namespace == &*key.namespace)).cloned().collect()
+    }
+
+    /// Calls `listener` after each change, with the old record and the new.
+    pub fn subscribe(&self, listener: impl Fn(&Key, Option<&T>, Option<&T>) + Send + Sync + 'static) -> Subscription {
+        let listener: Arc<Listener<T>> = Arc::new(listener);
+        let mut listeners = self.listeners.lock();
+        listeners.retain(|listener| listener.strong_count() > 0);
+        listeners.push(Arc::downgrade(&listener));
+        Box::new(listener)
+    }
+
+    fn source(&self, namespace: &str) -> Option<&Source> {
+        let found =
+            self.sources.binary_search_by(|source| source.namespace.as_deref().unwrap_or(namespace).cmp(namespace));
+        self.sources.get(found.ok()?)
+    }
+
+    /// How far the cache can be trusted about `namespace`. One that is not watched is empty.
+    pub fn state(&self, namespace: &str) -> State {
+        self.source(namespace).map_or(State::Loaded, Source::state)
+    }
+
+    pub fn is_loading(&self) -> bool {
+        self.sources.iter().any(|source| source.state() == State::Loading)
+    }
+
+    /// Whether it holds every object that it selects.
+    pub fn is_complete(&self) -> bool {
+        self.sources.iter().all(|source| matches!(source.state(), State::Loaded | State::Missing))
+    }
+
+    /// Whether each watch has had an answer that a restart would not change: a list, that the
+    /// kind is not installed, or that its one namespace is forbidden.
+    pub fn has_started(&self) -> bool {
+        self.sources.iter().all(Source::has_started)
+    }
+
+    pub fn is_installed(&self) -> bool {
+        self.sources.iter().all(|source| source.state() != State::Missing)
+    }
+
+    pub fn failing_watches(&self) -> usize {
+        self.sources.iter().filter(|source| source.is_failing()).count()
+    }
+
+    pub fn unreadable_objects(&self) -> usize {
+        self.store.read().unreadable
+    }
+
+    /// Changes with the state of any namespace.
+    pub fn state_changes(&self) -> tokio::sync::watch::Receiver<()> {
+        self.state_changes.subscribe()
+    }
+
+    /// Waits until every namespace is loaded.
+    pub async fn synced(&self) {
+        let is_loaded = |_: &()| self.sources.iter().all(|source| source.state() == State::Loaded);
+        let _ = self.state_changes().wait_for(is_loaded).await;
+    }
+
+    /// Waits until a write of ours has come back through the watch, so the next pass does not repeat it.
+    /// It gives up on a watch that lags, and is then false: preconditions keep writes from a stale view safe.
+    pub async fn caught_up(&self, key: &Key, version: u64) -> bool {
+        let Some(source) = self.source(&key.namespace) else { return true };
+        let mut progress = source.progress.subscribe();
+        let is_seen = tokio::time::timeout(MAX_LAG, progress.wait_for(|seen| *seen >= Some(version))).await.is_ok();
+        if !is_seen {
+            source.overdue.fetch_max(version, Relaxed);
+        }
+        is_seen
+    }
+
+    /// Whether a write that `caught_up` gave up on is still missing.
+    pub fn is_lagging(&self) -> bool {
+        self.sources.iter().any(|source| source.overdue.load(Relaxed) > source.progress.borrow().unwrap_or(0))
+    }
+
+    /// Makes the record again from the same version of the object, for a reader that would now keep more of it.
+    pub fn reread(&self, object: &RawObject<'_>) {
+        let Some(new) = self.read(object) else { return };
+        let mut store = self.store.write();
+        if store.records.get(&object.key).is_some_and(|(version, _)| *version == object.version) {
+            store.replace(&object.key, Some(new));
+        }
+    }
+
+    fn read(&self, object: &RawObject<'_>) -> Option<Versioned<T>> {
+        (self.reader)(object).map(|record| (object.version, Arc::new(record)))
+    }
+
+    /// The record of a listed object, which is the stored one if the object is unchanged.
+    fn read_listed(&self, object: &RawObject<'_>) -> Option<Versioned<T>> {
+        let known = self.store.read().records.get(&object.key).filter(|(known, _)| *known == object.version).cloned();
+        known.or_else(|| self.read(object))
+    }
+
+    /// Replaces a source's records in one step, so that no reader sees half of a list.
+    fn replace_all(&self, source: &Source, listed: BTreeMap<Key, Versioned<T>>) {
+        let gone = self.keys(source.namespace.as_deref()).into_iter().filter(|key| !listed.contains_key(key));
+        let mut changes: Vec<_> = gone.map(|key| (key, None)).collect();
+        let is_new =
+            |(key, (_, record)): &(Key, Versioned<T>)| self.get(key).is_none_or(|old| !Arc::ptr_eq(&old, record));
+        changes.extend(listed.into_iter().filter(is_new).map(|(key, record)| (key, Some(record))));
+        self.commit(changes);
+        // What was written and has been deleted since will never be seen.
+        source.overdue.store(0, Relaxed);
+    }
+
+    fn commit(&self, changes: Vec<(Key, Option<Versioned<T>>)>) {
+        let mut store = self.store.write();
+        let old: Vec<_> = changes.iter().map(|(key, new)| store.replace(key, new.clone())).collect();
+        drop(store);
+        let listeners: Vec<_> = self.listeners.lock().iter().filter_map(Weak::upgrade).collect();
+        for ((key, new), old) in changes.iter().zip(&old) {
+            let (old, new) = (old.as_deref(), new.as_ref().map(|(_, new)| &**new));
+            if let Some(part) = new.and_then(T::problem).filter(|part| old.and_then(T::problem) != Some(part)) {
+                tracing::warn!(kind = self.resource.kind, object = %key, part, "too large or too deep to read");
+            }
+            if old.is_some() || new.is_some() {
+                listeners.iter().for_each(|listener| listener(key, old, new));
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    struct Coloured(String);
+
+    impl Record for Coloured {
+        fn indexes(&self) -> Vec<Index> {
+            vec![Index::of(&self.0)]
+        }
+
+        fn problem(&self) -> Option<&'static str> {
+            self.0.is_empty().then_some("colour")
+        }
+    }
+
+    fn cache() -> Arc<Cache<Coloured>> {
+        let resource = ApiResource::erase::<k8s_openapi::api::core::v1::Pod>(&());
+        Cache::new(resource, Selection::default(), |object| object.fields.get("colour").map(Coloured))
+    }
+
+    fn list(cache: &Cache<Coloured>, objects: &[(&str, u64, &str)]) {
+        let listed = objects.iter().map(|(name, version, colour)| {
+            let metadata = json!({"name": name, "resourceVersion": version.to_string()});
+            let text = json!({"metadata": metadata, "colour": colour}).to_string();
+            (Key::new("", name), cache.read_listed(&RawObject::parse(&text)).unwrap())
+        });
+        cache.replace_all(&cache.sources[0], listed.collect());
+    }
+
+    #[test]
+    fn a_list_reports_only_what_changed() {
+        let cache = cache();
+        list(&cache, &[("same", 1, "red"), ("edited", 2, "red"), ("deleted", 3, "")]);
+        assert_eq!(cache.unreadable_objects(), 1);
+
+        let changed = Arc::new(Mutex::new(Vec::new()));
+        let log = changed.clone();
+        let _subscription = cache.subscribe(move |key, _, _| log.lock().push(key.to_string()));
+        list(&cache, &[("same", 1, "red"), ("edited", 4, "blue")]);
+        assert_eq!(
+            [cache.count(Index::of("red")), cache.count(Index::of("blue")), cache.unreadable_objects()],
+            [1, 1, 0]
+        );
+        assert_eq!(*changed.lock(), ["deleted", "edited"]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_cache_lags_until_the_watch_or_a_new_list_brings_our_write() {
+        let (cache, key) = (cache(), Key::new("", "a"));
+        let watched = |version| cache.sources[0].advance(version);
+        watched(1);
+        assert!(cache.caught_up(&key, 1).await && !cache.is_lagging());
+        assert!(!cache.caught_up(&key, 3).await);
+        watched(2);
+        assert!(cache.is_lagging());
+        watched(3);
+        assert!(!cache.is_lagging());
+
+        assert!(!cache.caught_up(&key, 4).await && cache.is_lagging());
+        list(&cache, &[]);
+        assert!(!cache.is_lagging());
+    }
+}

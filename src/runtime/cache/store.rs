@@ -1,0 +1,71 @@
+//! A cache's records, and the indexes that find them.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    hash::{BuildHasher, Hash, RandomState},
+    sync::{Arc, LazyLock},
+};
+
+use crate::runtime::Key;
+
+/// What a cache keeps of an object.
+pub trait Record: Send + Sync + 'static {
+    /// Whether the metadata is all that the record is made from.
+    const METADATA_ONLY: bool = false;
+
+    fn indexes(&self) -> Vec<Index> {
+        Vec::new()
+    }
+
+    /// Which part of the object was too large or too deep to keep.
+    fn problem(&self) -> Option<&'static str> {
+        None
+    }
+}
+
+/// Something that records can be found by. It is a keyed 64-bit hash, which saves storing the
+/// terms; the key is random, so no one can arrange a collision.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Index(u64);
+
+impl Index {
+    pub fn of(terms: impl Hash) -> Self {
+        static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+        Self(HASHER.hash_one(terms))
+    }
+}
+
+pub(super) type Versioned<T> = (u64, Arc<T>);
+
+pub(super) struct Store<T> {
+    pub records: BTreeMap<Key, Versioned<T>>,
+    pub index: HashMap<Index, Vec<Arc<T>>>,
+    /// How many of the records have a problem.
+    pub unreadable: usize,
+}
+
+impl<T: Record> Store<T> {
+    pub fn new() -> Self {
+        Self { records: BTreeMap::new(), index: HashMap::new(), unreadable: 0 }
+    }
+
+    pub fn replace(&mut self, key: &Key, new: Option<Versioned<T>>) -> Option<Arc<T>> {
+        let old = self.records.remove(key).map(|(_, old)| old);
+        self.unreadable -= old.iter().filter_map(|old| old.problem()).count();
+        for (old, index) in old.iter().flat_map(|old| old.indexes().into_iter().map(move |index| (old, index))) {
+            let entries = self.index.entry(index).or_default();
+            entries.retain(|entry| !Arc::ptr_eq(entry, old));
+            if entries.is_empty() {
+                self.index.remove(&index);
+            }
+        }
+        if let Some((version, new)) = new {
+            self.unreadable += usize::from(new.problem().is_some());
+            for index in new.indexes() {
+                self.index.entry(index).or_insert_with(|| Vec::with_capacity(1)).push(new.clone());
+            }
+            self.records.insert(key.clone(), (version, new));
+        }
+        old
+    }
+}
