@@ -15,10 +15,10 @@ use crate::{
 };
 
 impl Caches {
-    /// The Tunnels that ask to be published under `hostname`. One that is out of scope is never published.
+    /// The Tunnels that ask to be published under `hostname`. One that is out of scope only keeps what it holds.
     pub fn hostname_claimants(&self, hostname: &Domain) -> Vec<Arc<TunnelRecord>> {
         let mut tunnels = self.tunnels.find(TunnelRecord::published_as(hostname));
-        tunnels.retain(|tunnel| self.serves(tunnel));
+        tunnels.retain(|tunnel| tunnel.holds_hostname || self.serves(tunnel));
         tunnels
     }
 
@@ -38,9 +38,9 @@ impl Caches {
 
     pub fn host_holder(&self, claim: &Claim) -> Option<Key> {
         let (claimants, domain) = (self.host_claimants(claim), self.settings.borrow().functions.domain.clone());
-        let first = claimants
-            .iter()
-            .min_by_key(|function| (!function.holds_host(domain.as_ref()), function.stored.seniority()));
+        let first = claimants.iter().min_by_key(|function| {
+            (!function.holds_host(domain.as_ref()), function.stored.deleting, function.stored.seniority())
+        });
         first.map(|function| function.stored.key.clone())
     }
 }

@@ -28,7 +28,7 @@ use kube::{
 
 use self::{
     cluster::NamespaceRecord,
-    owners::Owners,
+    owners::{HistoryRecord, Owners},
     pods::{PodRecord, ReplicaSetRecord},
     records::{FunctionRecord, PoolRecord, ProxyName, ProxyRecord, TunnelRecord},
     registry::{Reader, Registry},
@@ -47,6 +47,7 @@ use crate::{
         cache::{Cache, Selection},
         child::{Child, Name, Owner},
         children::Children,
+        write::{self, Target},
     },
 };
 
@@ -69,7 +70,7 @@ pub struct Caches {
     pub namespaces: Arc<Cache<NamespaceRecord>>,
     pub pods: Arc<Cache<PodRecord>>,
     pub replica_sets: Arc<Cache<ReplicaSetRecord>>,
-    port_histories: Arc<Cache<PortHistory>>,
+    port_histories: Arc<Cache<HistoryRecord>>,
     pub service_names: Arc<Cache<Name>>,
     pub services: Children,
     pub deployments: Children,
@@ -224,11 +225,27 @@ impl Caches {
 
     /// The history that the Proxy's ConfigMap holds.
     pub fn port_history(&self, proxy: &Key) -> Option<Arc<PortHistory>> {
-        self.port_histories.get(&proxy.sibling(&proxy_child(&proxy.name)))
+        match &*self.port_histories.get(&proxy.sibling(&proxy_child(&proxy.name)))? {
+            HistoryRecord::Kept(history) => Some(history.clone()),
+            HistoryRecord::Skipped => None,
+        }
+    }
+
+    /// Reads a history that was skipped because its ConfigMap was listed before its Proxy.
+    pub async fn load_port_history(&self, proxy: &Key) -> Result<(), write::Error> {
+        let (cache, key) = (&self.port_histories, proxy.sibling(&proxy_child(&proxy.name)));
+        let is_skipped = || matches!(cache.get(&key).as_deref(), Some(HistoryRecord::Skipped));
+        if is_skipped() && self.proxies.get(proxy).is_some() {
+            Target::new(&self.config_maps.client, &cache.resource, &key).get(|live| cache.reread(live)).await?;
+            if is_skipped() {
+                return Err(write::Error::Stale);
+            }
+        }
+        Ok(())
     }
 
     /// Fails unless the Proxy's Tunnels and its history are all known, as Envoy's configuration needs.
-    pub fn check_routes(&self, namespace: &str) -> Result<(), crate::runtime::write::Error> {
+    pub fn check_routes(&self, namespace: &str) -> Result<(), write::Error> {
         registry::check(&*self.proxies, namespace)?;
         registry::check(&*self.tunnels, namespace)?;
         registry::check(&*self.port_histories, namespace)
@@ -236,11 +253,13 @@ impl Caches {
 
     /// Whether every Proxy and Function is known, with all of its pods.
     pub fn sees_all_workloads(&self) -> bool {
-        self.proxies.is_complete()
-            && self.functions.is_complete()
-            && self.deployments.cache.is_complete()
-            && self.replica_sets.is_complete()
-            && self.pods.is_complete()
+        // A listed namespace that is gone is forbidden, and has no pods.
+        let exists = |namespace: &str| self.namespaces.get(&Key::new("", namespace)).is_some();
+        self.proxies.is_complete(exists)
+            && self.functions.is_complete(exists)
+            && self.deployments.cache.is_complete(exists)
+            && self.replica_sets.is_complete(exists)
+            && self.pods.is_complete(exists)
     }
 
     pub fn exposers(&self, router: Router) -> &Children {

@@ -41,11 +41,13 @@ impl Owners {
         Some(Child::new(object, Some(owner), max_bytes))
     }
 
-    pub fn read_port_history(&self, config_map: &RawObject<'_>) -> Option<PortHistory> {
+    pub fn read_port_history(&self, config_map: &RawObject<'_>) -> Option<HistoryRecord> {
         let owner = Owner::of(config_map).filter(|owner| has_its_name("ConfigMap", config_map, owner))?;
-        self.proxies.get(&owner.key)?;
+        if self.proxies.get(&owner.key).is_none() {
+            return Some(HistoryRecord::Skipped);
+        }
         let text = config_map.metadata.map("annotations").get_within::<String>(keys::PORT_HISTORY, CONFIG_MAP_BYTES);
-        Some(PortHistory::parse(&text.ok()??))
+        Some(HistoryRecord::Kept(PortHistory::parse(&text.ok().flatten().unwrap_or_default()).into()))
     }
 
     /// `None` if nothing will read the content.
@@ -92,6 +94,13 @@ fn has_its_name(kind: &str, object: &RawObject<'_>, owner: &Owner) -> bool {
     }
 }
 
-impl Record for PortHistory {
+/// The port history in a Proxy's ConfigMap.
+pub(super) enum HistoryRecord {
+    Kept(Arc<PortHistory>),
+    /// The Proxy was not known when the ConfigMap was read.
+    Skipped,
+}
+
+impl Record for HistoryRecord {
     const METADATA_ONLY: bool = true;
 }

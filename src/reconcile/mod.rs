@@ -194,7 +194,7 @@ impl Leader {
         let abandoned = Controller::new(abandoned, abandoned::Abandoned(context.clone()), abandoned::STEPS);
         let pool = Controller::new(pool, node_pool::Pools(context.clone()), node_pool::STEPS);
         let function = Controller::new(function, function::Functions(context.clone()), function::STEPS);
-        let mounts = Controller::new(mounts, mounts::MountController { context: context.clone() }, mounts::STEPS);
+        let mounts = Controller::new(mounts, mounts::MountController::new(context.clone()), mounts::STEPS);
         tokio::select! {
             () = wake::run(context.clone()) => {}
             () = function.run() => {}

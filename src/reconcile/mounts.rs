@@ -3,7 +3,11 @@
 //! Only the kubelet's Event says which volume cannot be mounted. Looking for the Secret instead would take
 //! the right to read every Secret, and a watch would make the API server scan every Event in the cluster.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use futures::FutureExt;
 use k8s_openapi::{api::core::v1::Event, jiff::Timestamp};
@@ -28,6 +32,9 @@ const FIRST_CHECK_SECONDS: i64 = 4;
 const MAX_INTERVAL_SECONDS: i64 = 30;
 /// The kubelet folds repeats into one Event, so a pod has about one for each volume.
 const MAX_EVENTS: u32 = 20;
+const MAX_LIST_TIME: Duration = Duration::from_secs(60);
+/// A namespace's lists take at most a tenth of one worker's time.
+const PAUSE_FACTOR: u32 = 9;
 
 /// The current mount failure of each pod that has one, with the pod's uid.
 #[derive(Default)]
@@ -42,7 +49,9 @@ impl MountFailures {
 }
 
 pub struct MountController {
-    pub context: Arc<Context>,
+    context: Arc<Context>,
+    /// Until when each namespace is not asked again. The API server reads all of its Events for each list.
+    paused: Mutex<HashMap<Arc<str>, Instant>>,
 }
 
 pub const STEPS: &[Step<MountController>] = &[("events", |this, pod| this.read_events(pod).boxed())];
@@ -69,9 +78,23 @@ impl Reconciler for MountController {
 }
 
 impl MountController {
+    pub fn new(context: Arc<Context>) -> Self {
+        Self { context, paused: Mutex::default() }
+    }
+
+    /// Whether the namespace may be asked now. If so, no other worker may until the answer is in.
+    fn take_turn(&self, namespace: &Arc<str>) -> bool {
+        let mut paused = self.paused.lock();
+        paused.retain(|_, until| *until > Instant::now());
+        !paused.contains_key(namespace) && paused.insert(namespace.clone(), Instant::now() + MAX_LIST_TIME).is_none()
+    }
+
     async fn read_events(&self, pod: &PodRecord) -> Outcome {
         let context = &self.context;
-        if age_seconds(pod) < FIRST_CHECK_SECONDS || !context.caches.owns_pod(pod) {
+        if age_seconds(pod) < FIRST_CHECK_SECONDS
+            || !context.caches.owns_pod(pod)
+            || !self.take_turn(&pod.key.namespace)
+        {
             return Ok(Flow::Continue);
         }
         let params = ListParams::default()
@@ -80,7 +103,9 @@ impl MountController {
         let request = requests(&ApiResource::erase::<Event>(&()), Some(&pod.key.namespace)).list(&params);
         // An Event outlives its cause by an hour, so only the one that the kubelet repeated last still holds.
         let mut last = None;
+        let started = Instant::now();
         let listed = list_page(&context.client, request, |event| last = last.take().max(sighting(event))).await;
+        self.paused.lock().insert(pod.key.namespace.clone(), Instant::now() + started.elapsed() * PAUSE_FACTOR);
         listed.map_err(|error| write::Error::Call {
             action: "list the Events of",
             kind: "Pod".into(),

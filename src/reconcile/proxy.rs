@@ -125,6 +125,7 @@ impl Proxies {
             return Ok(Flow::Continue);
         }
         context.caches.check_routes(&key.namespace)?;
+        context.caches.load_port_history(&key).await?;
         if context.deliveries.with(&key, |delivery| delivery.is_busy(Instant::now())) {
             pass.subject.again_after(HOLD_BACK);
             return Ok(Flow::Continue);

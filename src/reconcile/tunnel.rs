@@ -28,6 +28,7 @@ use crate::{
     render::{self, cloud::provider},
     runtime::{
         Key,
+        children::key_of,
         controller::{Failure, Flow, Outcome, Reconciler, Step},
         write,
     },
@@ -157,6 +158,7 @@ impl Reconciler for Tunnels {
 
 impl Tunnels {
     async fn grant(&self, pass: &mut Pass) -> Outcome {
+        self.0.caches.load_port_history(&pass.record.proxy).await?;
         if pass.held.is_some() || pass.obstacle.is_some() {
             self.0.ledger.release(&pass.subject.key);
             return Ok(if pass.record.stored.deleting { Flow::Stop } else { Flow::Continue });
@@ -197,7 +199,19 @@ impl Tunnels {
             Some(((service, wanted), tunnel)) => {
                 let external =
                     render::tunnel::external_service(service, wanted, tunnel.destination.port, provider(settings));
-                services.apply(&subject.owner, external).await
+                let applied = services.apply(&subject.owner, external.clone()).await;
+                // One that cannot follow the Tunnel would keep a port that may go to another database.
+                let target = |service: &Value| {
+                    let spec = &service["spec"];
+                    [spec["selector"][keys::PROXY_SELECTOR].clone(), spec["ports"][0]["targetPort"].clone()]
+                };
+                let live = services.cache.get(&key_of(&external));
+                if matches!(applied, Err(write::Error::Call { .. }))
+                    && live.is_some_and(|live| target(&live.value()) != target(&external))
+                {
+                    services.prune_unless(&subject.owner, |key| *key == subject.key).await?;
+                }
+                applied
             }
             None => services.prune_unless(&subject.owner, |key| *key == subject.key).await,
         };

@@ -142,9 +142,10 @@ impl<T: Record> Cache<T> {
         self.sources.iter().any(|source| source.state() == State::Loading)
     }
 
-    /// Whether it holds every object that it selects.
-    pub fn is_complete(&self) -> bool {
-        self.sources.iter().all(|source| matches!(source.state(), State::Loaded | State::Missing))
+    /// Whether it holds every object that it selects, in each namespace that `exists`.
+    pub fn is_complete(&self, exists: impl Fn(&str) -> bool) -> bool {
+        let mut sources = self.sources.iter().filter(|source| source.namespace.as_deref().is_none_or(&exists));
+        sources.all(|source| matches!(source.state(), State::Loaded | State::Missing))
     }
 
     /// Whether each watch has had an answer that a restart would not change: a list, that the
