@@ -72,7 +72,7 @@ pub fn measure(api: &Api) {
     eventually("no patch", || probe(idle).and_then(|object| ensure(object, |object| !object.contains("labels"))));
 
     // It would rewrite its rules for each new Service, on the cores that are being timed.
-    let _paused = net::Paused::new("kube-proxy");
+    let _paused = Paused::new("kube-proxy");
     let [ours, nothing, replay] = in_turns(300, |contender, round| {
         let (path, tunnel) = (tunnels(&sandboxes[contender].name), tunnel(round));
         std::thread::sleep(REST);

@@ -121,7 +121,7 @@ fn cost_of_a_change(api: &Api, sandbox: &Sandbox, first_port: u16) -> [f64; 2] {
 
 pub fn ten_thousand(api: &Api, thousand: &Sandbox) {
     // It would spend both cores on the rules of 10,000 Services.
-    let _paused = net::Paused::new("kube-proxy");
+    let _paused = Paused::new("kube-proxy");
     let small = cost_of_a_change(api, thousand, 40_000);
     let _more = populate(api, "policy-more", 90);
     let large = cost_of_a_change(api, thousand, 41_000);

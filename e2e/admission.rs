@@ -111,10 +111,18 @@ fn only_someone_who_may_run_pods_chooses_the_image() {
         &refusal,
         &["spec.template.spec.envoy.image: decides what a pod runs", "create pods or Deployments"],
     );
-    let placed = proxy("placed", "{nodePool: a, template: {spec: {serviceAccountName: a}}}");
+    let placed = proxy(
+        "placed",
+        "{nodePool: a, template: {spec: {serviceAccountName: a, priorityClassName: system-node-critical, imagePullSecrets: [{name: a}]}}}",
+    );
     assert_contains(
         &apply_as("limited", &placed).refusal(),
-        &["spec.nodePool: decides what", "serviceAccountName: decides what"],
+        &[
+            "spec.nodePool: decides what",
+            "serviceAccountName: decides what",
+            "priorityClassName: decides what",
+            "imagePullSecrets: decides what",
+        ],
     );
     apply_as("someone --as-group editors", &with_image("localhost/a:1")).ok();
     apply_as(

@@ -18,6 +18,7 @@ tests:
       - {series: 'tollgate_certificate_expiry_timestamp_seconds{pod="b"}', values: 0x40}
       - {series: tollgate_fullest_proxy_ratio, values: 0.89x40}
       - {series: tollgate_settings_in_force, values: 1x40}
+      - {series: 'tollgate_watches_failing{resource="pods"}', values: 0x9 1x5 0x24}
     promql_expr_test:
       - {expr: 'count_over_time(ALERTS{alertstate="firing"}[40m])', eval_time: 40m, exp_samples: []}
 
@@ -35,6 +36,7 @@ tests:
       - {series: tollgate_certificate_expiry_timestamp_seconds, values: 500000x20}
       - {series: tollgate_fullest_proxy_ratio, values: 0.9x20}
       - {series: tollgate_settings_in_force, values: 0x20}
+      - {series: 'tollgate_watches_failing{resource="pods"}', values: 1x20}
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 20m
@@ -43,6 +45,7 @@ tests:
           - {labels: '{alertname="TollgateWebhookErrors"}', value: 1}
           - {labels: '{alertname="TollgateWebhookSlow"}', value: 1}
           - {labels: '{alertname="TollgateNoLeader"}', value: 1}
+          - {labels: '{alertname="TollgateWatchFailing"}', value: 1}
           - {labels: '{alertname="TollgateTunnelNotReady"}', value: 1}
           - {labels: '{alertname="TollgateCertificateExpiring"}', value: 1}
           - {labels: '{alertname="TollgateProxyNearlyFull"}', value: 1}

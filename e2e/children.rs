@@ -86,22 +86,22 @@ fn someone_elses_object_is_never_changed_or_deleted() {
 
 #[test]
 fn a_failing_step_is_named_and_retried_and_holds_up_no_neighbour() {
-    let sandbox = Sandbox::new("failing");
-    sandbox.kubectl("create quota ports --hard services.nodeports=0").ok();
-    sandbox.until("quota/ports", |quota| quota["status"]["used"]["services.nodeports"] == "0");
+    let sandbox = Sandbox::new("failing").with_database();
+    sandbox.kubectl("create quota services --hard services=1").ok();
     eventually("the quota", || {
-        let created = sandbox.kubectl("create service nodeport probe --tcp 80 --dry-run=server");
+        let created = sandbox.kubectl("create service clusterip probe --tcp 80 --dry-run=server");
         ensure(created.stderr, |refusal| refusal.contains("exceeded quota"))
     });
-    sandbox.apply(&manifest("Tunnel", "exposed", &format!("{{host: {NODE}, port: 1, expose: {{}}}}")));
-    let failed = sandbox.reason("tunnel/exposed", "StepFailed", "step service failed");
+    sandbox.apply(&tunnel("second", NODE, 1));
+    let failed = sandbox.reason("tunnel/second", "StepFailed", "step service failed");
     assert_contains(&text(&condition(&failed, "Ready")["message"]), &["exceeded quota"]);
     assert!(tollgate::total("tollgate_reconcile_errors_total{controller=\"tunnel\",step=\"service\"}") > 0.0);
 
-    let sandbox = sandbox.with_database();
+    sandbox.apply(&tunnel("db", NODE, 2));
+    sandbox.reason("tunnel/db", "Loaded", "");
     // Tollgate watches no quota, so it takes a retry to notice this.
-    sandbox.kubectl("delete quota/ports").ok();
-    sandbox.ready("tunnel/exposed");
+    sandbox.kubectl("delete quota/services").ok();
+    sandbox.ready("tunnel/second");
 }
 
 #[test]

@@ -53,6 +53,37 @@ fn timeouts_limits_and_health_checks_take_effect() {
 }
 
 #[test]
+fn a_client_that_has_gone_stops_counting_although_the_database_never_closes() {
+    let sandbox = Sandbox::new("gone");
+    let server = std::net::TcpListener::bind((NODE, 0)).unwrap();
+    let port = server.local_addr().unwrap().port();
+    std::thread::spawn(move || {
+        let greet = |mut stream: std::net::TcpStream| std::io::Write::write_all(&mut stream, b"db\n").map(|()| stream);
+        server.incoming().flatten().take(1000).map(greet).collect::<Vec<_>>()
+    });
+    let tunnels = [("vanished", ""), ("closed", "idleTimeout: 20s")];
+    let tunnels = tunnels.map(|(name, more)| with_options(name, NODE, port, &format!("maxConnections: 1, {more}")));
+    sandbox.apply(&(proxy("default", "{}") + &tunnels.concat()));
+    sandbox.ready("tunnels --all");
+    let pod = text(&sandbox.pods()[0]["status"]["podIP"]);
+    let [vanished, closed] = ["vanished", "closed"].map(|name| annotated_port(&sandbox.get(&format!("tunnel/{name}"))));
+
+    reaches(&format!("{pod}:{closed}"), "db").unwrap();
+    let held = tcp(&pod, vanished as u16).unwrap();
+    held.peek(&mut [0]).unwrap();
+    // Its host answers as one that has restarted would, and only when Envoy sends something.
+    let rule = format!(
+        "INPUT -s {pod} -p tcp --dport {} -j REJECT --reject-with tcp-reset",
+        held.local_addr().unwrap().port()
+    );
+    let _restarted = Firewall::add(&rule);
+    assert!(Connection::open(&format!("{pod}:{vanished}")).is_err());
+    for port in [closed, vanished] {
+        eventually("a free slot", || reaches(&format!("{pod}:{port}"), "db"));
+    }
+}
+
+#[test]
 fn new_connections_follow_a_dns_failover_and_an_outage_cuts_none() {
     let (sandbox, port, standby) = (Sandbox::new("failover"), database("primary"), extra_address(206));
     database_at(&standby, port, "standby");

@@ -231,5 +231,5 @@ fn without_an_api_server_serve_is_alive_but_not_ready_and_logs_json() {
     server.kill().unwrap();
     server.wait().unwrap();
     assert!(alive.starts_with("HTTP/1.0 200"), "{listening:?} {alive}");
-    assert!(ready.starts_with("HTTP/1.0 503") && ready.contains("loading the Tunnel cache"), "{ready}");
+    assert!(ready.starts_with("HTTP/1.0 503") && ready.contains("loading tunnels.ktunnels"), "{ready}");
 }

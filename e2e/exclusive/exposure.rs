@@ -1,14 +1,7 @@
+use super::remove_crds;
 use crate::support::{net::*, *};
 
 const EXPOSERS: &str = "ingresses,httproutes,routes.route.openshift.io";
-
-fn remove_crds(group: &str) {
-    let installed = run("kubectl get crds -o name").ok();
-    installed
-        .lines()
-        .filter(|crd| crd.ends_with(group))
-        .for_each(|crd| drop(run(&format!("kubectl delete {crd}")).ok()));
-}
 
 fn url(sandbox: &Sandbox, name: &str) -> Value {
     sandbox.get(&format!("function/{name}"))["status"]["url"].take()

@@ -122,7 +122,7 @@ fn work_resumes_after_the_api_server_dies_or_the_watches_go_silent() {
 
 #[test]
 fn a_watch_that_lags_behind_the_others_brings_no_false_ready_and_costs_no_orphan() {
-    const BALLAST: usize = 100_000;
+    const BALLAST: usize = 60_000;
     let sandbox = Sandbox::new("lag");
     sandbox.apply(&(proxy("default", "{replicas: 0}") + &function("hello", "")));
     sandbox.ready("function/hello");

@@ -28,7 +28,8 @@ fn helm_installs_upgrades_and_uninstalls_and_then_the_binary_alone_installs() {
     let db = proxy("default", "{}") + &tunnel("db", NODE, database("db"));
 
     let doomed = Sandbox::new("helm-doomed");
-    helm(&format!("replicas=1,namespaces={{{},{}}}", inside.name, doomed.name));
+    let listed = format!("replicas=1,namespaces={{{},{}}}", inside.name, doomed.name);
+    helm(&listed);
     // Its RoleBinding goes with it, and a new pod must start all the same.
     run(&format!("kubectl delete namespace {}", doomed.name)).ok();
     run("kubectl -n gate rollout restart deployment/team").ok();
@@ -39,6 +40,16 @@ fn helm_installs_upgrades_and_uninstalls_and_then_the_binary_alone_installs() {
     assert_eq!(outside.get("tunnel/db")["status"], Value::Null);
     let rights = [&inside, &outside].map(|sandbox| format!("create deployments -n {}", sandbox.name));
     assert_eq!([&*rights[0], &rights[1], "patch nodes"].map(can_tollgate), [true, false, false]);
+
+    // Created again, it is forbidden until the chart is applied. No port may look free meanwhile.
+    run(&format!("kubectl create namespace {}", doomed.name)).ok();
+    assert_contains(&doomed.dry_run(&tunnel("db", NODE, 1)).refusal(), &["Tollgate cannot watch", "is forbidden"]);
+    let pods = || run("kubectl -n gate get pods -o name").ok();
+    let before = eventually("one pod", || ensure(pods(), |pods| pods.lines().count() == 1));
+    helm(&listed);
+    apply(&doomed, &db);
+    doomed.ready("tunnel/db");
+    assert_eq!(pods(), before);
 
     let address = inside.service_address("db");
     let mut connection = eventually("traffic", || Connection::open(&address));

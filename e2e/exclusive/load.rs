@@ -71,7 +71,7 @@ fn concurrent_creates_through_both_replicas_survive_the_leaders_death() {
         tunnels.iter().map(|tunnel| tunnel["status"]["transitPort"].as_u64()).collect::<HashSet<_>>().len(),
         501
     );
-    let _paused = PausedKubeProxy::new();
+    let _paused = Paused::new("kube-proxy");
     run(&format!("kubectl delete namespace {} --timeout 240s", sandbox.name)).ok();
 }
 

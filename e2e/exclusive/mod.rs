@@ -4,8 +4,12 @@ mod aws;
 mod certificates;
 mod exposure;
 mod faults;
+mod freed_ports;
 mod install;
+mod large_objects;
 mod load;
+mod open_files;
+mod optional_apis;
 mod settings;
 mod takeover;
 mod volume;
@@ -47,4 +51,12 @@ fn apply_overlay(kustomization: &str, patch: &Value) {
 fn scale_to_zero() {
     tollgate::kubectl("scale deployment/tollgate --replicas 0").ok();
     eventually("no pods", || ensure(items(&tollgate::get("pods")["items"]).len(), |count| *count == 0));
+}
+
+fn remove_crds(group: &str) {
+    let installed = run("kubectl get crds -o name").ok();
+    installed
+        .lines()
+        .filter(|crd| crd.ends_with(group))
+        .for_each(|crd| drop(run(&format!("kubectl delete {crd}")).ok()));
 }

@@ -94,7 +94,7 @@ fn an_object_out_of_scope_is_left_alone_and_tunnels_follow_their_proxy() {
         [1, 1, 0]
     );
 
-    // Out of scope a Tunnel is not checked, and its DNS name counts for nothing until it comes into scope.
+    // Out of scope a Tunnel is not checked, so it cannot take a DNS name from the Tunnel that has it.
     for (name, proxy) in [("elder", "labelled"), ("younger", "default")] {
         let spec =
             format!("{{host: a.test, port: 1, proxy: {{name: {proxy}}}, expose: {{hostname: shared.vpn.test}}}}");
@@ -108,9 +108,8 @@ fn an_object_out_of_scope_is_left_alone_and_tunnels_follow_their_proxy() {
 
     inside.kubectl("label proxy/labelled ignored-").ok();
     inside.ready("tunnel/on-labelled");
+    assert_contains(&exposed("elder", "Conflict"), &["spec.expose.hostname", "/younger"]);
+    assert_eq!(inside.get("service/elder-external"), Value::Null);
+    inside.kubectl("delete tunnel/younger").ok();
     exposed("elder", "AddressAssigned");
-    assert_contains(&exposed("younger", "Conflict"), &["spec.expose.hostname", "/elder"]);
-    assert_eq!(inside.get("service/younger-external"), Value::Null);
-    inside.kubectl("delete tunnel/elder").ok();
-    exposed("younger", "AddressAssigned");
 }

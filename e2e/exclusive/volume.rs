@@ -1,9 +1,32 @@
 //! A full Proxy. It runs last, so that no test waits for its Tunnels to be deleted.
 
-use std::io::Write;
+use std::{io::Write, net::TcpListener, sync::mpsc, time::Duration};
 
 use super::load::create_in_parallel;
 use crate::support::{net::*, tollgate::Audit, *};
+
+/// Stalls 700 downloads on the Tunnel `downloads`, and checks that `bystander` and Envoy outlive them.
+fn stall_downloads(sandbox: &Sandbox, server: &TcpListener, bystander: &mut Connection) {
+    const CLIENTS: usize = 700;
+    let address = text(&sandbox.pods()[0]["status"]["podIP"]);
+    let port = annotated_port(&sandbox.get("tunnel/downloads")) as u16;
+    let (stalled, all_stalled) = mpsc::channel();
+    let download = |_| {
+        let client = tcp(&address, port).unwrap();
+        let ((mut sending, _), stalled) = (server.accept().unwrap(), stalled.clone());
+        sending.set_write_timeout(Some(Duration::from_secs(2))).unwrap();
+        std::thread::spawn(move || {
+            let error = (0..1024).find_map(|_| sending.write_all(&[0; 64 << 10]).err());
+            stalled.send((error.map(|error| error.kind()), sending))
+        });
+        client
+    };
+    let _clients: Vec<_> = (0..CLIENTS).map(download).collect();
+    let ends: Vec<_> = all_stalled.iter().take(CLIENTS).collect();
+    assert!(ends.iter().all(|(error, _)| *error == Some(std::io::ErrorKind::WouldBlock)));
+    assert!(bystander.is_open());
+    assert_eq!(sandbox.pods()[0]["status"]["containerStatuses"][0]["restartCount"], 0);
+}
 
 #[test]
 fn one_proxy_holds_a_thousand_tunnels_refuses_the_next_and_delays_no_other_tenant() {
@@ -11,9 +34,14 @@ fn one_proxy_holds_a_thousand_tunnels_refuses_the_next_and_delays_no_other_tenan
     quiet.apply(&tunnel("db", NODE, 1));
     let (forward, pods) = (sandbox.forward("db"), sandbox.pods());
     let mut bystander = forward.connect();
+    let downloads = TcpListener::bind((NODE, 0)).unwrap();
+    sandbox.apply(&tunnel("downloads", NODE, downloads.local_addr().unwrap().port()));
+    sandbox.ready("tunnel/downloads");
+    stall_downloads(&sandbox, &downloads, &mut bystander);
+
     let host =
         |index: usize| format!("orders-replica-{index:04}.cluster-ro-c9akciq32xyz.eu-central-1.rds.amazonaws.test");
-    let records: String = (1..1000).map(|index| format!("{NODE} {}\n", host(index))).collect();
+    let records: String = (2..1000).map(|index| format!("{NODE} {}\n", host(index))).collect();
     std::fs::File::options()
         .append(true)
         .open(cluster_dir().join("hosts"))
@@ -23,18 +51,21 @@ fn one_proxy_holds_a_thousand_tunnels_refuses_the_next_and_delays_no_other_tenan
     set_host(&host(999), Some(NODE));
 
     // It would spend a core on the rules of Services that this test does not use.
-    let _paused = PausedKubeProxy::new();
+    let _paused = Paused::new("kube-proxy");
     let port = database("rds");
     create_in_parallel(
         &sandbox,
-        &(1..1000).map(|index| tunnel(&format!("orders-replica-{index:04}"), &host(index), port)).collect::<Vec<_>>(),
+        &(2..1000).map(|index| tunnel(&format!("orders-replica-{index:04}"), &host(index), port)).collect::<Vec<_>>(),
         4,
     );
     let address = text(&pods[0]["status"]["podIP"]);
-    for tunnel in sandbox.all_ready(1000).iter().filter(|tunnel| tunnel["metadata"]["name"] != "db") {
+    for tunnel in
+        sandbox.all_ready(1000).iter().filter(|tunnel| text(&tunnel["metadata"]["name"]).starts_with("orders"))
+    {
         eventually("traffic", || reaches(&format!("{address}:{}", tunnel["status"]["transitPort"]), "rds"));
     }
     assert!(bystander.is_open(), "the default memory limit holds a full Proxy");
+    stall_downloads(&sandbox, &downloads, &mut bystander);
     assert_contains(
         &sandbox.dry_run(&tunnel("extra", NODE, 1)).refusal(),
         &["spec.proxy.name: this Proxy has its limit of 1000", "add a Proxy"],

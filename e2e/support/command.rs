@@ -103,10 +103,32 @@ impl Drop for Background {
     }
 }
 
-/// Installs another project's CRDs: the real ones if `UPSTREAM_CRDS` names them, and otherwise stand-ins.
+/// Stops a program of the cluster for as long as this lives.
+pub struct Paused(&'static str);
+
+impl Paused {
+    pub fn new(program: &'static str) -> Self {
+        run(&format!("e2e/cluster signal STOP {program}")).ok();
+        Self(program)
+    }
+}
+
+impl Drop for Paused {
+    fn drop(&mut self) {
+        run(&format!("e2e/cluster signal CONT {}", self.0));
+    }
+}
+
+/// Kills the container that has this `containerID` in its pod's status.
+pub fn kill_container(id: &str) {
+    let socket = cluster_dir().join("containerd.sock");
+    let id = id.trim_start_matches("containerd://");
+    run(&format!("ctr -a {} -n k8s.io tasks kill -s SIGKILL {id}", socket.display())).ok();
+}
+
+/// Installs stand-ins for another project's CRDs.
 pub fn install_crds(project: &str) {
-    let path =
-        std::env::var("UPSTREAM_CRDS").map_or(format!("e2e/crds/{project}.yaml"), |root| format!("{root}/{project}"));
+    let path = format!("e2e/crds/{project}.yaml");
     run(&format!("kubectl apply --server-side -f {path}")).ok();
     super::eventually("established CRDs", || {
         run(&format!("kubectl wait --for condition=Established -f {path}")).result()

@@ -176,19 +176,3 @@ impl Drop for Firewall {
         run(&format!("iptables -w -D {}", self.0));
     }
 }
-
-/// Stops kube-proxy for as long as this lives. Services keep the rules that they have.
-pub struct PausedKubeProxy(());
-
-impl PausedKubeProxy {
-    pub fn new() -> Self {
-        run("e2e/cluster signal STOP kube-proxy").ok();
-        Self(())
-    }
-}
-
-impl Drop for PausedKubeProxy {
-    fn drop(&mut self) {
-        run("e2e/cluster signal CONT kube-proxy");
-    }
-}

@@ -33,7 +33,7 @@ pub fn replicas() -> Vec<Replica> {
         name: text(&pod["metadata"]["name"]),
         address: text(&pod["status"]["podIP"]),
         restarts: pod["status"]["containerStatuses"][0]["restartCount"].as_u64().unwrap(),
-        container: text(&pod["status"]["containerStatuses"][0]["containerID"]).replace("containerd://", ""),
+        container: text(&pod["status"]["containerStatuses"][0]["containerID"]),
     };
     running.map(replica).collect()
 }
@@ -60,8 +60,7 @@ impl Replica {
 
     /// Ends the pod without a chance to hand anything over.
     pub fn kill(&self) {
-        let socket = cluster_dir().join("containerd.sock");
-        run(&format!("ctr -a {} -n k8s.io tasks kill -s SIGKILL {}", socket.display(), self.container)).ok();
+        kill_container(&self.container);
         kubectl(&format!("delete pod {} --force", self.name)).ok();
     }
 
