@@ -12,7 +12,6 @@ use anyhow::{Context, Result, bail};
 use kube::Config;
 use tokio::{
     net::TcpListener,
-    signal::unix::{SignalKind, signal},
     task::{Id, JoinSet},
 };
 
@@ -21,7 +20,7 @@ use crate::{
     caches::Caches,
     config::{self, Reloader},
     http::{Server, Shutdown},
-    open_files,
+    platform,
     reconcile::Leader,
     runtime::{Key, client::Clients, lease::Election, metrics::Metrics},
     tls::{Served, files::Files, managed::Managed},
@@ -59,9 +58,10 @@ impl Tasks {
     }
 }
 
-pub async fn serve(options: Options, cluster: impl Future<Output = Result<Config>>) -> Result<()> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    if let Err(error) = open_files::raise_limit() {
+pub async fn serve(options: Options, cluster: impl FnOnce() -> Result<Config>) -> Result<()> {
+    let mut terminate = platform::terminations()?;
+    let mut interrupt = platform::interrupts()?;
+    if let Err(error) = platform::raise_file_limit() {
         tracing::warn!(%error, "cannot raise the limit on open files");
     }
     let shutdown = Shutdown::default();
@@ -84,7 +84,7 @@ pub async fn serve(options: Options, cluster: impl Future<Output = Result<Config
 /// Returns the tasks that are dropped at the end, and those that end by themselves on `shutdown`.
 async fn start(
     options: Options,
-    cluster: impl Future<Output = Result<Config>>,
+    cluster: impl FnOnce() -> Result<Config>,
     shutdown: &Shutdown,
 ) -> Result<(Tasks, Tasks)> {
     let (mut background, mut graceful) = (Tasks::default(), Tasks::default());
@@ -97,7 +97,7 @@ async fn start(
     let files = options.tls_files.map(|(chain, key)| Files { certificate: chain, key, served: certificate.clone() });
     files.as_ref().map(Files::load).transpose()?;
 
-    let kube = cluster.await?;
+    let kube = cluster()?;
     let service = Key::new(&kube.default_namespace, &options.name);
     let ipv6 = kube.cluster_url.host().is_some_and(|host| host.starts_with('['));
     let clients = Clients::new(kube)?;

@@ -32,7 +32,7 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
-use crate::open_files;
+use crate::platform;
 
 /// Each can pin about 150 KiB: its TLS and HTTP buffers and a small body.
 const MAX_CONNECTIONS: usize = 512;
@@ -97,7 +97,7 @@ impl Server {
             let (stream, peer) = match accepted {
                 Ok(accepted) => accepted,
                 // The reserve is used up too, so an open connection makes way.
-                Err(error) if self.uses_file_reserve && open_files::is_exhausted(&error) && !open.is_empty() => {
+                Err(error) if self.uses_file_reserve && platform::is_out_of_files(&error) && !open.is_empty() => {
                     evict(&mut open);
                     sleep(Duration::from_millis(1)).await;
                     continue;
@@ -121,8 +121,8 @@ impl Server {
 
     async fn accept(&self, listener: &TcpListener) -> io::Result<(TcpStream, SocketAddr)> {
         poll_fn(|context| match listener.poll_accept(context) {
-            Poll::Ready(Err(error)) if self.uses_file_reserve && open_files::is_exhausted(&error) => {
-                open_files::with_reserve(|| listener.poll_accept(context))
+            Poll::Ready(Err(error)) if self.uses_file_reserve && platform::is_out_of_files(&error) => {
+                platform::with_file_reserve(|| listener.poll_accept(context))
             }
             polled => polled,
         })

@@ -6,6 +6,7 @@
 mod cli;
 
 mod app;
+mod client;
 
 mod admin;
 mod reconcile;
@@ -17,8 +18,9 @@ mod config;
 mod http;
 mod tls;
 
-mod open_files;
 mod runtime;
+
+mod platform;
 
 // From here down: no I/O, no async, no clock, no environment.
 mod admission;

@@ -39,10 +39,10 @@ metadata:
 rules:
   - apiGroups: [ktunnels.int128.github.io]
     resources: [tunnels]
-    verbs: [get, list]
+    verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list]
+    verbs: [list, watch]
   - apiGroups: [""]
     resources: [pods/portforward]
     verbs: [get, create]

@@ -3,6 +3,7 @@
 mod check;
 mod cluster;
 mod connect;
+mod doctor;
 mod manifests;
 #[cfg(test)]
 mod reference;
@@ -43,6 +44,8 @@ enum Command {
     Check(check::Args),
     /// Listen on local ports that lead to Tunnels.
     Connect(connect::Args),
+    /// Find the first fault on the way to a Tunnel, or in the install.
+    Doctor(doctor::Args),
     /// Follow or start a rollout.
     #[command(subcommand)]
     Rollout(rollout::Command),
@@ -57,11 +60,23 @@ enum Command {
     },
 }
 
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Output {
+    Text,
+    Json,
+}
+
 /// Runs the `tollgate` command with the arguments of this process.
 pub fn run() -> ExitCode {
+    // Windows gives a main thread 1 MiB of stack.
+    let command = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(run_command);
+    command.map_or(ExitCode::FAILURE, |command| command.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+}
+
+fn run_command() -> ExitCode {
     // kubectl runs any kubectl-NAME on the PATH as `kubectl NAME`.
     let program = std::env::args_os().next().map(PathBuf::from).unwrap_or_default();
-    let name = if program.file_name().is_some_and(|name| name == "kubectl-tollgate") {
+    let name = if program.file_stem().is_some_and(|name| name == "kubectl-tollgate") {
         "kubectl tollgate"
     } else {
         "tollgate"
@@ -72,6 +87,7 @@ pub fn run() -> ExitCode {
         Command::Serve(args) => serve::run(args, &cluster),
         Command::Check(args) => Ok(check::run(&args, cluster.namespace.as_deref().unwrap_or("default"))),
         Command::Connect(args) => block_on(connect::run(args, &cluster)),
+        Command::Doctor(args) => block_on(doctor::run(args, &cluster)),
         Command::Rollout(command) => block_on(rollout::run(command, &cluster)),
         Command::Manifests(args) => {
             manifests::render(&args, cluster.namespace.as_deref()).and_then(|objects| print_yaml(&objects))

@@ -57,7 +57,7 @@ pub fn run(args: Args, cluster: &super::cluster::Flags) -> Result<ExitCode> {
             admin_port: args.admin_port,
             name: args.name,
         },
-        cluster.config(),
+        || Ok(cluster.load()?.config),
     ))?;
     Ok(ExitCode::SUCCESS)
 }

@@ -1,16 +1,30 @@
 //! Progress and warnings, on standard error.
 
-use std::io::{IsTerminal, Write, stderr};
+use std::io::{IsTerminal, Write, stderr, stdin};
 
 /// Text from the cluster must not be able to drive the terminal.
 pub fn plain(text: &str) -> String {
     text.chars().map(|character| if character.is_control() { ' ' } else { character }).collect()
 }
 
-fn say(label: &str, colour: u8, text: &str) {
-    let is_coloured = stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-    let label = if is_coloured { format!("\x1b[{colour}m{label}:\x1b[0m") } else { format!("{label}:") };
-    let _ = writeln!(stderr(), "{label} {}", plain(text));
+/// anstream drops the colour unless a terminal shows it.
+fn say(name: &str, colour: u8, text: &str) {
+    let _ = writeln!(anstream::stderr().lock(), "\x1b[{colour}m{name}:\x1b[0m {}", plain(text));
+}
+
+pub fn waiting(text: &str) {
+    say("waiting", 36, text);
+}
+
+/// Asks a question whose default is no. `None` if there is no terminal to ask at.
+pub fn confirm(question: &str) -> Option<bool> {
+    if !(stdin().is_terminal() && stderr().is_terminal()) {
+        return None;
+    }
+    let _ = write!(stderr(), "{} [y/N] ", plain(question));
+    let mut answer = String::new();
+    let _ = stdin().read_line(&mut answer);
+    Some(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
 }
 
 pub fn warn(text: &str) {
@@ -28,7 +42,7 @@ pub struct Progress(String);
 impl Progress {
     pub fn show(&mut self, text: &str) {
         if self.0 != text {
-            say("waiting", 36, text);
+            waiting(text);
             self.0 = text.into();
         }
     }

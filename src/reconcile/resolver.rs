@@ -5,7 +5,7 @@ use std::time::Duration;
 use hickory_resolver::{
     TokioResolver,
     config::{LookupIpStrategy, ResolveHosts},
-    net::{NetError, runtime::TokioRuntimeProvider},
+    net::runtime::TokioRuntimeProvider,
     system_conf::read_system_conf,
 };
 use tokio::time::timeout;
@@ -22,7 +22,7 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot set up DNS from /etc/resolv.conf: {0}")]
-pub struct Error(#[from] NetError);
+pub struct Error(String);
 
 /// Resolves a name as a pod in some namespace would.
 pub struct Resolver {
@@ -54,7 +54,7 @@ impl SearchPath {
 
 impl Resolver {
     pub fn from_system(own_namespace: &str) -> Result<Self, Error> {
-        let (config, mut options) = read_system_conf()?;
+        let (config, mut options) = read_system_conf().map_err(|error| Error(error.to_string()))?;
         let domains = config.search().iter().map(|domain| domain.to_ascii().trim_end_matches('.').into()).collect();
         let search = SearchPath { domains, ndots: options.ndots, own_namespace: own_namespace.into() };
         options.ip_strategy = LookupIpStrategy::Ipv4AndIpv6;
@@ -63,7 +63,8 @@ impl Resolver {
         options.timeout = Duration::from_secs(2);
         let dns = TokioResolver::builder_with_config(config, TokioRuntimeProvider::default())
             .with_options(options)
-            .build()?;
+            .build()
+            .map_err(|error| Error(error.to_string()))?;
         Ok(Self { dns, search })
     }
 

@@ -34,8 +34,8 @@ impl Clients {
 
 /// A client that never retries: the caller knows what is safe to repeat.
 ///
-/// kube's own leaves Nagle's algorithm on, which can stall a large write or a port-forward for 40 ms.
-pub fn new(mut config: Config) -> kube::Result<Client> {
+/// kube's own leaves Nagle's algorithm on, which can stall a large write for 40 ms.
+fn new(mut config: Config) -> kube::Result<Client> {
     if config.proxy_url.is_some() {
         config.default_retry = false;
         return config.try_into();

@@ -2,21 +2,19 @@
 
 use std::{
     ffi::{OsStr, OsString},
-    os::unix::process::ExitStatusExt,
     process::ExitCode,
 };
 
 use anyhow::{Context, Result};
-use rustix::process::{Pid, Signal, kill_process};
-use tokio::signal::unix::{SignalKind, signal};
 
 use super::Local;
+use crate::platform;
 
 pub const HELP: &str = "For a Tunnel main-db, the command gets TOLLGATE_MAIN_DB_HOST, TOLLGATE_MAIN_DB_PORT and \
                         TOLLGATE_MAIN_DB_ADDRESS. Its exit status is the command's.";
 
 pub async fn run(program: &OsStr, arguments: &[OsString], locals: &[Local]) -> Result<ExitCode> {
-    let mut command = tokio::process::Command::new(program);
+    let mut command = tokio::process::Command::new(platform::program(program));
     for Local { name, address, .. } in locals {
         let prefix = format!("TOLLGATE_{}", name.to_ascii_uppercase().replace('-', "_"));
         command.env(format!("{prefix}_HOST"), address.ip().to_string());
@@ -24,19 +22,14 @@ pub async fn run(program: &OsStr, arguments: &[OsString], locals: &[Local]) -> R
         command.env(format!("{prefix}_ADDRESS"), address.to_string());
     }
     // The terminal sends Ctrl-C to the command too, and psql needs the tunnel to cancel its query.
-    let (_interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let _interrupts = platform::interrupts()?;
+    let mut terminations = platform::terminations()?;
     let mut child = command.args(arguments).spawn().with_context(|| format!("cannot run {}", program.display()))?;
     let status = loop {
         tokio::select! {
             status = child.wait() => break status?,
-            _ = terminate.recv() => {
-                if let Some(pid) = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) {
-                    kill_process(pid, Signal::TERM)?;
-                }
-            }
+            _ = terminations.recv() => platform::terminate(&mut child)?,
         }
     };
-    // As a shell reports a death by signal.
-    let code = status.code().or(status.signal().map(|signal| 128 + signal));
-    Ok(code.and_then(|code| u8::try_from(code).ok()).map_or(ExitCode::FAILURE, ExitCode::from))
+    Ok(platform::exit_code(status).and_then(|code| u8::try_from(code).ok()).map_or(ExitCode::FAILURE, ExitCode::from))
 }

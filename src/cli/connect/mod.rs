@@ -1,29 +1,26 @@
 //! `tollgate connect`: local ports that lead to Tunnels, and outlive whatever is behind them.
 
 mod command;
-mod dial;
-mod permissions;
 
-use std::{
-    collections::HashSet,
-    ffi::OsString,
-    net::{Ipv4Addr, SocketAddr},
-    process::ExitCode,
-    time::Duration,
-};
+use std::{collections::HashSet, ffi::OsString, net::SocketAddr, process::ExitCode, sync::Arc, time::Duration};
 
-use anyhow::{Context, Result, bail, ensure};
-use futures::future::join_all;
-use tokio::net::TcpListener;
+use anyhow::{Context, Result, ensure};
+use futures::future::{OptionFuture, join_all};
 
-use self::dial::Dialer;
 use super::{cluster, terminal};
-use crate::model::{destination::Destination, fault::closest, names, selector::LabelSelector};
+use crate::{
+    client::{
+        permissions,
+        tunnel::{Dialer, Directory, Notice, listener::Listeners},
+    },
+    model::{destination::Destination, names, selector::LabelSelector, tunnel::Route},
+    platform,
+};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("which").required(true), after_help = command::HELP)]
 pub struct Args {
-    /// Tunnels. Each listens on its spec.port if that is free, and otherwise on a port that is printed.
+    /// Tunnels. Each listens on its spec.port if that is free, and otherwise on a fixed port that is printed.
     #[arg(group = "which", value_name = "NAME[:LOCAL_PORT]", value_parser = Wanted::parse)]
     tunnels: Vec<Wanted>,
     /// Every Tunnel in the namespace.
@@ -60,87 +57,95 @@ struct Local {
     name: String,
     address: SocketAddr,
     destination: Destination,
+    /// A port that the user expects to lead to the Tunnel, and that may lead elsewhere.
+    misleading_port: Option<u16>,
 }
 
 pub async fn run(args: Args, cluster: &cluster::Flags) -> Result<ExitCode> {
-    let client = cluster.client().await?;
-    permissions::check(&client).await?;
-    let dialer = Dialer::new(client, args.timeout);
-    let wanted = choose(&args, &dialer).await?;
+    if let Err(error) = platform::raise_file_limit() {
+        terminal::warn(&format!("cannot raise the limit on open files: {error}"));
+    }
+    let (server, _) = cluster.api_server()?;
+    permissions::check(&server.client()).await?;
+    let dialer = Arc::new(Dialer::new(&server, args.timeout, |notice| match notice {
+        Notice::Waiting(text) => terminal::waiting(&text),
+        Notice::Warning(text) => terminal::warn(&text),
+    }));
+    let wanted = choose(&args, &dialer.directory).await?;
 
     // Explicit ports first: a mistake shows before any wait, and no default can take one.
-    let mut listeners = Vec::new();
+    let mut explicit = Vec::new();
     for Wanted { name, port } in &wanted {
-        listeners.push(match port {
-            Some(port) => Some(
-                listen(*port)
-                    .await
-                    .with_context(|| format!("cannot listen on port {port} for {name}; choose another"))?,
-            ),
-            None => None,
-        });
+        let listeners = OptionFuture::from(port.map(Listeners::on)).await.transpose();
+        let port = port.unwrap_or_default();
+        explicit.push(listeners.with_context(|| format!("cannot listen on port {port} for {name}; choose another"))?);
     }
     let readiness = join_all(wanted.iter().map(|wanted| dialer.wait_until_ready(&wanted.name))).await;
-
-    let mut locals = Vec::new();
-    for ((Wanted { name, .. }, listener), ready) in wanted.into_iter().zip(listeners).zip(readiness) {
-        let destination = match ready {
-            Ok(destination) => destination,
+    let mut ready = Vec::new();
+    for (target, listeners) in readiness.into_iter().zip(explicit) {
+        match target {
+            Ok(target) => ready.push((target, listeners)),
             Err(error) if !args.tunnels.is_empty() => return Err(error),
             // One broken Tunnel should not keep a developer from the others.
-            Err(error) => {
-                terminal::warn(&format!("{error}; leaving it out"));
-                continue;
-            }
-        };
-        let listener = match listener {
-            Some(listener) => listener,
-            None => listen_near(&name, destination.port).await?,
-        };
-        locals.push(Local { name: name.clone(), address: listener.local_addr()?, destination });
-        tokio::spawn(dialer.clone().serve(name, listener));
+            Err(error) => terminal::warn(&format!("{error}; leaving it out")),
+        }
     }
-    ensure!(!locals.is_empty(), "no Tunnel is ready");
+    ensure!(!ready.is_empty(), "no Tunnel is ready");
+    dialer.prepare(&server, &ready.iter().map(|(target, _)| target.clone()).collect::<Vec<_>>()).await;
 
-    if let Some((program, arguments)) = args.command.split_first() {
-        // Standard output is the command's.
-        eprint!("{}", table(&locals));
-        return command::run(program, arguments, &locals).await;
+    let mut locals = Vec::new();
+    for (target, listeners) in ready {
+        locals.push(listen(&dialer, &target.route, listeners).await?);
     }
-    super::print(&table(&locals))?;
-    tokio::signal::ctrl_c().await?;
-    Ok(ExitCode::SUCCESS)
+    let Some((program, arguments)) = args.command.split_first() else {
+        super::print(&table(&locals))?;
+        tokio::signal::ctrl_c().await?;
+        return Ok(ExitCode::SUCCESS);
+    };
+    // Standard output is the command's.
+    eprint!("{}", table(&locals));
+    if let Some(port) = locals.iter().find_map(|local| local.misleading_port) {
+        let question = format!("{} may reach something else on port {port}. Run it anyway?", program.display());
+        ensure!(terminal::confirm(&question) != Some(false), "nothing was run; choose a free port with NAME:PORT");
+    }
+    command::run(program, arguments, &locals).await
 }
 
-async fn choose(args: &Args, dialer: &Dialer) -> Result<Vec<Wanted>> {
-    let (existing, namespace) = (dialer.names(args.selector.as_ref()).await?, dialer.namespace());
+async fn choose(args: &Args, directory: &Directory) -> Result<Vec<Wanted>> {
+    let existing = directory.names(args.selector.as_ref()).await?;
     if args.tunnels.is_empty() {
+        let namespace = directory.namespace();
         ensure!(!existing.is_empty(), "no Tunnel in namespace {namespace} matches; check -n and `kubectl get tunnels`");
         return Ok(existing.into_iter().map(|name| Wanted { name, port: None }).collect());
     }
     let mut seen = HashSet::new();
     for Wanted { name, .. } in &args.tunnels {
         ensure!(seen.insert(name), "{name} is named twice");
-        if !existing.contains(name) {
-            let advice = closest(name, &existing)
-                .map_or("check -n and `kubectl get tunnels`".into(), |name| format!("did you mean {name}?"));
-            bail!("no Tunnel {name} in namespace {namespace}; {advice}");
-        }
+        ensure!(existing.contains(name), directory.no_such_tunnel(name, &existing));
     }
     Ok(args.tunnels.clone())
 }
 
-async fn listen(port: u16) -> std::io::Result<TcpListener> {
-    TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await
-}
-
-async fn listen_near(name: &str, port: u16) -> Result<TcpListener> {
-    if let Ok(listener) = listen(port).await {
-        return Ok(listener);
+async fn listen(dialer: &Arc<Dialer>, route: &Route, explicit: Option<Listeners>) -> Result<Local> {
+    let name = route.name.to_string();
+    let destination = route.tunnel.destination.clone();
+    let expected = explicit.as_ref().map_or(destination.port, |listeners| listeners.address.port());
+    let Listeners { address, sockets, is_shared } = match explicit {
+        Some(listeners) => listeners,
+        None => {
+            Listeners::near(expected, dialer.directory.namespace(), &name).await.context("cannot listen on any port")?
+        }
+    };
+    let has_moved = address.port() != expected;
+    if has_moved {
+        terminal::warn(&format!("port {expected} is not available, so {name} is on port {}", address.port()));
+    } else if is_shared {
+        terminal::warn(&format!(
+            "another program has port {expected} on ::1; write 127.0.0.1 for {name}, not localhost"
+        ));
     }
-    let listener = listen(0).await.context("cannot listen on any port")?;
-    terminal::warn(&format!("port {port} is not available, so {name} is on port {}", listener.local_addr()?.port()));
-    Ok(listener)
+    sockets.into_iter().for_each(|socket| drop(tokio::spawn(dialer.clone().serve(name.clone(), socket))));
+    Ok(Local { name, address, destination, misleading_port: (has_moved || is_shared).then_some(expected) })
 }
 
 fn table(locals: &[Local]) -> String {

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 
 use self::target::{Resource, Target};
 use super::{
-    cluster,
+    Output, cluster,
     terminal::{Progress, plain},
 };
 use crate::status::{job, rollout::Rollout};
@@ -48,12 +48,6 @@ pub struct Common {
     timeout: Option<Duration>,
 }
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-pub enum Output {
-    Text,
-    Json,
-}
-
 #[derive(Clone, Copy)]
 enum End {
     Done = 0,
@@ -63,7 +57,7 @@ enum End {
 }
 
 pub async fn run(command: Command, cluster: &cluster::Flags) -> Result<ExitCode> {
-    let client = cluster.client().await?;
+    let client = cluster.api_server()?.0.client();
     let end = match command {
         Command::Status { common, output } => status(&client, &common, output).await?,
         Command::Restart(common) => {

@@ -7,12 +7,9 @@ use kube::{
     api::{Patch, PatchParams},
 };
 use serde_json::{Value, json};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
-use super::{
-    POLL,
-    target::{CALL_TIMEOUT, Target},
-};
+use super::{POLL, target::Target};
 use crate::{
     api::keys,
     cli::{print, terminal},
@@ -36,13 +33,13 @@ pub async fn restart(client: &Client, target: &Target) -> Result<String> {
             "metadata": {"resourceVersion": deployment["metadata"]["resourceVersion"]},
             "spec": {"template": {"metadata": {"annotations": {keys::RESTARTED_AT: stamp}}}},
         });
-        match timeout(CALL_TIMEOUT, child.api(client).patch(&child.name, &params, &Patch::Merge(patch))).await {
-            Ok(Ok(_)) => {}
-            Ok(Err(kube::Error::Api(status))) if status.code < 500 && ![409, 429].contains(&status.code) => {
+        match child.api(client).patch(&child.name, &params, &Patch::Merge(patch)).await {
+            Ok(_) => {}
+            Err(kube::Error::Api(status)) if status.code < 500 && ![409, 429].contains(&status.code) => {
                 bail!(status.message)
             }
             unknown => {
-                let is_lost = !matches!(unknown, Ok(Err(kube::Error::Api(ref status))) if status.code < 500);
+                let is_lost = !matches!(unknown, Err(kube::Error::Api(ref status)) if status.code < 500);
                 deployment = read_back(client, &child)
                     .await
                     .with_context(|| format!("cannot tell whether the stamp {stamp} landed"))?;

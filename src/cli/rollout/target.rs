@@ -1,8 +1,8 @@
 //! What `KIND/NAME` names, and the Deployment behind it.
 
-use std::{fmt, time::Duration};
+use std::fmt;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use k8s_openapi::api::{
     apps::v1::Deployment,
     batch::v1::{CronJob, Job},
@@ -13,10 +13,10 @@ use kube::{
     api::{ApiResource, DynamicObject, ListParams},
 };
 use serde_json::{Value, json};
-use tokio::time::timeout;
 
 use crate::{
     api::Kind,
+    client::explain,
     model::names,
     status::{
         conditions::{EXPOSED, READY, condition},
@@ -26,8 +26,6 @@ use crate::{
         workload::refused_pod,
     },
 };
-
-pub const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Resource {
@@ -78,11 +76,11 @@ impl Target {
     }
 
     pub async fn read(&self, client: &Client) -> Result<Value> {
-        match timeout(CALL_TIMEOUT, self.api(client).get(&self.name)).await.context("the API server does not answer")? {
+        match self.api(client).get(&self.name).await {
             Err(kube::Error::Api(status)) if status.code == 404 => {
                 bail!(Refused(format!("no {self} in namespace {}", client.default_namespace())))
             }
-            found => Ok(json!(found?)),
+            found => Ok(json!(found.map_err(explain)?)),
         }
     }
 
@@ -161,7 +159,7 @@ async fn pod_trouble(client: &Client, deployment: &Value) -> Option<String> {
     let selector: k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector =
         serde_json::from_value(deployment["spec"].get("selector")?.clone()).ok()?;
     let params = ListParams::default().labels_from(&selector.try_into().ok()?);
-    let pods = timeout(CALL_TIMEOUT, Api::<Pod>::default_namespaced(client.clone()).list(&params)).await.ok()?.ok()?;
+    let pods = Api::<Pod>::default_namespaced(client.clone()).list(&params).await.ok()?;
     let live = pods.iter().filter(|pod| pod.metadata.deletion_timestamp.is_none());
     live.filter_map(|found| pod::trouble(&json!(found))).min().map(|trouble| format!("a pod {trouble}"))
 }

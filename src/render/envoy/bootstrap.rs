@@ -9,7 +9,7 @@ const ADMIN_SOCKET: &str = "@envoy-admin";
 
 /// Envoy keeps over a hundred statistics for each Tunnel, and they are most of its memory.
 const KEPT_PREFIXES: [&str; 4] = ["server.", "overload.", "cluster_manager.", "listener_manager."];
-const KEPT_SUFFIXES: [&str; 11] = [
+const KEPT_SUFFIXES: [&str; 12] = [
     ".downstream_cx_total",
     ".downstream_cx_rx_bytes_total",
     ".downstream_cx_tx_bytes_total",
@@ -17,6 +17,7 @@ const KEPT_SUFFIXES: [&str; 11] = [
     ".upstream_cx_total",
     ".upstream_cx_active",
     ".upstream_cx_connect_fail",
+    ".upstream_cx_connect_timeout",
     ".upstream_cx_none_healthy",
     ".upstream_cx_overflow",
     ".membership_total",

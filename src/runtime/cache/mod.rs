@@ -13,7 +13,6 @@ use std::{
 use kube::api::ApiResource;
 use parking_lot::{Mutex, RwLock};
 
-pub(super) use self::watch::SILENCE_LIMIT;
 use self::{
     source::Source,
     store::{Store, Versioned},
@@ -21,6 +20,7 @@ use self::{
 pub use self::{
     source::State,
     store::{Index, Record},
+    watch::SILENCE_LIMIT,
 };
 use super::{Key, raw::RawObject};
 

@@ -1,0 +1,174 @@
+//! Tollgate itself: its pods, webhooks, certificate, leader and settings.
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use futures::future::try_join_all;
+use hyper::header::WARNING;
+use k8s_openapi::{
+    api::{admissionregistration::v1::ValidatingWebhookConfiguration, core::v1::Pod},
+    jiff::Timestamp,
+};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{ListParams, PostParams},
+};
+use serde_json::{Value, json};
+
+use super::{Doctor, Forbidden, Stopped};
+use crate::{
+    api::{Kind, keys},
+    caches::ktunnels,
+    client::{explain, forward::Forward, permissions},
+    runtime::response::requests,
+    status::{conditions::is_ready, pod::trouble},
+};
+
+const DEFAULT_NAMESPACE: &str = "tollgate-system";
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// Tollgate's ready pods.
+struct Replicas {
+    namespace: String,
+    /// Each one's `/metrics`.
+    metrics: Vec<String>,
+}
+
+impl Doctor<'_> {
+    pub(super) async fn check_install(&mut self, client: &Client) -> Result<(), Stopped> {
+        let replicas = Replicas::read(client).await;
+        let with_replicas = |check: fn(&Replicas) -> Result<String>| match &replicas {
+            Ok(replicas) => check(replicas),
+            Err(error) => Err(match error.downcast_ref() {
+                Some(Forbidden(rights)) => Forbidden(rights.clone()).into(),
+                None => anyhow!("{error:#}"),
+            }),
+        };
+        self.note("versions", with_replicas(Replicas::versions))?;
+        self.note("webhooks", webhooks(client).await)?;
+        self.note("certificate", with_replicas(Replicas::certificate))?;
+        self.note("leader", with_replicas(Replicas::leader))?;
+        self.note("settings", with_replicas(Replicas::settings))
+    }
+}
+
+async fn require_rights(client: &Client, namespace: &str, rights: &[permissions::Right]) -> Result<()> {
+    let missing = permissions::missing(client, namespace, rights).await?;
+    ensure!(missing.is_empty(), Forbidden(format!("{} in namespace {namespace}", missing.join(", "))));
+    Ok(())
+}
+
+fn labelled() -> ListParams {
+    ListParams::default().labels(&format!("{}=tollgate", keys::APP_NAME))
+}
+
+/// Where the webhook that covers the client's namespace runs. Several installs can share a cluster.
+async fn install_namespace(client: &Client) -> Option<String> {
+    let configurations = Api::<ValidatingWebhookConfiguration>::all(client.clone()).list(&labelled()).await.ok()?;
+    let webhooks = configurations.into_iter().flat_map(|configuration| configuration.webhooks).flatten();
+    let ours = json!(client.default_namespace()).to_string();
+    let webhook = webhooks.min_by_key(|webhook| !json!(webhook.namespace_selector).to_string().contains(&ours))?;
+    Some(webhook.client_config.service?.namespace)
+}
+
+impl Replicas {
+    async fn read(client: &Client) -> Result<Self> {
+        let namespace = install_namespace(client).await.unwrap_or(DEFAULT_NAMESPACE.into());
+        require_rights(client, &namespace, &permissions::PORT_FORWARD).await?;
+        let pods = Api::<Pod>::namespaced(client.clone(), &namespace).list(&labelled()).await.map_err(explain)?;
+        let ready = pods.iter().filter(|pod| is_ready(&json!(pod)) && pod.metadata.deletion_timestamp.is_none());
+        let metrics = try_join_all(ready.map(|pod| scrape(client, &namespace, pod))).await?;
+        if metrics.is_empty() {
+            let cause = pods.iter().find_map(|pod| trouble(&json!(pod))).map(|cause| format!(": a pod {cause}"));
+            bail!(
+                "Tollgate has no ready pod{}; see `kubectl -n {namespace} describe deployments`",
+                cause.unwrap_or_default()
+            );
+        }
+        Ok(Self { namespace, metrics })
+    }
+
+    /// The value that each replica gives a metric without labels.
+    fn values(&self, metric: &str) -> impl Iterator<Item = f64> {
+        let lines = self.metrics.iter().flat_map(|text| text.lines());
+        lines.filter_map(move |line| line.strip_prefix(metric)?.strip_prefix(' ')?.parse().ok())
+    }
+
+    fn see_log(&self) -> String {
+        format!("see `kubectl -n {} logs -l {}=tollgate`", self.namespace, keys::APP_NAME)
+    }
+
+    fn versions(&self) -> Result<String> {
+        let version =
+            |text: &String| Some(text.split_once("tollgate_build_info{version=\"")?.1.split('"').next()?.into());
+        let versions: Vec<String> = self.metrics.iter().filter_map(version).collect();
+        Ok(format!("this client is {VERSION}; the replicas in {} are {}", self.namespace, versions.join(", ")))
+    }
+
+    fn certificate(&self) -> Result<String> {
+        let soonest = self.values("tollgate_certificate_expiry_timestamp_seconds").fold(f64::INFINITY, f64::min);
+        let expiry = Timestamp::from_second(soonest as i64).ok().context("no replica reports a certificate")?;
+        ensure!(
+            expiry > Timestamp::now(),
+            "it expired at {expiry}; renew it, or delete Tollgate's Secret for a new one"
+        );
+        Ok(format!("valid until {expiry}"))
+    }
+
+    fn leader(&self) -> Result<String> {
+        ensure!(self.values("tollgate_waiting_for_ktunnels").all(|waiting| waiting == 0.0), ktunnels::WAITING);
+        ensure!(
+            self.values("tollgate_leader").any(|leads| leads == 1.0),
+            "no replica holds the Lease; {}",
+            self.see_log()
+        );
+        Ok("a replica holds the Lease".into())
+    }
+
+    fn settings(&self) -> Result<String> {
+        let are_in_force = self.values("tollgate_settings_in_force").all(|in_force| in_force == 1.0);
+        ensure!(are_in_force, "the settings file is invalid, or needs a restart; {}", self.see_log());
+        Ok("the settings file is in force".into())
+    }
+}
+
+async fn scrape(client: &Client, namespace: &str, pod: &Pod) -> Result<String> {
+    let mut ports = pod.spec.iter().flat_map(|spec| &spec.containers).flat_map(|container| &container.ports).flatten();
+    let port = ports.find(|port| port.name.as_deref() == Some("metrics")).context("a pod has no metrics port")?;
+    let name = pod.name_any();
+    let text =
+        async { Forward::open(client, namespace, &name, port.container_port.try_into()?).await?.get("/metrics").await };
+    text.await.map_err(|error| anyhow!("cannot read the metrics of pod {name}: {error}; check that its node is well"))
+}
+
+/// A dry run. Only `/mutate` annotates, and only `/validate` warns of a Tunnel whose Proxy is missing.
+async fn webhooks(client: &Client) -> Result<String> {
+    let namespace = client.default_namespace();
+    require_rights(client, namespace, &[("create", "tunnels")]).await?;
+    let resource = Kind::Tunnel.resource();
+    let tunnel = json!({
+        "apiVersion": resource.api_version,
+        "kind": resource.kind,
+        "metadata": {"generateName": "doctor-"},
+        "spec": {"host": "doctor.invalid", "port": 5432, "proxy": {"name": "absent-for-doctor"}},
+    });
+    let params = PostParams { dry_run: true, field_manager: None };
+    let request = requests(&resource, Some(namespace)).create(&params, tunnel.to_string().into())?;
+    let (head, body) = client.send(request.map(Into::into)).await.map_err(explain)?.into_parts();
+    let answer: Value = serde_json::from_slice(&body.collect_bytes().await.map_err(explain)?)?;
+    let message = answer["message"].as_str().unwrap_or_default();
+    let warnings: String = head.headers.get_all(WARNING).iter().filter_map(|value| value.to_str().ok()).collect();
+    let remedy = "install Tollgate again, or pass -n with a namespace that it serves";
+    if message.contains("denied the request") {
+        return Ok("/mutate answers, and the policy keeps the dry run from reaching /validate".into());
+    }
+    ensure!(
+        head.status.is_success(),
+        "{message}; check that the API server can reach Tollgate's pods on their webhook port"
+    );
+    ensure!(
+        !warnings.contains("runtime.scope"),
+        "namespace {namespace} is outside Tollgate's runtime.scope; pass -n with another"
+    );
+    ensure!(answer["metadata"]["annotations"][keys::CREATED_BY].is_string(), "/mutate is not called; {remedy}");
+    ensure!(warnings.contains("absent-for-doctor"), "/validate is not called; {remedy}");
+    Ok(format!("/mutate and /validate answer a dry run in namespace {namespace}"))
+}

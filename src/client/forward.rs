@@ -1,0 +1,203 @@
+//! A port-forward to one port of a pod, over a WebSocket. kube's own cannot ping.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use futures::{SinkExt, StreamExt};
+use http_body_util::{BodyExt, Empty, Limited};
+use hyper::{Request, body::Bytes, header::HOST, upgrade::Upgraded};
+use hyper_util::rt::TokioIo;
+use kube::Client;
+use parking_lot::Mutex;
+use tokio::{
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
+    time::{Instant, MissedTickBehavior, interval_at, sleep, timeout},
+};
+use tokio_tungstenite::{WebSocketStream, tungstenite::Message};
+
+use super::explain;
+
+const PING_INTERVAL: Duration = Duration::from_secs(5);
+/// A link that answers no ping for this long is dead.
+const SILENCE_LIMIT: Duration = Duration::from_secs(20);
+/// Pings wait behind data that the destination has not read. It takes more than this to fill the buffers.
+const STALL_BYTES: u64 = 64 << 10;
+/// A port-forward cannot pass on a half-close, and TCP does not tell one from a close. A client that
+/// has shut down its sending side is served until the destination has been silent for this long.
+const REPLY_WAIT: Duration = Duration::from_secs(30);
+/// The same, if the destination spoke last. That client has most likely closed.
+const ANSWERED_WAIT: Duration = Duration::from_secs(2);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
+const BUFFER_BYTES: usize = 64 << 10;
+const MAX_HTTP_BYTES: usize = 8 << 20;
+/// Each message starts with its channel. The other one is for errors.
+const DATA: u8 = 0;
+
+type Socket = WebSocketStream<TokioIo<Upgraded>>;
+
+pub struct Forward {
+    socket: Socket,
+    client: Client,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum End {
+    ByClient,
+    ByPod,
+    /// The container runtime could not connect to the port, or lost it.
+    PodError(String),
+    LinkLost,
+}
+
+/// How a relayed connection went.
+pub struct Outcome {
+    pub end: End,
+    pub has_received: bool,
+    /// Whether the client had stopped sending before the end.
+    pub client_had_closed: bool,
+}
+
+#[derive(Default)]
+struct Traffic {
+    has_received: bool,
+    /// Since the last byte from the destination.
+    sent_bytes: u64,
+    /// Set once the client has stopped sending: how long the destination may then be silent.
+    wait: Option<Duration>,
+    /// When the destination's silence began. `None` while the client is being written to.
+    silent_since: Option<Instant>,
+}
+
+impl Traffic {
+    fn note_received(&mut self) {
+        self.has_received = true;
+        self.sent_bytes = 0;
+        self.silent_since = None;
+    }
+
+    fn note_client_closed(&mut self) {
+        self.wait = Some(if self.has_received && self.sent_bytes == 0 { ANSWERED_WAIT } else { REPLY_WAIT });
+        self.silent_since = self.silent_since.map(|_| Instant::now());
+    }
+
+    /// How much longer a client that has stopped sending is served.
+    fn time_left(&self) -> Option<Duration> {
+        Some(self.wait?.saturating_sub(self.silent_since.map_or(Duration::ZERO, |since| since.elapsed())))
+    }
+}
+
+impl Forward {
+    /// The pod is dialled at once, so call it only for a client that is there.
+    pub async fn open(client: &Client, namespace: &str, pod: &str, port: u16) -> Result<Self> {
+        let request =
+            kube::core::Request::new(format!("/api/v1/namespaces/{namespace}/pods")).portforward(pod, &[port])?;
+        let socket = client.connect(request).await.map_err(explain)?.into_stream();
+        Ok(Self { socket, client: client.clone() })
+    }
+
+    /// Copies both ways until either side ends.
+    pub async fn relay(self, local: impl AsyncRead + AsyncWrite) -> Outcome {
+        let (from_local, to_local) = tokio::io::split(local);
+        let (mut sink, mut stream) = self.socket.split();
+        let traffic = Mutex::new(Traffic { silent_since: Some(Instant::now()), ..Traffic::default() });
+        let end = tokio::select! {
+            end = upload(from_local, &mut sink, &traffic) => end,
+            end = download(&mut stream, to_local, &traffic, &self.client) => end,
+        };
+        if end != End::LinkLost {
+            // Closing with unread data would reset the connection, and lose what the client sent last.
+            tokio::spawn(timeout(CLOSE_TIMEOUT, async move {
+                tokio::join!(sink.close(), stream.take_while(|next| std::future::ready(next.is_ok())).count())
+            }));
+        }
+        let Traffic { has_received, wait, .. } = traffic.into_inner();
+        Outcome { end, has_received, client_had_closed: wait.is_some() }
+    }
+
+    /// The body of an HTTP GET to the port.
+    pub async fn get(self, path: &str) -> Result<String> {
+        let (ours, theirs) = tokio::io::duplex(BUFFER_BYTES);
+        let request = Request::get(path).header(HOST, "localhost").body(Empty::<Bytes>::new())?;
+        let exchange = async {
+            let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(ours)).await?;
+            tokio::spawn(connection);
+            let response = sender.send_request(request).await.context("the pod does not answer")?;
+            ensure!(response.status().is_success(), "the pod answers {path} with {}", response.status());
+            let body = Limited::new(response.into_body(), MAX_HTTP_BYTES).collect().await;
+            Ok(String::from_utf8_lossy(&body.map_err(anyhow::Error::from_boxed)?.to_bytes()).into())
+        };
+        tokio::spawn(self.relay(theirs));
+        timeout(CLOSE_TIMEOUT, exchange).await.ok().context("the pod does not answer")?
+    }
+}
+
+async fn upload(
+    mut local: impl AsyncRead + Unpin,
+    sink: &mut (impl SinkExt<Message> + Unpin),
+    traffic: &Mutex<Traffic>,
+) -> End {
+    let mut pings = interval_at(Instant::now() + PING_INTERVAL, PING_INTERVAL);
+    pings.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut buffer = vec![DATA; 1 + BUFFER_BYTES];
+    loop {
+        let time_left = traffic.lock().time_left();
+        if time_left == Some(Duration::ZERO) {
+            return End::ByClient;
+        }
+        let message = tokio::select! {
+            _ = pings.tick() => Message::Ping(Bytes::new()),
+            () = sleep(time_left.unwrap_or_default()), if time_left.is_some() => continue,
+            read = local.read(&mut buffer[1..]), if time_left.is_none() => match read {
+                Ok(0) => {
+                    traffic.lock().note_client_closed();
+                    continue;
+                }
+                Ok(length) => {
+                    traffic.lock().sent_bytes += length as u64;
+                    Message::Binary(Bytes::copy_from_slice(&buffer[..=length]))
+                }
+                Err(_) => return End::ByClient,
+            },
+        };
+        if sink.send(message).await.is_err() {
+            // The download still has the pod's last bytes to deliver, and then sees the same end.
+            return std::future::pending().await;
+        }
+    }
+}
+
+async fn download(
+    stream: &mut futures::stream::SplitStream<Socket>,
+    mut local: impl AsyncWrite + Unpin,
+    traffic: &Mutex<Traffic>,
+    client: &Client,
+) -> End {
+    // The first message of each channel only repeats the port.
+    let mut has_started = [false; 2];
+    loop {
+        let may_be_stalled = || traffic.lock().sent_bytes > STALL_BYTES;
+        let message = match timeout(SILENCE_LIMIT, stream.next()).await {
+            Ok(Some(Ok(Message::Binary(message)))) => message,
+            Ok(Some(Ok(Message::Close(_)))) => return End::ByPod,
+            Ok(Some(Ok(_))) => continue,
+            Err(_) if may_be_stalled() && is_reachable(client).await => continue,
+            Ok(Some(Err(_)) | None) | Err(_) => return End::LinkLost,
+        };
+        let Some((&channel, bytes)) = message.split_first() else { continue };
+        if !std::mem::replace(&mut has_started[usize::from(channel != DATA)], true) {
+            continue;
+        }
+        if channel != DATA {
+            return End::PodError(String::from_utf8_lossy(bytes).into());
+        }
+        traffic.lock().note_received();
+        if local.write_all(bytes).await.is_err() {
+            return End::ByClient;
+        }
+        traffic.lock().silent_since = Some(Instant::now());
+    }
+}
+
+async fn is_reachable(client: &Client) -> bool {
+    matches!(timeout(PING_INTERVAL, client.apiserver_version()).await, Ok(Ok(_) | Err(kube::Error::Api(_))))
+}

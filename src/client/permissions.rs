@@ -1,0 +1,52 @@
+//! Finds a missing permission at the start, and not at the first connection.
+
+use anyhow::{Result, ensure};
+use futures::future::try_join_all;
+use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec};
+use kube::{Api, Client, api::PostParams};
+
+use super::explain;
+use crate::api::Kind;
+
+/// A verb, and a resource with its subresource.
+pub type Right = (&'static str, &'static str);
+
+/// A port-forward over a WebSocket is a GET, and from Kubernetes 1.35 needs create as well.
+pub const PORT_FORWARD: [Right; 3] = [("list", "pods"), ("get", "pods/portforward"), ("create", "pods/portforward")];
+const READ_TUNNELS: [Right; 2] = [("get", "tunnels"), ("list", "tunnels")];
+/// `connect` works without these, but opens connections more slowly.
+pub const WATCH: [Right; 2] = [("watch", "tunnels"), ("watch", "pods")];
+
+/// Fails unless the user may connect in the client's namespace.
+pub async fn check(client: &Client) -> Result<()> {
+    let namespace = client.default_namespace();
+    let missing = missing(client, namespace, &[&READ_TUNNELS[..], &PORT_FORWARD].concat()).await?;
+    ensure!(
+        missing.is_empty(),
+        "you may not {} in namespace {namespace}; the ClusterRole tollgate-connect grants that: \
+         kubectl -n {namespace} create rolebinding tollgate-connect --clusterrole tollgate-connect --user YOU",
+        missing.join(", ")
+    );
+    Ok(())
+}
+
+/// The rights that the user lacks, each as `VERB RESOURCE`.
+pub async fn missing(client: &Client, namespace: &str, rights: &[Right]) -> Result<Vec<String>> {
+    let reviews = rights.iter().map(|(verb, path)| async move {
+        let (resource, subresource) = path.split_once('/').unwrap_or((path, ""));
+        let kind = Kind::ALL.into_iter().find(|kind| kind.resource().plural == resource);
+        let attributes = ResourceAttributes {
+            verb: Some(verb.to_string()),
+            group: kind.map(|kind| kind.group().into()),
+            resource: Some(resource.into()),
+            subresource: Some(subresource.into()),
+            namespace: Some(namespace.into()),
+            ..Default::default()
+        };
+        let spec = SelfSubjectAccessReviewSpec { resource_attributes: Some(attributes), ..Default::default() };
+        let review = SelfSubjectAccessReview { spec, ..Default::default() };
+        let review = Api::all(client.clone()).create(&PostParams::default(), &review).await?;
+        Ok((!review.status.is_some_and(|status| status.allowed)).then(|| format!("{verb} {path}")))
+    });
+    Ok(try_join_all(reviews).await.map_err(explain)?.into_iter().flatten().collect())
+}

@@ -1,0 +1,178 @@
+//! Finds out why a connection ended. Envoy closes it in the same way whatever the cause, but counts each cause.
+
+use std::{collections::HashMap, time::Duration};
+
+use futures::future::join_all;
+use kube::Client;
+use tokio::{
+    sync::Mutex,
+    time::{Instant, timeout},
+};
+
+use super::{Directory, ProxyPod, Target};
+use crate::{
+    client::forward::{End, Forward, Outcome},
+    render::envoy::ADMIN_PORT,
+};
+
+const STATS_PATH: &str = "/stats?filter=(membership_total%7Cupstream_cx_.*)$";
+/// The baseline is a help, and must not hold up the start.
+const BASELINE_TIMEOUT: Duration = Duration::from_secs(2);
+const MAX_BASELINE_PODS: usize = 8;
+/// Envoy's defaults.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_CONNECTIONS: u32 = 1024;
+
+/// One Tunnel's statistics in one pod.
+#[derive(Clone, Copy, Default)]
+struct Counters {
+    addresses: Option<u64>,
+    unresolved: u64,
+    /// Includes the timeouts.
+    failed: u64,
+    /// A Proxy that an older Tollgate runs does not count these.
+    timed_out: Option<u64>,
+    overflowed: u64,
+}
+
+impl Counters {
+    fn parse(stats: &str, target: &Target) -> Self {
+        let prefix = format!("cluster.{}.", target.route.cluster());
+        let lines = || stats.lines().filter_map(|line| line.strip_prefix(&prefix)?.split_once(": "));
+        let get = |wanted: &str| lines().find(|(name, _)| *name == wanted)?.1.parse().ok();
+        Self {
+            addresses: get("membership_total"),
+            unresolved: get("upstream_cx_none_healthy").unwrap_or(0),
+            failed: get("upstream_cx_connect_fail").unwrap_or(0),
+            timed_out: get("upstream_cx_connect_timeout"),
+            overflowed: get("upstream_cx_overflow").unwrap_or(0),
+        }
+    }
+
+    /// Why a connection that ended after `lasted` got nothing. Other clients move the counters too.
+    fn cause(self, before: Self, lasted: Duration, target: &Target) -> Option<String> {
+        let tunnel = &target.route.tunnel;
+        let destination = &tunnel.destination;
+        let patience = target.connect_timeout();
+        let failures = self.failed.saturating_sub(before.failed);
+        let timeouts = match self.timed_out {
+            Some(count) => count.saturating_sub(before.timed_out.unwrap_or(0)),
+            None if lasted >= patience => failures,
+            None => 0,
+        };
+        if self.addresses == Some(0) || self.unresolved > before.unresolved {
+            Some(format!("{} does not resolve in the cluster; check the Tunnel's spec.host", destination.host))
+        } else if timeouts > 0 && lasted >= patience / 2 {
+            Some(format!(
+                "{destination} does not answer within {patience:?}; check that its firewall admits the Proxy's nodes"
+            ))
+        } else if self.overflowed > before.overflowed {
+            let max = tunnel.max_connections.unwrap_or(MAX_CONNECTIONS);
+            Some(format!("the Tunnel is at its maxConnections of {max}; close a connection, or raise that"))
+        } else if failures > timeouts {
+            Some(format!("{destination} refuses the connection; check that the database is running, and spec.port"))
+        } else {
+            None
+        }
+    }
+}
+
+impl Target {
+    pub fn connect_timeout(&self) -> Duration {
+        self.route.tunnel.connect_timeout.unwrap_or(CONNECT_TIMEOUT)
+    }
+}
+
+pub struct Diagnoser {
+    client: Client,
+    /// The last counters read, by pod and Envoy cluster, and when. The lock lets one connection ask at a time.
+    samples: Mutex<HashMap<(String, String), (Counters, Instant)>>,
+}
+
+impl Diagnoser {
+    pub fn new(client: Client) -> Self {
+        Self { client, samples: Mutex::default() }
+    }
+
+    pub async fn stats(&self, pod: &ProxyPod) -> anyhow::Result<String> {
+        Forward::open(&self.client, self.client.default_namespace(), &pod.name, ADMIN_PORT).await?.get(STATS_PATH).await
+    }
+
+    /// Reads the counters, so that failures from before the start are not taken for new ones.
+    pub async fn take_baseline(&self, directory: &Directory, targets: &[Target]) {
+        let served_by = |pod: &ProxyPod| targets.iter().filter(|target| target.proxy == pod.proxy).collect::<Vec<_>>();
+        let _ = timeout(BASELINE_TIMEOUT, async {
+            let pods = directory.pods().await.unwrap_or_default();
+            let pods = pods.iter().filter(|pod| pod.is_serving && !served_by(pod).is_empty()).take(MAX_BASELINE_PODS);
+            join_all(pods.map(|pod| async {
+                let Ok(stats) = self.stats(pod).await else { return };
+                let sample = |target| (key(pod, target), (Counters::parse(&stats, target), Instant::now()));
+                self.samples.lock().await.extend(served_by(pod).into_iter().map(sample));
+            }))
+            .await
+        })
+        .await;
+    }
+
+    /// The cause and the next step, unless the connection ended normally or the cause has just been given.
+    pub async fn explain(
+        &self,
+        directory: &Directory,
+        target: &Target,
+        pod: &ProxyPod,
+        outcome: &Outcome,
+        opened: Instant,
+    ) -> Option<String> {
+        if outcome.end == End::ByClient || (outcome.has_received && outcome.client_had_closed) {
+            return None;
+        }
+        let lasted = opened.elapsed();
+        let pods = directory.pods().await;
+        let is_same = |now: &ProxyPod| now.name == pod.name && now.is_serving && now.restarts == pod.restarts;
+        if pods.is_ok_and(|pods| !pods.iter().any(|now| is_same(now))) {
+            return Some(format!("its pod {} went away; connect again to use another", pod.name));
+        }
+        match &outcome.end {
+            End::LinkLost => Some("the link to the API server was lost; check your network, and connect again".into()),
+            End::PodError(_) if !outcome.has_received => Some(format!(
+                "its pod {} does not take the connection; run `tollgate doctor {}`",
+                pod.name, target.route.name
+            )),
+            _ if outcome.has_received => None,
+            _ => self.ask_envoy(target, pod, outcome, opened + lasted, lasted).await,
+        }
+    }
+
+    async fn ask_envoy(
+        &self,
+        target: &Target,
+        pod: &ProxyPod,
+        outcome: &Outcome,
+        ended: Instant,
+        lasted: Duration,
+    ) -> Option<String> {
+        let mut samples = self.samples.lock().await;
+        let last = samples.get(&key(pod, target)).copied();
+        if last.is_some_and(|(_, taken)| taken > ended) {
+            return None;
+        }
+        let Ok(stats) = self.stats(pod).await else {
+            return Some(format!(
+                "its pod {} closed the connection; run `tollgate doctor {}`",
+                pod.name, target.route.name
+            ));
+        };
+        let now = Counters::parse(&stats, target);
+        samples.insert(key(pod, target), (now, Instant::now()));
+        now.cause(last.map(|(before, _)| before).unwrap_or_default(), lasted, target).or_else(|| {
+            // A sample that was taken while the connection was open may already have counted its failure.
+            let is_certain = !outcome.client_had_closed && last.is_none_or(|(_, taken)| taken + lasted < ended);
+            let destination = &target.route.tunnel.destination;
+            is_certain.then(|| format!("{destination} closed the connection without a reply; see the database's log"))
+        })
+    }
+}
+
+fn key(pod: &ProxyPod, target: &Target) -> (String, String) {
+    (pod.name.clone(), target.route.cluster())
+}

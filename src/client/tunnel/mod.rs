@@ -1,0 +1,113 @@
+//! Carries local connections to a Tunnel, each over a port-forward of its own.
+
+mod diagnosis;
+pub mod listener;
+mod notices;
+mod route;
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Context, Result, bail};
+use kube::Client;
+use tokio::{
+    net::{TcpListener, TcpStream},
+    time::{Instant, sleep},
+};
+
+use self::notices::Notices;
+pub use self::{
+    diagnosis::Diagnoser,
+    notices::Notice,
+    route::{Directory, ProxyPod, Target},
+};
+use super::{api_server::ApiServer, forward::Forward};
+
+const RETRY: Duration = Duration::from_millis(250);
+
+pub struct Dialer {
+    client: Client,
+    pub directory: Directory,
+    diagnoser: Diagnoser,
+    notices: Notices,
+    /// How long to wait for a Tunnel to be ready.
+    patience: Duration,
+}
+
+impl Dialer {
+    pub fn new(server: &ApiServer, patience: Duration, show: fn(Notice)) -> Self {
+        let client = server.client();
+        Self {
+            directory: Directory::new(client.clone()),
+            diagnoser: Diagnoser::new(client.clone()),
+            client,
+            notices: Notices::new(show),
+            patience,
+        }
+    }
+
+    pub async fn wait_until_ready(&self, name: &str) -> Result<Target> {
+        self.patiently(name, || self.directory.target(name)).await
+    }
+
+    /// Makes connections open faster, and their failures easier to explain. It reaches no destination.
+    pub async fn prepare(&self, server: &ApiServer, targets: &[Target]) {
+        tokio::spawn(server.clone().keep_warm());
+        tokio::join!(self.directory.watch(server, targets), self.diagnoser.take_baseline(&self.directory, targets));
+    }
+
+    pub async fn serve(self: Arc<Self>, name: String, listener: TcpListener) {
+        loop {
+            match listener.accept().await {
+                Ok((local, _)) => drop(tokio::spawn(self.clone().carry(name.clone(), local))),
+                Err(error) => {
+                    self.notices.warn(format!("{name}: cannot accept a connection: {error}; close some"));
+                    sleep(RETRY).await;
+                }
+            }
+        }
+    }
+
+    async fn carry(self: Arc<Self>, name: String, local: TcpStream) {
+        let _ = local.set_nodelay(true);
+        let (target, pod, forward) = match self.patiently(&name, || self.dial(&name)).await {
+            Ok(dialled) => dialled,
+            Err(error) => return self.notices.warn(format!("{error}; closing a connection")),
+        };
+        let opened = Instant::now();
+        let outcome = forward.relay(local).await;
+        if let Some(problem) = self.diagnoser.explain(&self.directory, &target, &pod, &outcome, opened).await {
+            self.notices.warn(format!("{name}: {problem}"));
+        }
+    }
+
+    /// No byte is relayed until the API server has said, after the client came, where the Tunnel leads:
+    /// a watch can lag, and a port can go to another Tunnel. With a watch, that takes no extra round trip.
+    async fn dial(&self, name: &str) -> Result<(Target, Arc<ProxyPod>, Forward)> {
+        if let Some((expected, pod)) = self.directory.watched(name) {
+            let (target, forward) = tokio::join!(self.directory.target(name), self.forward(&expected, &pod));
+            if let (true, Ok(forward)) = (target? == expected, forward) {
+                return Ok((expected, pod, forward));
+            }
+        }
+        let (target, pods) = tokio::try_join!(self.directory.target(name), self.directory.pods())?;
+        let pod = target.pick(pods).with_context(|| format!("Proxy {} has no ready pod", target.proxy))?;
+        let forward = self.forward(&target, &pod).await?;
+        Ok((target, pod, forward))
+    }
+
+    async fn forward(&self, target: &Target, pod: &ProxyPod) -> Result<Forward> {
+        Forward::open(&self.client, self.client.default_namespace(), &pod.name, target.route.port.number()).await
+    }
+
+    async fn patiently<T, F: Future<Output = Result<T>>>(&self, name: &str, attempt: impl Fn() -> F) -> Result<T> {
+        let deadline = Instant::now() + self.patience;
+        loop {
+            match attempt().await {
+                Ok(value) => return Ok(value),
+                Err(error) if Instant::now() >= deadline => bail!("Tunnel {name} is not ready: {error}"),
+                Err(error) => self.notices.waiting(format!("{name}: {error}")),
+            }
+            sleep(RETRY).await;
+        }
+    }
+}

@@ -1,0 +1,63 @@
+use std::{ffi::OsString, io, os::unix::process::ExitStatusExt, process::ExitStatus};
+
+use parking_lot::Mutex;
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, setrlimit};
+use tokio::{
+    process::Child,
+    signal::unix::{self, SignalKind},
+};
+
+/// Kept between the soft and the hard limit on open files, for the connections of probes.
+const FILE_RESERVE: u64 = 32;
+/// macOS refuses a higher soft limit, although it calls the hard one unlimited.
+const MAX_FILES: u64 = if cfg!(target_os = "macos") { 10_240 } else { 1 << 20 };
+
+/// Ctrl-C.
+pub fn interrupts() -> io::Result<unix::Signal> {
+    unix::signal(SignalKind::interrupt())
+}
+
+/// Requests to stop.
+pub fn terminations() -> io::Result<unix::Signal> {
+    unix::signal(SignalKind::terminate())
+}
+
+pub fn terminate(child: &mut Child) -> io::Result<()> {
+    let pid = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
+    Ok(pid.map_or(Ok(()), |pid| kill_process(pid, Signal::TERM))?)
+}
+
+/// As a shell reports it, also after a death by signal.
+pub fn exit_code(status: ExitStatus) -> Option<i32> {
+    status.code().or(status.signal().map(|signal| 128 + signal))
+}
+
+/// What to run for a program's name.
+pub fn program(name: impl Into<OsString>) -> OsString {
+    name.into()
+}
+
+/// Raises the soft limit on open files to the hard one, less the reserve.
+pub fn raise_file_limit() -> io::Result<()> {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let current = maximum.unwrap_or(u64::MAX).min(MAX_FILES).saturating_sub(FILE_RESERVE);
+    Ok(setrlimit(Resource::Nofile, Rlimit { current: Some(current), maximum })?)
+}
+
+pub fn is_out_of_files(error: &io::Error) -> bool {
+    rustix::io::Errno::from_io_error(error) == Some(rustix::io::Errno::MFILE)
+}
+
+/// Lets `open`, which must not block, use the reserve.
+///
+/// Spare descriptors would not do: once closed, any task could take their place. A number above
+/// the soft limit goes back to the reserve when it is closed.
+pub fn with_file_reserve<T>(open: impl FnOnce() -> T) -> T {
+    static IN_USE: Mutex<()> = Mutex::new(());
+    let _guard = IN_USE.lock();
+    let usual = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: usual.maximum, ..usual });
+    let opened = open();
+    let _ = setrlimit(Resource::Nofile, usual);
+    opened
+}
