@@ -1,4 +1,4 @@
-.PHONY: demo down test bench release-check lint generate
+.PHONY: demo down test bench release-check lint check-platforms generate
 
 # Install Tollgate in a throwaway cluster and show it at work.
 demo:
@@ -23,8 +23,13 @@ release-check:
 
 lint:
 	cargo fmt --check
-	cargo clippy --locked --all-targets --test e2e -- -D warnings
+	cargo clippy --locked --all-targets -- -D warnings
+	cargo clippy --locked --test e2e -- -D warnings
 	git grep -lIE '^#!/usr/bin/env bash' | xargs shellcheck
+
+# Type-check the code for macOS and Windows.
+check-platforms:
+	@.ci/check-platforms
 
 # Rewrite the CRDs, the references and the golden files from the code.
 generate:

@@ -233,3 +233,23 @@ fn without_an_api_server_serve_is_alive_but_not_ready_and_logs_json() {
     assert!(alive.starts_with("HTTP/1.0 200"), "{listening:?} {alive}");
     assert!(ready.starts_with("HTTP/1.0 503") && ready.contains("loading tunnels.ktunnels"), "{ready}");
 }
+
+#[test]
+fn the_releases_smoke_test_passes_and_its_krew_manifest_covers_each_archive() {
+    assert!(Command::new(".ci/smoke-test").arg(env!("CARGO_BIN_EXE_tollgate")).status().unwrap().success());
+
+    let directory = tempfile::tempdir().unwrap();
+    let archives =
+        ["darwin-arm64", "windows-amd64"].map(|name| directory.path().join(format!("tollgate-{name}.tar.gz")));
+    archives.iter().for_each(|archive| fs::write(archive, "").unwrap());
+    let output = Command::new(".ci/krew-manifest").args(["https://example.com/a", "v1.2.3"]).args(archives).output();
+    let manifest: Value = serde_saphyr::from_slice(&output.unwrap().stdout).unwrap();
+    assert_eq!([&manifest["spec"]["version"], &manifest["spec"]["platforms"][0]["bin"]], ["v1.2.3", "tollgate"]);
+    let windows = json!({
+        "selector": {"matchLabels": {"os": "windows", "arch": "amd64"}},
+        "uri": "https://example.com/a/releases/download/v1.2.3/tollgate-windows-amd64.tar.gz",
+        "sha256": "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855",
+        "bin": "tollgate.exe",
+    });
+    assert_eq!(manifest["spec"]["platforms"][1], windows);
+}

@@ -26,7 +26,6 @@ jobs:
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component clippy,rustfmt
       - name: Lint and test
         run: |
-          sudo modprobe br_netfilter
           git config --global --add safe.directory "$PWD"
           sudo -E env "PATH=$PATH" .ci/run
 
@@ -36,17 +35,32 @@ jobs:
     strategy:
       matrix:
         include:
-          # The oldest runners, so that the binaries need the oldest glibc.
-          - {runner: ubuntu-22.04, platform: linux-amd64}
-          - {runner: ubuntu-22.04-arm, platform: linux-arm64}
-          - {runner: macos-15, platform: darwin-arm64}
+          - {runner: ubuntu-24.04, platform: linux-amd64, target: x86_64-unknown-linux-musl}
+          - {runner: ubuntu-24.04-arm, platform: linux-arm64, target: aarch64-unknown-linux-musl}
+          - {runner: macos-15, platform: darwin-arm64, target: aarch64-apple-darwin}
+          - {runner: macos-15-intel, platform: darwin-amd64, target: x86_64-apple-darwin}
+          - {runner: windows-2025, platform: windows-amd64, target: x86_64-pc-windows-msvc, suffix: .exe}
     runs-on: ${{ matrix.runner }}
+    defaults:
+      run: {shell: bash}
+    env:
+      TARGET: ${{ matrix.target }}
+      BINARY: tollgate${{ matrix.suffix }}
+      # No C runtime to install, on Linux or on Windows.
+      RUSTFLAGS: -C target-feature=+crt-static
     steps:
+      - run: git config --global core.autocrlf false
       - uses: actions/checkout@v5
         with: {persist-credentials: false}
-      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
-      - run: cargo build --release --locked
-      - run: tar -czf "tollgate-${{ matrix.platform }}.tar.gz" LICENSE -C target/release tollgate
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --target "$TARGET"
+      - if: runner.os == 'Linux'
+        run: |
+          sudo apt-get update
+          sudo apt-get install --yes musl-tools
+          echo CC=musl-gcc >>"$GITHUB_ENV"
+      - run: cargo build --release --locked --target "$TARGET"
+      - run: .ci/smoke-test "target/$TARGET/release/$BINARY"
+      - run: tar -czf "tollgate-${{ matrix.platform }}.tar.gz" LICENSE -C "target/$TARGET/release" "$BINARY"
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.platform }}
@@ -101,5 +115,6 @@ jobs:
       - name: Publish the binaries
         working-directory: dist
         run: |
+          ../.ci/krew-manifest "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" "$GITHUB_REF_NAME" tollgate-*.tar.gz >tollgate.yaml
           sha256sum -- *.tar.gz *.tgz >SHA256SUMS
           gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes -- *
