@@ -9,8 +9,8 @@ mod delivery;
 mod http;
 mod idle_server;
 #[allow(dead_code)]
-#[path = "../src/open_files.rs"]
-mod open_files;
+#[path = "../src/platform/unix.rs"]
+mod platform;
 mod reviews;
 mod scale;
 #[allow(dead_code)]

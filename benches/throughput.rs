@@ -8,7 +8,7 @@ use std::{
 
 use crate::{
     api::*,
-    support::{net::*, *},
+    support::{laptop::*, net::*, relay::*, *},
     *,
 };
 
@@ -71,7 +71,27 @@ pub fn measure(api: &Api) {
         median(&theirs),
         Some(at_least(1.0)),
     );
-    let forwards = [sandbox.connect("db"), sandbox.forward("db")];
-    let [ours, theirs] = in_turns(50, |contender, _| milliseconds(|| drop(forwards[contender].connect())));
-    row("`connect` set-up, beside `kubectl port-forward`", "ms", median(&ours), median(&theirs), None);
+    first_byte(&sandbox);
+}
+
+/// Each client comes when the last one has had its first byte.
+fn first_byte(sandbox: &Sandbox) {
+    let laptop = Laptop::new(sandbox, "--clusterrole tollgate-connect");
+    sandbox
+        .kubectl(&format!("create rolebinding view --clusterrole view --serviceaccount {}:developer", sandbox.name))
+        .ok();
+    eventually("the binding", || sandbox.kubectl(&format!("get services {}", laptop.through(&api_server()))).result());
+    for (what, round_trip, target) in [
+        ("`connect` set-up, beside `kubectl port-forward`", 0, None),
+        ("the same with the API server 40 ms away", 40, Some(at_most(1.0))),
+    ] {
+        let link = Link { round_trip: Duration::from_millis(round_trip), ..Link::default() };
+        let flags = laptop.through(&Relay::to(&api_server(), link).address);
+        let forwards = [
+            Forward::start(&format!("{TOLLGATE} connect db:0 {flags}")),
+            Forward::start(&format!("kubectl port-forward --address 127.0.0.1 svc/db :proxy {flags}")),
+        ];
+        let [ours, theirs] = in_turns(50, |contender, _| milliseconds(|| drop(forwards[contender].connect())));
+        row(what, "ms", median(&ours), median(&theirs), target);
+    }
 }

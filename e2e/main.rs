@@ -4,8 +4,8 @@
 mod admission;
 mod builds;
 mod children;
+mod client;
 mod cloud;
-mod connect;
 mod exclusive;
 mod functions;
 mod monitoring;

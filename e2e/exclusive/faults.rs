@@ -76,6 +76,7 @@ fn a_leader_that_loses_the_lease_stops_writing_and_one_that_quits_hands_it_over(
     };
     let failures = throughout(usurp, || {
         eventually("no leader", || ensure(tollgate::total("tollgate_leader"), |leaders| *leaders == 0.0));
+        assert!(laptop::doctor(&sandbox.tollgate("doctor")).0.ends_with("certificate leader:fault"));
         let audit = Audit::from_now();
         sandbox.apply(&tunnel("waiting", NODE, 1));
         eventually("warm caches", || {
@@ -164,6 +165,10 @@ fn with_tollgate_scaled_to_zero_everything_else_carries_on() {
         &sandbox.dry_run(&tunnel("new", NODE, 1)).refusal(),
         &["failed calling webhook \"mutate.tollgate.dev\""],
     );
+    assert_contains(&laptop::doctor(&sandbox.tollgate("doctor")).1, &["Tollgate has no ready pod"]);
+    let developer = laptop::Laptop::new(&sandbox, "--clusterrole edit");
+    let (checks, fault) = laptop::doctor(&format!("{TOLLGATE} doctor {}", developer.through(&laptop::api_server())));
+    assert!(checks.ends_with("webhooks:fault") && fault.contains("failed calling webhook"), "{checks}: {fault}");
     sandbox.kubectl("create configmap other").ok();
     sandbox.kubectl("create service clusterip other --tcp 80").ok();
     run(&format!("kubectl delete namespace {} --wait=false", doomed.name)).ok();

@@ -29,6 +29,8 @@ fn settings_reload_and_a_bad_file_leaves_the_old_ones_in_force() {
     tollgate::configure("policy:\n  denny: []");
     assert_contains(&sandbox.dry_run(&another).refusal(), &["spec.host: rule \"trial\" denies"]);
     assert_eq!(tollgate::total("tollgate_settings_in_force"), 0.0);
+    let (checks, fault) = laptop::doctor(&sandbox.tollgate("doctor"));
+    assert!(checks.ends_with("leader settings:fault") && fault.contains("is invalid"), "{checks}: {fault}");
     assert_contains(&replicas[0].log(), &["keeping the old settings", "line 2: policy.denny: unknown field"]);
 
     tollgate::configure("policy: {maxTunnelsPerNamespace: 1}");

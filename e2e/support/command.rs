@@ -6,6 +6,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use parking_lot::Mutex;
+
 pub const TOLLGATE: &str = env!("CARGO_BIN_EXE_tollgate");
 
 pub fn cluster_dir() -> PathBuf {
@@ -74,7 +76,7 @@ pub fn pipe(line: &str, input: &str) -> Output {
 /// A process that ends with the test.
 pub struct Background {
     pub child: Child,
-    lines: mpsc::Receiver<String>,
+    lines: Mutex<mpsc::Receiver<String>>,
 }
 
 impl Background {
@@ -83,14 +85,14 @@ impl Background {
             command(line).stdout(Stdio::piped()).spawn().unwrap_or_else(|error| panic!("cannot run {line}: {error}"));
         let ((sender, lines), stdout) = (mpsc::channel(), BufReader::new(child.stdout.take().unwrap()));
         std::thread::spawn(move || stdout.lines().map_while(Result::ok).try_for_each(|line| sender.send(line)));
-        Self { child, lines }
+        Self { child, lines: lines.into() }
     }
 
     /// The next line of output that contains `part`. The limit only ends a test that has failed.
     #[track_caller]
     pub fn line_with(&mut self, part: &str) -> String {
         let deadline = Instant::now() + Duration::from_secs(180);
-        let mut lines = std::iter::from_fn(|| self.lines.recv_timeout(deadline - Instant::now()).ok());
+        let mut lines = std::iter::from_fn(|| self.lines.get_mut().recv_timeout(deadline - Instant::now()).ok());
         let Some(line) = lines.find(|line| line.contains(part)) else { panic!("it never printed {part:?}") };
         line
     }

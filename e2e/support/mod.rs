@@ -1,5 +1,7 @@
 mod command;
+pub mod laptop;
 pub mod net;
+pub mod relay;
 mod sandbox;
 pub mod tollgate;
 

@@ -1,6 +1,9 @@
 //! `tollgate connect`.
 
-use std::io::{Read, Write};
+use std::{
+    io::{BufRead, BufReader, Read, Write},
+    process::Stdio,
+};
 
 use crate::support::{net::*, *};
 
@@ -23,7 +26,7 @@ fn the_listener_outlives_resets_cancelled_downloads_pod_restarts_and_moves() {
     sandbox.kubectl("delete pods -l ktunnels.int128.github.io/proxy=default").ok();
     assert_eq!(connect.connect().greeting, "db");
 
-    // Another Tunnel takes over the old Proxy's port, and the moved one gets a new port.
+    // Another Tunnel asks for the old Proxy's port, and the moved one gets a new port.
     let taking = |manifest: String| {
         let old = annotated_port(&sandbox.get("tunnel/db"));
         with_metadata(&manifest, &format!("annotations: {{tollgate.dev/transit-port: \"{old}\"}}"))
@@ -96,4 +99,33 @@ fn a_missing_permission_is_named_with_the_role_that_grants_it_also_as_a_kubectl_
         .ok();
     assert_eq!(eventually("the binding", || connect().result()), "db\n");
     assert_contains(&run(&format!("{plugin} --help")).ok(), &["Usage: kubectl tollgate"]);
+}
+
+#[test]
+fn a_taken_port_moves_to_the_same_other_one_and_a_terminal_is_asked_first() {
+    let sandbox = Sandbox::new("taken").with_database();
+    let port = sandbox.get("tunnel/db")["spec"]["port"].as_u64().unwrap() as u16;
+    // `localhost` may mean either address.
+    let [ipv4, ipv6] = ["127.0.0.1", "::1"].map(|address| {
+        let _local = std::net::TcpListener::bind((address, port)).unwrap();
+        run(&sandbox.tollgate("connect db -- printenv TOLLGATE_DB_PORT")).ok()
+    });
+    assert!(ipv4 == ipv6 && ipv4.trim() != port.to_string(), "{ipv4} {ipv6}");
+
+    database_at("127.0.0.1", port, "local");
+    for (keys, runs) in [("y\n", true), ("\n", false), ("\x03", false)] {
+        let mut script =
+            command(&format!("script -qec '{}' /dev/null", sandbox.tollgate("connect db -- expr 12000 + 345")));
+        let mut terminal = script.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let mut screen = BufReader::new(terminal.stdout.take().unwrap());
+        let mut shown = Vec::new();
+        screen.read_until(b'?', &mut shown).unwrap();
+        assert_contains(
+            &String::from_utf8(shown).unwrap(),
+            &[&format!("expr may reach something else on port {port}")],
+        );
+        terminal.stdin.as_mut().unwrap().write_all(keys.as_bytes()).unwrap();
+        let rest = std::io::read_to_string(screen).unwrap();
+        assert_eq!((rest.contains("12345"), terminal.wait().unwrap().success()), (runs, runs), "{rest}");
+    }
 }

@@ -1,0 +1,117 @@
+//! `tollgate connect` over a network that is slow, cuts idle connections, or dies.
+
+use std::{
+    io::{Read, Write},
+    net::{Shutdown, TcpListener, TcpStream},
+    time::Duration,
+};
+
+use crate::support::{laptop::*, net::*, relay::*, *};
+
+#[test]
+fn pings_keep_a_silent_connection_and_find_a_dead_link() {
+    let sandbox = Sandbox::new("pings").with_database();
+    let laptop = Laptop::new(&sandbox, "--clusterrole tollgate-connect");
+    let balancer = Relay::to(&api_server(), Link { idle_limit: Some(Duration::from_secs(15)), ..Link::default() });
+    let behind_balancer = Forward::start(&format!("{TOLLGATE} connect db:0 {}", laptop.through(&balancer.address)));
+    let mut silent = behind_balancer.connect();
+    // A destination that reads nothing holds up the pings as well, and is no dead link.
+    let deaf = TcpListener::bind((NODE, 0)).unwrap();
+    sandbox.apply(&tunnel("deaf", NODE, deaf.local_addr().unwrap().port()));
+    let to_deaf = sandbox.connect("deaf");
+    let mut upload = TcpStream::connect(&to_deaf.address).unwrap();
+    upload.set_write_timeout(Some(Duration::from_secs(2))).unwrap();
+    let sent: usize = (0..2000).map_while(|_| upload.write(&[0; 64 << 10]).ok()).sum();
+    assert!(sent < 2000 << 16);
+
+    let network = Relay::to(&api_server(), Link::default());
+    let connect = laptop.connect(&format!("db:0 {}", laptop.through(&network.address)));
+    let mut doomed = connect.connect();
+    network.freeze();
+    // Its own wait is the 30 s that Tollgate promises.
+    assert_eq!(doomed.say("hello").unwrap_err().kind(), std::io::ErrorKind::UnexpectedEof);
+    laptop.is_told("db: the link to the API server was lost");
+    assert_eq!(connect.connect().greeting, "db");
+
+    assert!(silent.is_open(), "it has been silent for longer than the balancer allows");
+    assert_eq!(behind_balancer.connect().greeting, "db");
+    deaf.accept().unwrap().0.read_exact(&mut vec![0; sent]).unwrap();
+}
+
+#[test]
+fn a_client_that_stops_sending_gets_its_reply_and_then_the_connection_ends() {
+    let sandbox = Sandbox::new("half-close");
+    let server = TcpListener::bind((NODE, 0)).unwrap();
+    sandbox.apply(&(proxy("default", "{}") + &tunnel("db", NODE, server.local_addr().unwrap().port())));
+    let connect = sandbox.connect("db");
+    let open = || {
+        let client = tcp("127.0.0.1", connect.address.rsplit_once(':').unwrap().1.parse().unwrap()).unwrap();
+        let (database, _) = server.accept().unwrap();
+        database.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+        (client, database)
+    };
+    let (mut client, mut database) = open();
+    client.write_all(b"query").unwrap();
+    client.shutdown(Shutdown::Write).unwrap();
+    database.read_exact(&mut [0; 5]).unwrap();
+
+    // The query takes as long as it takes for a client that has had its answer to be let go.
+    let (mut answered, mut never_closes) = open();
+    never_closes.write_all(b"a").unwrap();
+    answered.read_exact(&mut [0]).unwrap();
+    drop(answered);
+    assert_eq!(never_closes.read(&mut [0]).unwrap(), 0);
+
+    std::thread::spawn(move || database.write_all(&[b'r'; 1 << 20]));
+    assert_eq!(std::io::read_to_string(client).unwrap().len(), 1 << 20);
+}
+
+#[test]
+fn nothing_is_dialled_early_or_served_from_memory_with_or_without_the_right_to_watch() {
+    let sandbox = Sandbox::new("memory");
+    let server = TcpListener::bind((NODE, 0)).unwrap();
+    server.set_nonblocking(true).unwrap();
+    sandbox.apply(&(proxy("default", "{}") + &tunnel("db", NODE, server.local_addr().unwrap().port())));
+    let released = json!([
+        {"apiGroups": ["ktunnels.int128.github.io"], "resources": ["tunnels"], "verbs": ["get", "list"]},
+        {"apiGroups": [""], "resources": ["pods"], "verbs": ["list"]},
+        {"apiGroups": [""], "resources": ["pods/portforward"], "verbs": ["get", "create"]},
+    ]);
+    sandbox.apply(&json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role", "metadata": {"name": "released"}, "rules": released}).to_string());
+    let laptop = Laptop::new(&sandbox, "--role released");
+    let without_watch =
+        laptop.connect(&format!("db:0 {}", laptop.through(&Relay::to(&api_server(), Link::default()).address)));
+    let network = Relay::to(&api_server(), Link::default());
+    let admin = format!(
+        "--kubeconfig {}",
+        laptop.write(
+            "admin",
+            std::fs::read_to_string(cluster_dir().join("admin.conf")).unwrap().replace(
+                &format!("server: https://{}", api_server()),
+                &format!("server: https://{}\n    tls-server-name: kubernetes", network.address),
+            )
+        )
+    );
+    let with_watch =
+        Forward::start(&sandbox.tollgate(&format!("connect db:0 --timeout 120s --request-timeout 2s {admin}")));
+
+    for name in ["second", "third"] {
+        sandbox.apply(&tunnel("db", NODE, database(name)));
+        assert_eq!([with_watch.connect().greeting, without_watch.connect().greeting], [name; 2]);
+    }
+    assert!(server.accept().is_err(), "no client came while the Tunnel led here");
+
+    // The watch sees nothing more, and the Proxy's pod is in no hurry either.
+    network.freeze();
+    sandbox.kubectl("delete tunnel/db").ok();
+    sandbox.apply(&tunnel("db", NODE, database("fourth")));
+    assert_eq!([with_watch.connect().greeting, without_watch.connect().greeting], ["fourth"; 2]);
+}
+
+#[test]
+fn a_low_soft_limit_on_open_files_is_raised() {
+    let sandbox = Sandbox::new("soft-limit").with_database();
+    let connect = Forward::start(&format!("prlimit --nofile=32:4096 {}", sandbox.tollgate("connect db:0")));
+    let mut connections: Vec<_> = (0..30).map(|_| Connection::open(&connect.address).unwrap()).collect();
+    assert!(connections.iter_mut().all(Connection::is_open));
+}

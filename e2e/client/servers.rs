@@ -1,0 +1,81 @@
+//! What stands between a laptop and the API server: proxies, a TLS front end and an OIDC issuer.
+
+use std::{
+    io::{self, Read, Write},
+    net::TcpStream,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
+};
+
+use crate::support::{laptop::api_server, relay::*, *};
+
+/// A proxy that leads only to the API server, by CONNECT or SOCKS5. It counts the connections that it carries.
+pub fn forward_proxy(uses: Arc<AtomicUsize>) -> String {
+    serve(move |mut client| {
+        let mut first = [0];
+        client.peek(&mut first)?;
+        if first == [5] {
+            let mut message = [0; 64];
+            for reply in [&[5, 0][..], &[5, 0, 0, 1, 0, 0, 0, 0, 0, 0]] {
+                assert_ne!(client.read(&mut message)?, 0);
+                client.write_all(reply)?;
+            }
+        } else {
+            read_head(&mut client)?;
+            client.write_all(b"HTTP/1.1 200 OK\r\n\r\n")?;
+        }
+        uses.fetch_add(1, SeqCst);
+        join(client, TcpStream::connect(api_server())?)
+    })
+}
+
+/// Serves one request on each connection with a self-signed CA certificate. Gives its URL and the certificate.
+pub fn https(
+    is_ca: bool,
+    answer: impl Fn(&str, &str) -> io::Result<String> + Send + Sync + 'static,
+) -> (String, String) {
+    let key = rcgen::KeyPair::generate().unwrap();
+    let mut params = rcgen::CertificateParams::new(["127.0.0.1".into()]).unwrap();
+    if is_ca {
+        params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+    }
+    let certificate = params.self_signed(&key).unwrap();
+    #[allow(deprecated)]
+    let config = rustls::ServerConfig::builder().with_no_client_auth();
+    let config = Arc::new(config.with_single_cert(vec![certificate.der().clone()], key.into()).unwrap());
+    let address = serve(move |client| {
+        let url = format!("https://{}", client.local_addr()?);
+        let mut tls = rustls::StreamOwned::new(rustls::ServerConnection::new(config.clone()).unwrap(), client);
+        let head = read_head(&mut tls)?;
+        let length =
+            head.to_lowercase().split("content-length: ").nth(1).and_then(|rest| rest.lines().next()?.parse().ok());
+        tls.read_exact(&mut vec![0; length.unwrap_or(0)])?;
+        tls.write_all(answer(&url, &head)?.as_bytes())?;
+        tls.conn.send_close_notify();
+        tls.flush()
+    });
+    (format!("https://{address}"), certificate.pem())
+}
+
+pub fn response(status: &str, body: &Value) -> String {
+    let body = body.to_string();
+    let headers = format!("Content-Type: application/json\r\nConnection: close\r\nContent-Length: {}", body.len());
+    format!("HTTP/1.1 {status}\r\n{headers}\r\n\r\n{body}")
+}
+
+/// Passes a GET on to `kubectl proxy`.
+pub fn pass_on(upstream: &str, head: &str) -> io::Result<String> {
+    let mut server = TcpStream::connect(upstream)?;
+    write!(server, "GET {} HTTP/1.0\r\nHost: localhost\r\n\r\n", head.split(' ').nth(1).unwrap())?;
+    io::read_to_string(server)
+}
+
+/// An OIDC issuer that gives `token` for any refresh token.
+pub fn issuer(token: String) -> (String, String) {
+    https(false, move |url, _| {
+        let body = json!({"token_endpoint": format!("{url}/token"), "id_token": token, "access_token": "a", "token_type": "Bearer"});
+        Ok(response("200 OK", &body))
+    })
+}
