@@ -61,7 +61,7 @@ impl Tasks {
 pub async fn serve(options: Options, cluster: impl FnOnce() -> Result<Config>) -> Result<()> {
     let mut terminate = platform::terminations()?;
     let mut interrupt = platform::interrupts()?;
-    if let Err(error) = platform::raise_file_limit() {
+    if let Err(error) = platform::raise_file_limit().and_then(|()| platform::set_aside_file_reserve()) {
         tracing::warn!(%error, "cannot raise the limit on open files");
     }
     let shutdown = Shutdown::default();

@@ -114,8 +114,10 @@ fn a_taken_port_moves_to_the_same_other_one_and_a_terminal_is_asked_first() {
 
     database_at("127.0.0.1", port, "local");
     for (keys, runs) in [("y\n", true), ("\n", false), ("\x03", false)] {
-        let mut script =
-            command(&format!("script -qec '{}' /dev/null", sandbox.tollgate("connect db -- expr 12000 + 345")));
+        let mut script = command(&format!(
+            "script -qec '{}' /dev/null",
+            sandbox.tollgate("connect db -- expr 12000 + 345 </dev/null")
+        ));
         let mut terminal = script.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let mut screen = BufReader::new(terminal.stdout.take().unwrap());
         let mut shown = Vec::new();

@@ -72,40 +72,38 @@ fn nothing_is_dialled_early_or_served_from_memory_with_or_without_the_right_to_w
     let server = TcpListener::bind((NODE, 0)).unwrap();
     server.set_nonblocking(true).unwrap();
     sandbox.apply(&(proxy("default", "{}") + &tunnel("db", NODE, server.local_addr().unwrap().port())));
-    let released = json!([
-        {"apiGroups": ["ktunnels.int128.github.io"], "resources": ["tunnels"], "verbs": ["get", "list"]},
-        {"apiGroups": [""], "resources": ["pods"], "verbs": ["list"]},
-        {"apiGroups": [""], "resources": ["pods/portforward"], "verbs": ["get", "create"]},
-    ]);
-    sandbox.apply(&json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role", "metadata": {"name": "released"}, "rules": released}).to_string());
-    let laptop = Laptop::new(&sandbox, "--role released");
-    let without_watch =
-        laptop.connect(&format!("db:0 {}", laptop.through(&Relay::to(&api_server(), Link::default()).address)));
-    let network = Relay::to(&api_server(), Link::default());
-    let admin = format!(
-        "--kubeconfig {}",
-        laptop.write(
-            "admin",
-            std::fs::read_to_string(cluster_dir().join("admin.conf")).unwrap().replace(
-                &format!("server: https://{}", api_server()),
-                &format!("server: https://{}\n    tls-server-name: kubernetes", network.address),
-            )
-        )
-    );
-    let with_watch =
-        Forward::start(&sandbox.tollgate(&format!("connect db:0 --timeout 120s --request-timeout 2s {admin}")));
+    sandbox.apply(&proxy("other", "{}"));
+    let set_role = |more_verbs: &[&str]| {
+        let rules = json!([
+            {"apiGroups": ["ktunnels.int128.github.io"], "resources": ["tunnels"], "verbs": ([&["get", "list"], more_verbs].concat())},
+            {"apiGroups": [""], "resources": ["pods"], "verbs": ([&["list"], more_verbs].concat())},
+            {"apiGroups": [""], "resources": ["pods/portforward"], "verbs": ["get", "create"]},
+        ]);
+        let role = json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role", "metadata": {"name": "a"}, "rules": rules});
+        sandbox.apply(&role.to_string());
+    };
+    set_role(&["watch"]);
+    let (laptop, audit) = (Laptop::new(&sandbox, "--role a"), tollgate::Audit::from_now());
+    let connect = || laptop.connect(&format!("db:0 {}", laptop.through(&api_server())));
+    let with_watch = connect();
+    sandbox.apply(&tunnel("db", NODE, database("second")));
+    assert_eq!(with_watch.connect().greeting, "second");
 
-    for name in ["second", "third"] {
-        sandbox.apply(&tunnel("db", NODE, database(name)));
-        assert_eq!([with_watch.connect().greeting, without_watch.connect().greeting], [name; 2]);
-    }
+    // The role as it was released. The watch ends and is refused, so its copy of the Tunnel goes stale.
+    set_role(&[]);
+    eventually("a refused watch", || {
+        let requests = audit.requests_by(&format!("system:serviceaccount:{}:developer", sandbox.name));
+        let is_refused =
+            |entry: &Value| entry["objectRef"]["resource"] == "tunnels" && entry["responseStatus"]["code"] == 403;
+        ensure(requests.iter().any(is_refused), |is_refused| *is_refused)
+    });
+    let without_watch = connect();
+    let greetings = || [with_watch.connect().greeting, without_watch.connect().greeting];
+    assert_eq!(greetings(), ["second"; 2]);
     assert!(server.accept().is_err(), "no client came while the Tunnel led here");
-
-    // The watch sees nothing more, and the Proxy's pod is in no hurry either.
-    network.freeze();
     sandbox.kubectl("delete tunnel/db").ok();
-    sandbox.apply(&tunnel("db", NODE, database("fourth")));
-    assert_eq!([with_watch.connect().greeting, without_watch.connect().greeting], ["fourth"; 2]);
+    sandbox.apply(&tunnel_on("other", "db", NODE, database("third")));
+    assert_eq!(greetings(), ["third"; 2]);
 }
 
 #[test]

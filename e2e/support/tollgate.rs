@@ -190,10 +190,14 @@ impl Audit {
     }
 
     pub fn requests(&self) -> Vec<Value> {
+        self.requests_by("system:serviceaccount:tollgate-system:tollgate")
+    }
+
+    pub fn requests_by(&self, user: &str) -> Vec<Value> {
         let log = Self::read();
         let entries =
             log[self.0..].split(|byte| *byte == b'\n').filter_map(|line| serde_json::from_slice::<Value>(line).ok());
-        entries.filter(|entry| entry["user"]["username"] == "system:serviceaccount:tollgate-system:tollgate").collect()
+        entries.filter(|entry| entry["user"]["username"] == user).collect()
     }
 
     /// Each as its verb, resource and object, such as `patch tunnels/status dev/db`.

@@ -1,6 +1,11 @@
 //! Progress and warnings, on standard error.
 
-use std::io::{IsTerminal, Write, stderr, stdin};
+use std::{
+    fs::File,
+    io::{BufRead, BufReader, IsTerminal, Write, stderr},
+};
+
+use crate::platform;
 
 /// Text from the cluster must not be able to drive the terminal.
 pub fn plain(text: &str) -> String {
@@ -18,12 +23,11 @@ pub fn waiting(text: &str) {
 
 /// Asks a question whose default is no. `None` if there is no terminal to ask at.
 pub fn confirm(question: &str) -> Option<bool> {
-    if !(stdin().is_terminal() && stderr().is_terminal()) {
-        return None;
-    }
+    // Standard input may be a file that is meant for the command.
+    let terminal = File::open(platform::TERMINAL).ok().filter(|_| stderr().is_terminal())?;
     let _ = write!(stderr(), "{} [y/N] ", plain(question));
     let mut answer = String::new();
-    let _ = stdin().read_line(&mut answer);
+    let _ = BufReader::new(terminal).read_line(&mut answer);
     Some(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
 }
 

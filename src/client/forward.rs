@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use futures::{SinkExt, StreamExt};
+use futures::{SinkExt, StreamExt, stream::SplitStream};
 use http_body_util::{BodyExt, Empty, Limited};
 use hyper::{Request, body::Bytes, header::HOST, upgrade::Upgraded};
 use hyper_util::rt::TokioIo;
@@ -20,8 +20,10 @@ use super::explain;
 const PING_INTERVAL: Duration = Duration::from_secs(5);
 /// A link that answers no ping for this long is dead.
 const SILENCE_LIMIT: Duration = Duration::from_secs(20);
-/// Pings wait behind data that the destination has not read. It takes more than this to fill the buffers.
-const STALL_BYTES: u64 = 64 << 10;
+/// Pings wait behind data that the destination has not read. With more than this unconfirmed, silence may be a stall.
+const STALL_BYTES: u64 = 16 << 10;
+/// Envoy ends a connection that is stalled for this long, so a longer silence is a dead link after all.
+const MAX_STALL: Duration = Duration::from_secs(300);
 /// A port-forward cannot pass on a half-close, and TCP does not tell one from a close. A client that
 /// has shut down its sending side is served until the destination has been silent for this long.
 const REPLY_WAIT: Duration = Duration::from_secs(30);
@@ -60,8 +62,11 @@ pub struct Outcome {
 #[derive(Default)]
 struct Traffic {
     has_received: bool,
-    /// Since the last byte from the destination.
+    /// Whether the last byte came from the destination.
+    is_answered: bool,
     sent_bytes: u64,
+    /// How many of them the pod's end has read. Each ping carries the count, and its pong returns it.
+    confirmed_bytes: u64,
     /// Set once the client has stopped sending: how long the destination may then be silent.
     wait: Option<Duration>,
     /// When the destination's silence began. `None` while the client is being written to.
@@ -71,12 +76,21 @@ struct Traffic {
 impl Traffic {
     fn note_received(&mut self) {
         self.has_received = true;
-        self.sent_bytes = 0;
+        self.is_answered = true;
         self.silent_since = None;
     }
 
+    fn note_sent(&mut self, bytes: usize) {
+        self.sent_bytes += bytes as u64;
+        self.is_answered = false;
+    }
+
+    fn may_be_stalled(&self) -> bool {
+        self.sent_bytes.saturating_sub(self.confirmed_bytes) > STALL_BYTES
+    }
+
     fn note_client_closed(&mut self) {
-        self.wait = Some(if self.has_received && self.sent_bytes == 0 { ANSWERED_WAIT } else { REPLY_WAIT });
+        self.wait = Some(if self.is_answered { ANSWERED_WAIT } else { REPLY_WAIT });
         self.silent_since = self.silent_since.map(|_| Instant::now());
     }
 
@@ -145,7 +159,7 @@ async fn upload(
             return End::ByClient;
         }
         let message = tokio::select! {
-            _ = pings.tick() => Message::Ping(Bytes::new()),
+            _ = pings.tick() => Message::Ping(Bytes::copy_from_slice(&traffic.lock().sent_bytes.to_be_bytes())),
             () = sleep(time_left.unwrap_or_default()), if time_left.is_some() => continue,
             read = local.read(&mut buffer[1..]), if time_left.is_none() => match read {
                 Ok(0) => {
@@ -153,7 +167,7 @@ async fn upload(
                     continue;
                 }
                 Ok(length) => {
-                    traffic.lock().sent_bytes += length as u64;
+                    traffic.lock().note_sent(length);
                     Message::Binary(Bytes::copy_from_slice(&buffer[..=length]))
                 }
                 Err(_) => return End::ByClient,
@@ -167,7 +181,7 @@ async fn upload(
 }
 
 async fn download(
-    stream: &mut futures::stream::SplitStream<Socket>,
+    stream: &mut SplitStream<Socket>,
     mut local: impl AsyncWrite + Unpin,
     traffic: &Mutex<Traffic>,
     client: &Client,
@@ -175,13 +189,15 @@ async fn download(
     // The first message of each channel only repeats the port.
     let mut has_started = [false; 2];
     loop {
-        let may_be_stalled = || traffic.lock().sent_bytes > STALL_BYTES;
-        let message = match timeout(SILENCE_LIMIT, stream.next()).await {
-            Ok(Some(Ok(Message::Binary(message)))) => message,
-            Ok(Some(Ok(Message::Close(_)))) => return End::ByPod,
-            Ok(Some(Ok(_))) => continue,
-            Err(_) if may_be_stalled() && is_reachable(client).await => continue,
-            Ok(Some(Err(_)) | None) | Err(_) => return End::LinkLost,
+        let message = match next_message(stream, traffic, client).await {
+            Some(Message::Binary(message)) => message,
+            Some(Message::Close(_)) => return End::ByPod,
+            Some(Message::Pong(count)) => {
+                traffic.lock().confirmed_bytes = count[..].try_into().map_or(0, u64::from_be_bytes);
+                continue;
+            }
+            Some(_) => continue,
+            None => return End::LinkLost,
         };
         let Some((&channel, bytes)) = message.split_first() else { continue };
         if !std::mem::replace(&mut has_started[usize::from(channel != DATA)], true) {
@@ -195,6 +211,20 @@ async fn download(
             return End::ByClient;
         }
         traffic.lock().silent_since = Some(Instant::now());
+    }
+}
+
+/// `None` if the link is dead.
+async fn next_message(stream: &mut SplitStream<Socket>, traffic: &Mutex<Traffic>, client: &Client) -> Option<Message> {
+    let start = Instant::now();
+    loop {
+        if let Ok(message) = timeout(SILENCE_LIMIT, stream.next()).await {
+            return message?.ok();
+        }
+        let may_be_stalled = traffic.lock().may_be_stalled() && start.elapsed() < MAX_STALL;
+        if !(may_be_stalled && is_reachable(client).await) {
+            return None;
+        }
     }
 }
 

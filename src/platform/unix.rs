@@ -12,6 +12,11 @@ const FILE_RESERVE: u64 = 32;
 /// macOS refuses a higher soft limit, although it calls the hard one unlimited.
 const MAX_FILES: u64 = if cfg!(target_os = "macos") { 10_240 } else { 1 << 20 };
 
+/// The terminal's input, wherever standard input comes from.
+pub const TERMINAL: &str = "/dev/tty";
+/// Whether binding a loopback address succeeds although another program listens on all addresses.
+pub const BIND_IGNORES_WILDCARD: bool = !cfg!(target_os = "linux");
+
 /// Ctrl-C.
 pub fn interrupts() -> io::Result<unix::Signal> {
     unix::signal(SignalKind::interrupt())
@@ -37,11 +42,18 @@ pub fn program(name: impl Into<OsString>) -> OsString {
     name.into()
 }
 
-/// Raises the soft limit on open files to the hard one, less the reserve.
+/// Raises the soft limit on open files to the hard one.
 pub fn raise_file_limit() -> io::Result<()> {
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    let current = maximum.unwrap_or(u64::MAX).min(MAX_FILES).saturating_sub(FILE_RESERVE);
-    Ok(setrlimit(Resource::Nofile, Rlimit { current: Some(current), maximum })?)
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let raised = current.map(|current| maximum.unwrap_or(u64::MAX).min(MAX_FILES).max(current));
+    Ok(setrlimit(Resource::Nofile, Rlimit { current: raised, maximum })?)
+}
+
+/// Keeps the soft limit below the hard one, for `with_file_reserve`.
+pub fn set_aside_file_reserve() -> io::Result<()> {
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let current = current.zip(maximum).map(|(soft, hard)| soft.min(hard.saturating_sub(FILE_RESERVE))).or(current);
+    Ok(setrlimit(Resource::Nofile, Rlimit { current, maximum })?)
 }
 
 pub fn is_out_of_files(error: &io::Error) -> bool {

@@ -4,6 +4,9 @@ use std::{ffi::OsString, io, process::ExitStatus};
 
 use tokio::{process::Child, signal::windows};
 
+pub const TERMINAL: &str = "CONIN$";
+pub const BIND_IGNORES_WILDCARD: bool = true;
+
 pub fn interrupts() -> io::Result<windows::CtrlC> {
     windows::ctrl_c()
 }
@@ -27,6 +30,10 @@ pub fn program(name: impl Into<OsString>) -> OsString {
 }
 
 pub fn raise_file_limit() -> io::Result<()> {
+    Ok(())
+}
+
+pub fn set_aside_file_reserve() -> io::Result<()> {
     Ok(())
 }
 

@@ -114,3 +114,21 @@ async fn show_prompts(stderr: ChildStderr) -> std::io::Result<()> {
         stderr.consume(length);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_credential_expires_with_its_certificate_or_at_its_stated_time() {
+        let mut params = rcgen::CertificateParams::default();
+        params.not_after = rcgen::date_time_ymd(2030, 1, 1);
+        let certificate = params.self_signed(&rcgen::KeyPair::generate().unwrap()).unwrap().pem();
+        let expiry = |stated: Option<&str>| {
+            let status = json!({"clientCertificateData": certificate, "expirationTimestamp": stated});
+            serde_json::from_value::<Credential>(status).unwrap().expiry().unwrap().to_string()
+        };
+        let stated = [None, Some("2031-01-01T00:00:00Z"), Some("2029-01-01T00:00:00Z")];
+        assert_eq!(stated.map(expiry), ["2030-01-01T00:00:00Z", "2030-01-01T00:00:00Z", "2029-01-01T00:00:00Z"]);
+    }
+}

@@ -61,19 +61,26 @@ fn labelled() -> ListParams {
 }
 
 /// Where the webhook that covers the client's namespace runs. Several installs can share a cluster.
-async fn install_namespace(client: &Client) -> Option<String> {
-    let configurations = Api::<ValidatingWebhookConfiguration>::all(client.clone()).list(&labelled()).await.ok()?;
+/// `None` if the user may not find out.
+async fn install_namespace(client: &Client) -> Result<Option<String>> {
+    let configurations = match Api::<ValidatingWebhookConfiguration>::all(client.clone()).list(&labelled()).await {
+        Err(kube::Error::Api(status)) if status.code == 403 => return Ok(None),
+        listed => listed.map_err(explain)?,
+    };
     let webhooks = configurations.into_iter().flat_map(|configuration| configuration.webhooks).flatten();
     let ours = json!(client.default_namespace()).to_string();
-    let webhook = webhooks.min_by_key(|webhook| !json!(webhook.namespace_selector).to_string().contains(&ours))?;
-    Some(webhook.client_config.service?.namespace)
+    let webhook = webhooks.min_by_key(|webhook| !json!(webhook.namespace_selector).to_string().contains(&ours));
+    let service = webhook.and_then(|webhook| webhook.client_config.service);
+    Ok(Some(service.context("Tollgate has no webhook configuration; install it")?.namespace))
 }
 
 impl Replicas {
     async fn read(client: &Client) -> Result<Self> {
-        let namespace = install_namespace(client).await.unwrap_or(DEFAULT_NAMESPACE.into());
+        let found = install_namespace(client).await?;
+        let namespace = found.clone().unwrap_or(DEFAULT_NAMESPACE.into());
         require_rights(client, &namespace, &permissions::PORT_FORWARD).await?;
         let pods = Api::<Pod>::namespaced(client.clone(), &namespace).list(&labelled()).await.map_err(explain)?;
+        ensure!(found.is_some() || !pods.items.is_empty(), Forbidden("list validatingwebhookconfigurations".into()));
         let ready = pods.iter().filter(|pod| is_ready(&json!(pod)) && pod.metadata.deletion_timestamp.is_none());
         let metrics = try_join_all(ready.map(|pod| scrape(client, &namespace, pod))).await?;
         if metrics.is_empty() {
@@ -157,13 +164,11 @@ async fn webhooks(client: &Client) -> Result<String> {
     let message = answer["message"].as_str().unwrap_or_default();
     let warnings: String = head.headers.get_all(WARNING).iter().filter_map(|value| value.to_str().ok()).collect();
     let remedy = "install Tollgate again, or pass -n with a namespace that it serves";
-    if message.contains("denied the request") {
-        return Ok("/mutate answers, and the policy keeps the dry run from reaching /validate".into());
-    }
     ensure!(
-        head.status.is_success(),
+        !(message.contains("failed calling webhook") && message.contains("tollgate.dev")),
         "{message}; check that the API server can reach Tollgate's pods on their webhook port"
     );
+    ensure!(head.status.is_success(), Forbidden(format!("create the Tunnel of the dry run: {message}")));
     ensure!(
         !warnings.contains("runtime.scope"),
         "namespace {namespace} is outside Tollgate's runtime.scope; pass -n with another"

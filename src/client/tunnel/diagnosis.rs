@@ -27,7 +27,6 @@ const MAX_CONNECTIONS: u32 = 1024;
 #[derive(Clone, Copy, Default)]
 struct Counters {
     addresses: Option<u64>,
-    unresolved: u64,
     /// Includes the timeouts.
     failed: u64,
     /// A Proxy that an older Tollgate runs does not count these.
@@ -42,14 +41,14 @@ impl Counters {
         let get = |wanted: &str| lines().find(|(name, _)| *name == wanted)?.1.parse().ok();
         Self {
             addresses: get("membership_total"),
-            unresolved: get("upstream_cx_none_healthy").unwrap_or(0),
             failed: get("upstream_cx_connect_fail").unwrap_or(0),
             timed_out: get("upstream_cx_connect_timeout"),
             overflowed: get("upstream_cx_overflow").unwrap_or(0),
         }
     }
 
-    /// Why a connection that ended after `lasted` got nothing. Other clients move the counters too.
+    /// Why a connection that ended after `lasted` got nothing. Other clients move the counters too, so
+    /// there can be more than one candidate.
     fn cause(self, before: Self, lasted: Duration, target: &Target) -> Option<String> {
         let tunnel = &target.route.tunnel;
         let destination = &tunnel.destination;
@@ -60,20 +59,20 @@ impl Counters {
             None if lasted >= patience => failures,
             None => 0,
         };
-        if self.addresses == Some(0) || self.unresolved > before.unresolved {
-            Some(format!("{} does not resolve in the cluster; check the Tunnel's spec.host", destination.host))
-        } else if timeouts > 0 && lasted >= patience / 2 {
-            Some(format!(
-                "{destination} does not answer within {patience:?}; check that its firewall admits the Proxy's nodes"
-            ))
-        } else if self.overflowed > before.overflowed {
-            let max = tunnel.max_connections.unwrap_or(MAX_CONNECTIONS);
-            Some(format!("the Tunnel is at its maxConnections of {max}; close a connection, or raise that"))
-        } else if failures > timeouts {
-            Some(format!("{destination} refuses the connection; check that the database is running, and spec.port"))
-        } else {
-            None
+        if self.addresses == Some(0) {
+            return Some(format!("{} does not resolve in the cluster; check the Tunnel's spec.host", destination.host));
         }
+        let max = tunnel.max_connections.unwrap_or(MAX_CONNECTIONS);
+        let causes = [
+            (timeouts > 0 && lasted >= patience / 2).then(|| {
+                format!("{destination} does not answer within {patience:?}; check that its firewall admits the Proxy's nodes")
+            }),
+            (self.overflowed > before.overflowed)
+                .then(|| format!("the Tunnel is at its maxConnections of {max}; close a connection, or raise that")),
+            (failures > timeouts)
+                .then(|| format!("{destination} refuses the connection; check that the database is running, and spec.port")),
+        ];
+        causes.into_iter().flatten().reduce(|all, cause| format!("{all}. Or {cause}"))
     }
 }
 

@@ -8,6 +8,7 @@ mod route;
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail};
+use futures::FutureExt;
 use kube::Client;
 use tokio::{
     net::{TcpListener, TcpStream},
@@ -46,7 +47,7 @@ impl Dialer {
     }
 
     pub async fn wait_until_ready(&self, name: &str) -> Result<Target> {
-        self.patiently(name, || self.directory.target(name)).await
+        self.retry(name, || self.directory.target(name), || true).await
     }
 
     /// Makes connections open faster, and their failures easier to explain. It reaches no destination.
@@ -69,8 +70,11 @@ impl Dialer {
 
     async fn carry(self: Arc<Self>, name: String, local: TcpStream) {
         let _ = local.set_nodelay(true);
-        let (target, pod, forward) = match self.patiently(&name, || self.dial(&name)).await {
+        // A client that has closed without sending anything has given up.
+        let is_waiting = || !matches!(local.peek(&mut [0]).now_or_never(), Some(Ok(0) | Err(_)));
+        let (target, pod, forward) = match self.retry(&name, || self.dial(&name), is_waiting).await {
             Ok(dialled) => dialled,
+            Err(_) if !is_waiting() => return,
             Err(error) => return self.notices.warn(format!("{error}; closing a connection")),
         };
         let opened = Instant::now();
@@ -99,12 +103,19 @@ impl Dialer {
         Forward::open(&self.client, self.client.default_namespace(), &pod.name, target.route.port.number()).await
     }
 
-    async fn patiently<T, F: Future<Output = Result<T>>>(&self, name: &str, attempt: impl Fn() -> F) -> Result<T> {
+    async fn retry<T, F: Future<Output = Result<T>>>(
+        &self,
+        name: &str,
+        attempt: impl Fn() -> F,
+        is_wanted: impl Fn() -> bool,
+    ) -> Result<T> {
         let deadline = Instant::now() + self.patience;
         loop {
             match attempt().await {
                 Ok(value) => return Ok(value),
-                Err(error) if Instant::now() >= deadline => bail!("Tunnel {name} is not ready: {error}"),
+                Err(error) if Instant::now() >= deadline || !is_wanted() => {
+                    bail!("Tunnel {name} is not ready: {error}")
+                }
                 Err(error) => self.notices.waiting(format!("{name}: {error}")),
             }
             sleep(RETRY).await;
