@@ -83,29 +83,35 @@ fn render(input: &[u8]) -> Vec<Value> {
 }
 
 fn function_children(parent: &Parent<'_>, checked: &Function, settings: &Settings) -> Vec<Value> {
+    let (functions, provider, mut children) = (&settings.functions, cloud::provider(settings), Vec::new());
     if let Some(source) = &checked.pod.source {
-        return cloud::provider(settings)
-            .build_account()
-            .into_iter()
-            .chain([build::job(parent, source, settings)])
-            .collect();
+        if let Some(mut account) = provider.build_account() {
+            account["metadata"]["namespace"] = "dev".into();
+            account["metadata"]["labels"] = json!({keys::OWNER_KIND: "Namespace", keys::OWNER_NAME: "dev"});
+            children.push(account);
+        }
+        children.push(build::job(parent, source, settings));
     }
-    let (functions, image) = (&settings.functions, checked.pod.image.as_ref().unwrap());
+    if let Some(image) = &checked.pod.image {
+        let mut deployment = function::deployment(parent, checked, image, settings);
+        let epoch = checked.pod.node_pool.as_deref().map(|pool| EpochId { pool, number: 1 });
+        provider.transform_pod(&mut deployment["spec"]["template"]["spec"], epoch);
+        children.push(deployment);
+    }
     let exposure = checked
         .expose
         .as_ref()
         .map(|expose| expose.resolve("dev", parent.name, functions, &mut Faults::default()).unwrap());
-    let mut children =
-        vec![function::deployment(parent, checked, image, settings), function::service(parent, checked, None)];
+    let route = exposure.as_ref().map(|exposure| exposure::render(parent, exposure, checked.deployer, functions));
+    let host = exposure.as_ref().map(|exposure| exposure.host().unwrap_or("assigned.example.com"));
+    let namespace = route.as_ref().and_then(|route| route["metadata"]["namespace"].as_str());
+    children.push(function::service(parent, checked, host.zip(namespace)));
+    children.extend((checked.deployer == Deployer::Keda).then(|| keda::bridge(parent, functions)));
     children.extend(checked.cpu_scale().map(|scale| function::autoscaler(parent, scale)));
     if checked.deployer == Deployer::Keda {
-        let host = exposure.as_ref().and_then(|exposure| exposure.host());
-        children.extend([
-            keda::bridge(parent, functions),
-            keda::scaled_object(parent, checked.scale.unwrap(), host, functions),
-        ]);
+        children.push(keda::scaled_object(parent, checked.scale.unwrap(), host, functions));
     }
-    children.extend(exposure.map(|exposure| exposure::render(parent, &exposure, checked.deployer, functions)));
+    children.extend(route);
     children
 }
 

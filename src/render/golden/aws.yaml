@@ -25,3 +25,7 @@ spec:
     contextDir: services/hello
     pushTo: 111122223333.dkr.ecr.eu-central-1.amazonaws.com/hello
     secret: credentials
+---
+kind: Function
+metadata: {name: pooled}
+spec: {image: registry.example.com/hello:1, nodePool: admitted}

@@ -26,3 +26,7 @@ spec:
     contextDir: services/hello
     pushTo: registry.example.com:5000/hello:dev
     secret: credentials
+---
+kind: Function
+metadata: {name: pooled}
+spec: {image: registry.example.com/hello:1, nodePool: admitted}
