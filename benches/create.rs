@@ -74,7 +74,8 @@ pub fn measure(api: &Api) {
     // It would rewrite its rules for each new Service, on the cores that are being timed.
     let _paused = Paused::new("kube-proxy");
     let [ours, nothing, replay] = in_turns(300, |contender, round| {
-        let (path, tunnel) = (tunnels(&sandboxes[contender].name), tunnel(round));
+        let path = tunnels(&sandboxes[contender].name);
+        let tunnel = tunnel(round);
         std::thread::sleep(REST);
         milliseconds(|| drop(api.create(&path, &tunnel)))
     })

@@ -40,7 +40,8 @@ impl<'a> Bare<'a> {
     fn add(&self, ports: RangeInclusive<u16>) {
         let [listeners, clusters] = ["listeners.yaml", "clusters.yaml"].map(|file| text(&self.data[file]));
         let after = |marker: &str| listeners.rsplit(marker).next().unwrap().split(['"', '}']).next().unwrap();
-        let (old_port, old_cluster) = (after("port_value: "), after("cluster: \""));
+        let old_port = after("port_value: ");
+        let old_cluster = after("cluster: \"");
         let extended = |file: &str| {
             let copy = |port| {
                 let line = file.lines().last().unwrap().replace(old_cluster, &format!("added{port}"));
@@ -61,7 +62,8 @@ impl<'a> Bare<'a> {
 }
 
 fn first_byte(pod: &Value, port: u64, poll: Duration, limit: Duration) -> bool {
-    let (address, start) = (format!("{}:{port}", text(&pod["status"]["podIP"])), Instant::now());
+    let address = format!("{}:{port}", text(&pod["status"]["podIP"]));
+    let start = Instant::now();
     while reaches(&address, "db").is_err() {
         if start.elapsed() > limit {
             return false;
@@ -72,14 +74,17 @@ fn first_byte(pod: &Value, port: u64, poll: Duration, limit: Duration) -> bool {
 }
 
 pub fn measure(api: &Api) {
-    let (sandbox, port) = (Sandbox::new("policy-delivery"), database("db"));
+    let sandbox = Sandbox::new("policy-delivery");
+    let port = database("db");
     sandbox.apply(&proxy("default", "{}"));
     let path = tunnels(&sandbox.name);
     api.create_all((0..100).map(|index| (path.clone(), tunnel_json("default", &format!("t{index}"), NODE, port))));
     sandbox.all_ready(100);
     let pod = sandbox.pods().remove(0);
-    let (floor, unnudged) = (Bare::copy(api, &sandbox, "floor"), &Bare::copy(api, &sandbox, "unnudged"));
-    let (quick, patient) = (Duration::from_millis(3), Duration::from_secs(150));
+    let floor = Bare::copy(api, &sandbox, "floor");
+    let unnudged = &Bare::copy(api, &sandbox, "unnudged");
+    let quick = Duration::from_millis(3);
+    let patient = Duration::from_secs(150);
 
     let mut waits = Vec::new();
     let [ours, bare] = in_turns(ROUNDS, |contender, round| {

@@ -40,7 +40,8 @@ fn realistic_reviews(sandbox: &Sandbox) -> [Value; 2] {
 }
 
 pub fn measure() {
-    let (sandbox, directory) = (Sandbox::new("policy-reviews"), tempfile::tempdir().unwrap());
+    let sandbox = Sandbox::new("policy-reviews");
+    let directory = tempfile::tempdir().unwrap();
     sandbox.apply(&proxy("default", "{replicas: 0}"));
     let path = directory.path().display().to_string();
     run(&format!("certs/generate {path}")).ok();

@@ -95,7 +95,8 @@ pub fn bulk(api: &Api) {
 /// The mean time of an admission, and the reconcilers' time for one edit, in milliseconds by Tollgate's own metrics.
 fn cost_of_a_change(api: &Api, sandbox: &Sandbox, first_port: u16) -> [f64; 2] {
     until_idle();
-    let (path, leader) = (tunnels(&sandbox.name), tollgate::leader());
+    let path = tunnels(&sandbox.name);
+    let leader = tollgate::leader();
     let admission =
         || ["sum", "count"].map(|part| tollgate::total(&format!("tollgate_admission_duration_seconds_{part}")));
     let before = admission();

@@ -20,7 +20,8 @@ fn source() -> u16 {
     let port = listener.local_addr().unwrap().port();
     std::thread::spawn(move || {
         for mut stream in listener.incoming().flatten() {
-            let (start, block) = (Instant::now(), vec![0; 256 << 10]);
+            let start = Instant::now();
+            let block = vec![0; 256 << 10];
             while start.elapsed() < DOWNLOAD && stream.write_all(&block).is_ok() {}
         }
     });
@@ -28,8 +29,11 @@ fn source() -> u16 {
 }
 
 fn mebibytes_a_second(address: &str) -> f64 {
-    let (mut stream, mut buffer, mut total) = (TcpStream::connect(address).unwrap(), vec![0; 256 << 10], 0);
-    let (start, mut last) = (Instant::now(), Instant::now());
+    let mut stream = TcpStream::connect(address).unwrap();
+    let mut buffer = vec![0; 256 << 10];
+    let mut total = 0;
+    let start = Instant::now();
+    let mut last = Instant::now();
     while let length @ 1.. = stream.read(&mut buffer).unwrap() {
         (total, last) = (total + length, Instant::now());
     }
@@ -37,7 +41,8 @@ fn mebibytes_a_second(address: &str) -> f64 {
 }
 
 pub fn measure(api: &Api) {
-    let (sandbox, port) = (Sandbox::new("policy-throughput").with_database(), source());
+    let sandbox = Sandbox::new("policy-throughput").with_database();
+    let port = source();
     sandbox.apply(&tunnel("source", NODE, port));
     sandbox.ready("tunnel/source");
     let pod = sandbox.pods().remove(0);

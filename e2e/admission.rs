@@ -142,7 +142,8 @@ fn only_someone_who_may_run_pods_chooses_the_image() {
 
 #[test]
 fn a_bad_request_gets_a_4xx_and_a_review_always_gets_its_uid() {
-    let (client, replica) = (WebhookClient::new(), tollgate::replicas().remove(0));
+    let client = WebhookClient::new();
+    let replica = tollgate::replicas().remove(0);
     let good = tollgate::review(json!({"host": "db.test", "port": 1}));
     let edited = |from: &str, to: &str| String::from_utf8(good.clone()).unwrap().replace(from, to).into_bytes();
     for path in ["/mutate", "/validate"] {

@@ -11,7 +11,8 @@ ENTRYPOINT ["busybox", "sh", "/bin/hello"]
 
 #[test]
 fn each_source_is_built_once_and_a_failed_build_leaves_the_running_version() {
-    let (sandbox, directory) = (Sandbox::new("build"), tempfile::tempdir().unwrap());
+    let sandbox = Sandbox::new("build");
+    let directory = tempfile::tempdir().unwrap();
     run(&format!("kubectl label namespace {} --overwrite pod-security.kubernetes.io/enforce=baseline", sandbox.name))
         .ok();
     let program = |name: &str| run(&format!("which {name}")).ok().trim().to_string();
@@ -63,7 +64,8 @@ fn each_source_is_built_once_and_a_failed_build_leaves_the_running_version() {
     build("one");
     sandbox.ready("function/hello");
     answers("one");
-    let (first, first_jobs) = (running(), jobs());
+    let first = running();
+    let first_jobs = jobs();
     assert!(first.starts_with(&format!("{NODE}:5000/hello@sha256:")), "{first}");
     sandbox.patch("function/hello", json!({"spec": {"scale": {"min": 1}}}));
     sandbox.ready("function/hello");

@@ -44,7 +44,8 @@ fn an_exposed_tunnel_is_reached_through_a_node_port() {
 #[test]
 fn an_epoch_change_keeps_a_proxy_serving_and_a_pool_in_use_stays() {
     let sandbox = Sandbox::new("epochs");
-    let (name, object) = (&sandbox.name, format!("nodepools.tollgate.dev/{}", sandbox.name));
+    let name = &sandbox.name;
+    let object = format!("nodepools.tollgate.dev/{}", sandbox.name);
     let pool = |instance_type: &str, size: u8| {
         manifest("NodePool", name, &format!("{{instanceType: {instance_type}, size: {size}}}"))
     };

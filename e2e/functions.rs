@@ -27,7 +27,8 @@ fn a_bare_function_answers_and_its_labels_and_runtime_can_change() {
     );
 
     let carried = |object: &Value| {
-        let (labels, annotations) = (&object["metadata"]["labels"], &object["metadata"]["annotations"]);
+        let labels = &object["metadata"]["labels"];
+        let annotations = &object["metadata"]["annotations"];
         json!([
             labels["function.knative.dev/runtime"],
             labels["app.openshift.io/runtime"],
@@ -133,7 +134,8 @@ fn someone_elses_deployment_is_left_alone_and_funcs_own_objects_are_decorated() 
             sandbox.patch(object, json!({"metadata": {"labels": labels}}));
             ensure(sandbox.get(object), |found| found["metadata"]["labels"]["tier"].is_string())
         });
-        let (labels, annotations) = (&object["metadata"]["labels"], &object["metadata"]["annotations"]);
+        let labels = &object["metadata"]["labels"];
+        let annotations = &object["metadata"]["annotations"];
         assert_eq!(
             [&labels["tier"], &labels["app.openshift.io/runtime"], &annotations["dapr.io/enabled"]],
             ["gold", "python", "true"]
@@ -145,7 +147,8 @@ fn someone_elses_deployment_is_left_alone_and_funcs_own_objects_are_decorated() 
 
 #[test]
 fn a_host_has_one_claimant_and_only_someone_who_may_run_pods_sets_what_runs() {
-    let (first, second) = (Sandbox::new("claim-a"), Sandbox::new("claim-b"));
+    let first = Sandbox::new("claim-a");
+    let second = Sandbox::new("claim-b");
     let exposed =
         |host: &str| function("hello", &format!("scale: {{min: 0}}, expose: {{type: Ingress, host: {host}}}"));
     first.apply(&exposed("null"));

@@ -48,7 +48,8 @@ fn configuration(api_server: &str) -> Value {
             "ServiceMonitor" => ("endpoints", "service", "endpoints", "__meta_kubernetes_endpoint_port_name"),
             _ => ("pod", "pod", "podMetricsEndpoints", "__meta_kubernetes_pod_container_port_name"),
         };
-        let (endpoint, labels) = (&monitor["spec"][endpoints][0], &monitor["spec"]["selector"]["matchLabels"]);
+        let endpoint = &monitor["spec"][endpoints][0];
+        let labels = &monitor["spec"]["selector"]["matchLabels"];
         let (key, value) = labels.as_object().unwrap().iter().next().unwrap();
         let label = format!("__meta_kubernetes_{selected}_label_{}", key.replace(['.', '/', '-'], "_"));
         json!({
@@ -83,8 +84,10 @@ fn fail_a_webhook_call(sandbox: &Sandbox) {
 
 #[test]
 fn every_query_of_the_dashboard_and_the_alerts_finds_its_series() {
-    let (sandbox, directory) = (Sandbox::new("monitoring").with_database(), tempfile::tempdir().unwrap());
-    let (api_server, directory) = (Forward::start("kubectl proxy --port 0"), directory.path().display());
+    let sandbox = Sandbox::new("monitoring").with_database();
+    let directory = tempfile::tempdir().unwrap();
+    let api_server = Forward::start("kubectl proxy --port 0");
+    let directory = directory.path().display();
     std::fs::write(format!("{directory}/config"), configuration(&api_server.address).to_string()).unwrap();
     let _prometheus = Background::start(&format!(
         "prometheus --config.file {directory}/config --storage.tsdb.path {directory}/data --web.listen-address 127.0.0.1:{PORT} --log.level error"
@@ -104,7 +107,8 @@ fn every_query_of_the_dashboard_and_the_alerts_finds_its_series() {
         .replace("$tunnel", "db");
     let dashboard: Value = serde_json::from_str(&dashboard).unwrap();
     let alerts: Value = serde_saphyr::from_str(include_str!("../manifests/chart/files/alerts.yaml")).unwrap();
-    let (panels, rules) = (having("expr", &dashboard), having("expr", &alerts));
+    let panels = having("expr", &dashboard);
+    let rules = having("expr", &alerts);
     assert!(panels.len() > 15 && rules.len() > 5);
 
     for query in panels.iter().chain(&rules) {

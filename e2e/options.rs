@@ -8,7 +8,9 @@ fn with_options(name: &str, host: &str, port: u16, options: &str) -> String {
 
 #[test]
 fn timeouts_limits_and_health_checks_take_effect() {
-    let (sandbox, port, address) = (Sandbox::new("options"), database("db"), extra_address(205));
+    let sandbox = Sandbox::new("options");
+    let port = database("db");
+    let address = extra_address(205);
     let _black_hole = Firewall::add(&format!("INPUT -d {address} -p tcp --dport 1 -j DROP"));
     let tunnels = [
         with_options("idle", NODE, port, "idleTimeout: 1s"),
@@ -36,8 +38,8 @@ fn timeouts_limits_and_health_checks_take_effect() {
         })
     };
 
-    let (mut idle, mut only) =
-        (eventually("a greeting within the idle time", || open("idle")), open("single").unwrap());
+    let mut idle = eventually("a greeting within the idle time", || open("idle"));
+    let mut only = open("single").unwrap();
     assert!(open("single").is_err() && open("slow").is_err());
     assert_contains(&text(&logged("single")["flags"]), &["UO"]);
     assert!(logged("slow")["duration_ms"].as_u64() < Some(5000), "sooner than the default");
@@ -85,7 +87,9 @@ fn a_client_that_has_gone_stops_counting_although_the_database_never_closes() {
 
 #[test]
 fn new_connections_follow_a_dns_failover_and_an_outage_cuts_none() {
-    let (sandbox, port, standby) = (Sandbox::new("failover"), database("primary"), extra_address(206));
+    let sandbox = Sandbox::new("failover");
+    let port = database("primary");
+    let standby = extra_address(206);
     database_at(&standby, port, "standby");
     set_host("failover.test", None);
     sandbox.apply(&(proxy("default", "{}") + &tunnel("db", "failover.test", port)));
@@ -125,7 +129,8 @@ fn pod_options_scaling_the_budget_and_the_network_policy() {
     sandbox.apply(&proxy("default", &spec));
     sandbox.ready("proxy/default");
     let pod = sandbox.pods().remove(0);
-    let (metadata, running) = (&pod["metadata"], &pod["spec"]);
+    let metadata = &pod["metadata"];
+    let running = &pod["spec"];
     assert_eq!(
         [
             &metadata["labels"]["team"],
@@ -141,7 +146,8 @@ fn pod_options_scaling_the_budget_and_the_network_policy() {
             && running["topologySpreadConstraints"][0]["labelSelector"].is_object()
     );
 
-    let (budget, policy) = ("pdb/ktunnels-proxy-default", "networkpolicy/ktunnels-proxy-default");
+    let budget = "pdb/ktunnels-proxy-default";
+    let policy = "networkpolicy/ktunnels-proxy-default";
     let rules = sandbox.get(policy)["spec"]["ingress"].take();
     assert_eq!((&rules[0]["ports"][0]["port"], &rules[1]), (&json!(9901), &json!({"from": [{"podSelector": {}}]})));
     let tollgate = &rules[0]["from"][0]["podSelector"]["matchLabels"]["app.kubernetes.io/name"];

@@ -6,7 +6,8 @@ use crate::support::{net::*, *};
 fn a_listener_that_cannot_bind_affects_only_its_own_tunnel() {
     let sandbox = Sandbox::new("sidecar").with_database();
     let pod = sandbox.pods().remove(0);
-    let (name, address) = (text(&pod["metadata"]["name"]), text(&pod["status"]["podIP"]));
+    let name = text(&pod["metadata"]["name"]);
+    let address = text(&pod["status"]["podIP"]);
     sandbox
         .kubectl(&format!("debug {name} --profile restricted --image localhost/busybox:1 -- busybox httpd -f -p 15006"))
         .ok();

@@ -27,7 +27,8 @@ fn status(sandbox: &Sandbox, target: &str) -> Value {
 #[test]
 fn verdicts_agree_with_kubectl_rollout_status() {
     let sandbox = Sandbox::new("verdict");
-    let (good, absent) = ("localhost/hello:1", "localhost/absent:1");
+    let good = "localhost/hello:1";
+    let absent = "localhost/absent:1";
     let initial = [
         ("done", good, ""),
         ("late", absent, "progressDeadlineSeconds: 1"),
@@ -83,7 +84,8 @@ fn a_restart_is_graceful_and_never_undone() {
     // Long enough for kube-proxy to follow on a busy machine.
     sandbox.apply(&(proxy("default", "{drainTimeout: 15s}") + &tunnel("db", net::NODE, net::database("db"))));
     sandbox.ready("tunnel/db");
-    let (address, old) = (sandbox.service_address("db"), sandbox.pods().remove(0));
+    let address = sandbox.service_address("db");
+    let old = sandbox.pods().remove(0);
     let mut open = eventually("traffic", || net::Connection::open(&address));
     let failures = throughout(
         || net::reaches(&address, "db"),
@@ -132,7 +134,8 @@ fn lossy_relay(upstream: String, delivers: bool, patches: Arc<AtomicUsize>) -> S
     let address = listener.local_addr().unwrap().to_string();
     let relay = move |mut client: TcpStream| -> io::Result<()> {
         let mut server = TcpStream::connect(&upstream)?;
-        let (mut replies, mut back) = (server.try_clone()?, client.try_clone()?);
+        let mut replies = server.try_clone()?;
+        let mut back = client.try_clone()?;
         let is_cut = Arc::new(AtomicUsize::new(0));
         let cut = is_cut.clone();
         std::thread::spawn(move || -> io::Result<()> {
@@ -166,7 +169,8 @@ fn lossy_relay(upstream: String, delivers: bool, patches: Arc<AtomicUsize>) -> S
 
 #[test]
 fn a_lost_reply_is_read_back_before_any_retry() {
-    let (sandbox, directory) = (Sandbox::new("lost"), tempfile::tempdir().unwrap());
+    let sandbox = Sandbox::new("lost");
+    let directory = tempfile::tempdir().unwrap();
     let mut api = Background::start("kubectl proxy --port 0");
     let upstream = api.line_with("Starting to serve").rsplit(' ').next().unwrap().to_string();
     for (name, delivers, expected_patches) in [("landed", true, 1), ("dropped", false, 2)] {
@@ -174,7 +178,8 @@ fn a_lost_reply_is_read_back_before_any_retry() {
         sandbox.until(&format!("deployment/{name}"), |found| {
             condition(found, "Progressing")["reason"] == "NewReplicaSetAvailable"
         });
-        let (patches, path) = (Arc::new(AtomicUsize::new(0)), directory.path().join(name));
+        let patches = Arc::new(AtomicUsize::new(0));
+        let path = directory.path().join(name);
         let server = format!("http://{}", lossy_relay(upstream.clone(), delivers, patches.clone()));
         let config = json!({
             "current-context": "relay",

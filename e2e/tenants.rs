@@ -23,7 +23,8 @@ fn an_object_past_a_limit_is_refused() {
 
 #[test]
 fn a_pod_that_only_has_our_labels_is_never_probed_or_patched() {
-    let (victim, tenant) = (Sandbox::new("labels-victim").with_database(), Sandbox::new("labels-tenant"));
+    let victim = Sandbox::new("labels-victim").with_database();
+    let tenant = Sandbox::new("labels-tenant");
     let labels = json!({
         "tollgate.dev/owner-kind": "Proxy",
         "tollgate.dev/owner-name": "default",
@@ -70,7 +71,8 @@ fn a_pod_that_only_has_our_labels_is_never_probed_or_patched() {
 
 #[test]
 fn an_object_that_is_being_deleted_takes_no_host_from_another() {
-    let (tenant, victim) = (Sandbox::new("terminating"), Sandbox::new("terminating-victim"));
+    let tenant = Sandbox::new("terminating");
+    let victim = Sandbox::new("terminating-victim");
     let exposed = |sandbox: &Sandbox| {
         let spec = format!("{{host: {NODE}, port: 1, expose: {{hostname: {}.vpn.test}}}}", sandbox.name);
         let expose = format!("expose: {{type: Ingress, host: {}.example.test}}", sandbox.name);

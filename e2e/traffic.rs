@@ -20,7 +20,8 @@ fn a_port_forward_works_the_moment_a_tunnel_is_ready() {
     set_host("xn--bcher-kva.my_db.test", Some(NODE));
     for (index, host) in [NODE, " BÜCHER.My_DB.test. ", "[fd00:244::1]"].iter().cycle().take(12).enumerate() {
         // Every other round edits the last Tunnel, whose old Ready must not count.
-        let (name, greeting) = (format!("db{}", index / 2), format!("round {index}"));
+        let name = format!("db{}", index / 2);
+        let greeting = format!("round {index}");
         let port = database_at(if host.contains(':') { "fd00:244::1" } else { NODE }, 0, &greeting);
         sandbox.apply(&tunnel(&name, host, port));
         sandbox.ready(&format!("tunnel/{name}"));
@@ -31,7 +32,8 @@ fn a_port_forward_works_the_moment_a_tunnel_is_ready() {
 #[test]
 fn a_change_closes_its_own_connections_and_no_others() {
     let sandbox = Sandbox::new("changes").with_database();
-    let (pods, steady) = (pod_identities(&sandbox), sandbox.forward("db"));
+    let pods = pod_identities(&sandbox);
+    let steady = sandbox.forward("db");
     let mut bystander = steady.connect();
     let port = database("old");
     database_at(&extra_address(201), port, "new host");
@@ -113,7 +115,8 @@ fn envoy_logs_and_counts_each_connection_and_hides_its_admin_interface() {
     let sandbox = Sandbox::new("envoy").with_database();
     assert!(sandbox.forward("db").connect().is_open());
     let pod = sandbox.pods().remove(0);
-    let (name, address) = (text(&pod["metadata"]["name"]), text(&pod["status"]["podIP"]));
+    let name = text(&pod["metadata"]["name"]);
+    let address = text(&pod["status"]["podIP"]);
 
     let entry: Value = eventually("a log line", || {
         let log = sandbox.kubectl(&format!("logs {name}")).ok();
@@ -178,8 +181,8 @@ fn the_real_envoy_loads_every_golden_configuration() {
             let stats = eventually("Envoy", || fetch("/ready").and_then(|_| fetch("/stats")));
 
             let listeners = text(&config_map["data"]["listeners.yaml"]);
-            let (version, count) =
-                (listeners.lines().next().unwrap().replace("version_info: ", ""), listeners.lines().count() - 1);
+            let version = listeners.lines().next().unwrap().replace("version_info: ", "");
+            let count = listeners.lines().count() - 1;
             let expected = [
                 format!("lds.version_text: {version}"),
                 format!("cds.version_text: {version}"),

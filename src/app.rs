@@ -87,7 +87,8 @@ async fn start(
     cluster: impl FnOnce() -> Result<Config>,
     shutdown: &Shutdown,
 ) -> Result<(Tasks, Tasks)> {
-    let (mut background, mut graceful) = (Tasks::default(), Tasks::default());
+    let mut background = Tasks::default();
+    let mut graceful = Tasks::default();
     let metrics = Metrics::default();
     let reloader = Reloader::new(options.config.clone(), config::load(options.config.as_deref())?, &metrics)?;
     let settings = reloader.current();
@@ -112,7 +113,8 @@ async fn start(
         background.spawn(format!("{resource} watch"), task);
     }
 
-    let (admin_listener, webhook_listener) = (listen(options.admin_port).await?, listen(options.webhook_port).await?);
+    let admin_listener = listen(options.admin_port).await?;
+    let webhook_listener = listen(options.webhook_port).await?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), webhook = %webhook_listener.local_addr()?, admin = %admin_listener.local_addr()?, "listening");
     let admin = Admin::new(caches.clone(), certificate.clone(), shutdown.draining.clone(), &metrics)?;
     graceful.spawn(

@@ -140,7 +140,9 @@ impl Server {
     }
 
     async fn serve(self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, standing: Standing) {
-        let (router, standing, shutdown) = (&TowerToHyperService::new(self.router), &standing, &self.shutdown);
+        let router = &TowerToHyperService::new(self.router);
+        let standing = &standing;
+        let shutdown = &self.shutdown;
         let service = service_fn(|request| async move {
             let mut response = router.call(request).await?;
             if response.status().is_success() {

@@ -72,7 +72,8 @@ fn ports_are_chosen_and_named_and_a_command_gets_them() {
 
 #[test]
 fn a_missing_permission_is_named_with_the_role_that_grants_it_also_as_a_kubectl_plugin() {
-    let (sandbox, directory) = (Sandbox::new("permission").with_database(), tempfile::tempdir().unwrap());
+    let sandbox = Sandbox::new("permission").with_database();
+    let directory = tempfile::tempdir().unwrap();
     let path = directory.path().display();
     std::os::unix::fs::symlink(TOLLGATE, format!("{path}/kubectl-tollgate")).unwrap();
     std::fs::copy(cluster_dir().join("admin.conf"), format!("{path}/config")).unwrap();

@@ -190,7 +190,8 @@ fn users_sign_in_as_they_do_with_kubectl() {
     it.user(json!({"as": "admin"}), &["cannot impersonate"]);
 
     // Without extensions, OpenSSL 3.0 issues version 1.
-    let (home, pki) = (it.laptop.path(""), cluster_dir().join("pki").display().to_string());
+    let home = it.laptop.path("");
+    let pki = cluster_dir().join("pki").display().to_string();
     for arguments in [
         "ecparam -name prime256v1 -genkey -out key".to_string(),
         "req -new -key key -subj /O=system:masters/CN=old -out request".into(),

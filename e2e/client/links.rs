@@ -83,7 +83,8 @@ fn nothing_is_dialled_early_or_served_from_memory_with_or_without_the_right_to_w
         sandbox.apply(&role.to_string());
     };
     set_role(&["watch"]);
-    let (laptop, audit) = (Laptop::new(&sandbox, "--role a"), tollgate::Audit::from_now());
+    let laptop = Laptop::new(&sandbox, "--role a");
+    let audit = tollgate::Audit::from_now();
     let connect = || laptop.connect(&format!("db:0 {}", laptop.through(&api_server())));
     let with_watch = connect();
     sandbox.apply(&tunnel("db", NODE, database("second")));

@@ -28,7 +28,8 @@ fn aws_gets_a_load_balancer_a_karpenter_pool_for_each_epoch_and_a_build_account(
     );
     sandbox.until("tunnel/db", |tunnel| tunnel["status"]["endpoints"] == json!(["nlb.test:5432"]));
 
-    let (name, ours) = (&sandbox.name, format!("nodepools.tollgate.dev/{}", sandbox.name));
+    let name = &sandbox.name;
+    let ours = format!("nodepools.tollgate.dev/{}", sandbox.name);
     let pool =
         |class: &str| manifest("NodePool", name, &format!("{{instanceType: m7i.large, size: 2, nodeClass: {class}}}"));
     let theirs = |epoch: u8| format!("nodepools.karpenter.sh/tollgate-{name}-{epoch}");

@@ -82,7 +82,8 @@ fn routes_and_keda_objects_follow_the_spec_and_leave_nothing_behind() {
     let answer_as_router = |route: &Value, host: &str, status: &str| {
         let admitted = json!({"type": "Admitted", "status": status, "reason": "HostAlreadyClaimed", "message": "by an older route"});
         let patch = json!({"status": {"ingress": [{"host": host, "conditions": [admitted]}]}});
-        let (namespace, name) = (text(&route["metadata"]["namespace"]), text(&route["metadata"]["name"]));
+        let namespace = text(&route["metadata"]["namespace"]);
+        let name = text(&route["metadata"]["name"]);
         run(&format!("kubectl -n {namespace} patch route/{name} --subresource status --type merge -p '{patch}'")).ok();
     };
 

@@ -9,7 +9,8 @@ fn lease_holder() -> Value {
 
 /// The address and port of each of Tollgate's connections, with the bytes that the API server has sent on it.
 fn sockets_to_the_api_server() -> HashMap<(String, String), usize> {
-    let (replicas, sockets) = (tollgate::replicas(), run("ss -HOtni state established sport = :6443").ok());
+    let replicas = tollgate::replicas();
+    let sockets = run("ss -HOtni state established sport = :6443").ok();
     let socket = |line: &str| {
         let (address, port) = line.split_whitespace().nth(3)?.rsplit_once(':')?;
         let address = address.trim_start_matches("[::ffff:").trim_end_matches(']');
@@ -56,7 +57,8 @@ fn a_rolling_restart_fails_no_admission_and_rewrites_nothing() {
         |writes: Vec<String>| writes.into_iter().filter(|write| write.contains(&sandbox.name)).collect::<Vec<_>>();
     eventually("rest", || ensure(Audit::from_now().writes_over_renewals(2), Vec::is_empty));
 
-    let (audit, old) = (Audit::from_now(), tollgate::leader());
+    let audit = Audit::from_now();
+    let old = tollgate::leader();
     assert_eq!(throughout(tollgate::admits, tollgate::restart), [""; 0]);
     assert_ne!(tollgate::leader().name, old.name);
     // Longer than a round of lookups and of polls, and it includes a watch being renewed.
@@ -88,7 +90,8 @@ fn a_leader_that_loses_the_lease_stops_writing_and_one_that_quits_hands_it_over(
     tollgate::kubectl(r#"patch lease tollgate --type merge -p '{"spec": {"holderIdentity": null}}'"#).ok();
     sandbox.ready("tunnel/waiting");
 
-    let (old, audit) = (tollgate::leader(), Audit::from_now());
+    let old = tollgate::leader();
+    let audit = Audit::from_now();
     let mut holders = Background::start(
         "kubectl -n tollgate-system get lease tollgate --watch -o custom-columns=H:.spec.holderIdentity",
     );
@@ -152,7 +155,8 @@ fn a_watch_that_lags_behind_the_others_brings_no_false_ready_and_costs_no_orphan
 #[test]
 fn with_tollgate_scaled_to_zero_everything_else_carries_on() {
     let _restore = Restore;
-    let (sandbox, doomed) = (Sandbox::new("zero").with_database(), Sandbox::new("doomed"));
+    let sandbox = Sandbox::new("zero").with_database();
+    let doomed = Sandbox::new("doomed");
     doomed.apply(
         &(proxy("default", "{replicas: 0}") + &with_metadata(&tunnel("db", NODE, 1), "finalizers: [example.com/hold]")),
     );

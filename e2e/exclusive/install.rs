@@ -10,7 +10,8 @@ fn can_tollgate(action: &str) -> bool {
 #[test]
 fn helm_installs_upgrades_and_uninstalls_and_then_the_binary_alone_installs() {
     let _restore = Restore;
-    let (inside, outside) = (Sandbox::new("helm-inside"), Sandbox::new("helm-outside"));
+    let inside = Sandbox::new("helm-inside");
+    let outside = Sandbox::new("helm-outside");
     run("kubectl delete -k manifests/controller --wait=false").ok();
     run("kubectl delete -k manifests/crds").ok();
     let helm = |values: &str| {

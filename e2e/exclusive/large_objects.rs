@@ -59,7 +59,8 @@ fn store_all_sets(tenant: &Sandbox) {
     let container = json!({"name": "a", "image": "localhost/busybox:1", "args": vec!["a"; 400_000]});
     let pod = json!({"metadata": ours, "spec": {"containers": [container], "schedulingGates": [{"name": "never"}]}});
     let spec = json!({"paused": true, "selector": {"matchLabels": ours["labels"]}, "template": pod});
-    let (pod, deployment) = (pod.to_string(), json!({"metadata": ours, "spec": spec}).to_string());
+    let pod = pod.to_string();
+    let deployment = json!({"metadata": ours, "spec": spec}).to_string();
     store(tenant, "v1", "pods", 10, |_| pod.clone());
     store(tenant, "apps/v1", "deployments", 10, |_| deployment.clone());
     let ours = metadata("Proxy", "ktunnels-proxy-no-NAME");
@@ -71,7 +72,8 @@ fn store_all_sets(tenant: &Sandbox) {
 #[test]
 fn replicas_start_beside_every_large_object_and_serve_another_namespace() {
     let restore = Restore;
-    let (tenant, other) = (Sandbox::new("large"), Sandbox::new("large-other"));
+    let tenant = Sandbox::new("large");
+    let other = Sandbox::new("large-other");
     run(&format!("kubectl label namespace {} pod-security.kubernetes.io/enforce-", tenant.name)).ok();
     // Admission refuses such Proxies, but they may have been stored before it did.
     scale_to_zero();

@@ -37,7 +37,8 @@ fn concurrent_creates_through_both_replicas_survive_the_leaders_death() {
         (0..500).map(|index| with_metadata(&tunnel(&format!("t{index}"), NODE, index + 1), &wishing(index))).collect();
     let admitted =
         || tollgate::replicas().iter().map(|replica| replica.metric("tollgate_admissions_total")).collect::<Vec<_>>();
-    let (before, leader) = (admitted(), tollgate::leader());
+    let before = admitted();
+    let leader = tollgate::leader();
 
     let mut granted = HashMap::new();
     let mut follow_until = |count: usize| {
@@ -77,7 +78,8 @@ fn concurrent_creates_through_both_replicas_survive_the_leaders_death() {
 
 #[test]
 fn stalled_clients_and_huge_bodies_are_bounded_while_good_requests_are_answered() {
-    let (client, replicas) = (WebhookClient::new(), tollgate::replicas());
+    let client = WebhookClient::new();
+    let replicas = tollgate::replicas();
     let replica = &replicas[0];
     let good = tollgate::review(json!({"host": "db.test", "port": 1}));
     // From another address than the flood's, as the API server's requests would be.

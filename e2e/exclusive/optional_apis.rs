@@ -30,7 +30,8 @@ fn a_broken_optional_api_affects_only_the_objects_that_need_it() {
     });
     tollgate::restart_at_once();
 
-    let (replicas, sandbox) = (tollgate::replicas(), sandbox.with_database());
+    let replicas = tollgate::replicas();
+    let sandbox = sandbox.with_database();
     sandbox.apply(&(function("routed", "expose: {type: HTTPRoute}") + &function("local", "")));
     sandbox.ready("function/local");
     sandbox.reason("function/routed", "WatchFailed", "cannot watch httproutes.gateway.networking.k8s.io");

@@ -5,7 +5,8 @@ use crate::support::{net::*, *};
 fn settings_reload_and_a_bad_file_leaves_the_old_ones_in_force() {
     let _restore = Restore;
     let sandbox = Sandbox::new("reload").with_database();
-    let (replicas, pods) = (tollgate::replicas(), sandbox.pods());
+    let replicas = tollgate::replicas();
+    let pods = sandbox.pods();
     let rule = format!("deny: [{{name: trial, cidrs: [{NODE}], namespaces: [{}]}}]", sandbox.name);
     let another = tunnel("another", NODE, 1);
 
@@ -49,8 +50,8 @@ fn with_ipv6_a_proxy_serves_on_its_pods_ipv6_address() {
     let sandbox = Sandbox::new("ipv6");
     tollgate::configure("envoy: {ipv6: true}");
     let sandbox = sandbox.with_database();
-    let (address, port) =
-        (text(&sandbox.pods()[0]["status"]["podIPs"][1]["ip"]), annotated_port(&sandbox.get("tunnel/db")));
+    let address = text(&sandbox.pods()[0]["status"]["podIPs"][1]["ip"]);
+    let port = annotated_port(&sandbox.get("tunnel/db"));
     eventually("traffic", || reaches(&format!("[{address}]:{port}"), "db"));
     assert_eq!(get(&address, 9901, "/ready").unwrap().0, 200);
     assert_eq!(sandbox.forward("db").connect().greeting, "db");
@@ -59,7 +60,8 @@ fn with_ipv6_a_proxy_serves_on_its_pods_ipv6_address() {
 #[test]
 fn an_object_out_of_scope_is_left_alone_and_tunnels_follow_their_proxy() {
     let _restore = Restore;
-    let (inside, outside) = (Sandbox::new("inside"), Sandbox::new("outside"));
+    let inside = Sandbox::new("inside");
+    let outside = Sandbox::new("outside");
     let scope =
         format!("{{namespaces: [{}], labelSelector: '!ignored', fieldSelector: metadata.name!=skipped}}", inside.name);
     tollgate::configure(&format!(

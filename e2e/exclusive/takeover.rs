@@ -101,7 +101,8 @@ fn renew_ktunnels_lease() -> Result<(), String> {
 #[test]
 fn tollgate_takes_over_without_a_failed_connection_and_bad_objects_affect_only_themselves() {
     let _restore = Restore;
-    let (sandbox, fresh) = (Sandbox::new("takeover"), Sandbox::new("restored"));
+    let sandbox = Sandbox::new("takeover");
+    let fresh = Sandbox::new("restored");
     fresh.apply(&tunnel("kept", NODE, 1));
     run("kubectl delete -k manifests/controller").ok();
     assert!(!fresh.get("tunnel/kept").is_null(), "the documented removal keeps the CRDs");

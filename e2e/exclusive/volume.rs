@@ -30,9 +30,11 @@ fn stall_downloads(sandbox: &Sandbox, server: &TcpListener, bystander: &mut Conn
 
 #[test]
 fn one_proxy_holds_a_thousand_tunnels_refuses_the_next_and_delays_no_other_tenant() {
-    let (sandbox, quiet) = (Sandbox::new("decorated-thousand").with_database(), Sandbox::new("decorated-quiet"));
+    let sandbox = Sandbox::new("decorated-thousand").with_database();
+    let quiet = Sandbox::new("decorated-quiet");
     quiet.apply(&tunnel("db", NODE, 1));
-    let (forward, pods) = (sandbox.forward("db"), sandbox.pods());
+    let forward = sandbox.forward("db");
+    let pods = sandbox.pods();
     let mut bystander = forward.connect();
     let downloads = TcpListener::bind((NODE, 0)).unwrap();
     sandbox.apply(&tunnel("downloads", NODE, downloads.local_addr().unwrap().port()));
@@ -72,7 +74,8 @@ fn one_proxy_holds_a_thousand_tunnels_refuses_the_next_and_delays_no_other_tenan
     );
 
     // A rule copies this label to every Tunnel. In a single queue, the quiet tenant's one would come last.
-    let (audit, relabelled) = (Audit::from_now(), format!("patch tunnels {}/db", quiet.name));
+    let audit = Audit::from_now();
+    let relabelled = format!("patch tunnels {}/db", quiet.name);
     run(&format!("kubectl label namespace {} {} cost-centre=42", sandbox.name, quiet.name)).ok();
     let writes_before = eventually("the quiet tenant's turn", || {
         audit.writes().iter().position(|write| *write == relabelled).ok_or("no write")

@@ -19,7 +19,8 @@ pub fn database(name: &str) -> u16 {
 }
 
 pub fn database_at(address: &str, port: u16, name: &str) -> u16 {
-    let (listener, greeting) = (TcpListener::bind((address, port)).unwrap(), format!("{name}\n"));
+    let listener = TcpListener::bind((address, port)).unwrap();
+    let greeting = format!("{name}\n");
     let port = listener.local_addr().unwrap().port();
     std::thread::spawn(move || {
         for stream in listener.incoming().flatten() {
@@ -52,7 +53,8 @@ pub fn extra_address(last_byte: u8) -> String {
 pub fn set_host(name: &str, address: Option<&str>) {
     static FILE: Mutex<()> = Mutex::new(());
     {
-        let (_guard, path) = (FILE.lock(), cluster_dir().join("hosts"));
+        let _guard = FILE.lock();
+        let path = cluster_dir().join("hosts");
         let old = std::fs::read_to_string(&path).unwrap();
         let kept = old.lines().filter(|line| !line.ends_with(&format!(" {name}"))).map(|line| format!("{line}\n"));
         let new: String = kept.chain(address.map(|address| format!("{address} {name}\n"))).collect();

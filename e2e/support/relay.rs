@@ -59,7 +59,8 @@ fn join_over(
     is_frozen: &(dyn Fn() -> bool + Sync),
 ) -> io::Result<()> {
     client.set_read_timeout(link.idle_limit)?;
-    let (client, server) = (&client, &server);
+    let client = &client;
+    let server = &server;
     std::thread::scope(|scope| {
         for (mut from, mut to) in [(client, server), (server, client)] {
             let (sender, chunks) = mpsc::sync_channel::<(Instant, Vec<u8>)>(64);
@@ -88,7 +89,8 @@ fn join_over(
 impl Relay {
     pub fn to(server: &str, link: Link) -> Self {
         let freezes = Arc::new(AtomicUsize::new(0));
-        let (server, count) = (server.to_string(), freezes.clone());
+        let server = server.to_string();
+        let count = freezes.clone();
         let address = serve(move |client| {
             let before = count.load(SeqCst);
             // The TCP handshake.

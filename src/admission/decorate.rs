@@ -6,7 +6,7 @@ use super::platforms;
 use crate::{
     api::{Kind, Map, Object, keys},
     model::{
-        decoration::Decoration,
+        decoration::{Decoration, RuleDetails},
         names,
         rule::NamespacePattern,
         settings::{
@@ -129,8 +129,8 @@ impl<'a> Chain<'a> {
         Decoration {
             labels: labels.decided,
             annotations: annotations.decided,
-            enforced: [labels.enforced, annotations.enforced],
-            overridden: [labels.overridden, annotations.overridden],
+            label_rules: RuleDetails { enforced: labels.enforced, overridden: labels.overridden },
+            annotation_rules: RuleDetails { enforced: annotations.enforced, overridden: annotations.overridden },
         }
     }
 
@@ -151,7 +151,8 @@ impl<'a> Chain<'a> {
 
     fn platforms(&self, object: &Object, labels: &mut Side, annotations: &mut Side) {
         let Some(name) = object.metadata.name().filter(|_| self.kind == Kind::Function) else { return };
-        let (name, decorators) = (&names::shorten(name, names::MAX_LABEL), &self.settings.decorators);
+        let name = &names::shorten(name, names::MAX_LABEL);
+        let decorators = &self.settings.decorators;
         let (for_labels, mut for_annotations) =
             if decorators.openshift { platforms::openshift(name, &object.spec) } else { Default::default() };
         if decorators.dapr {

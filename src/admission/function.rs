@@ -26,8 +26,8 @@ pub fn validate(request: &Request<'_>, name: &str, object: &Object, verdict: &mu
             .equivalents(settings.functions.domain.as_ref())
             .into_iter()
             .flat_map(|claim| neighbours.claimants(&claim));
-        if let Some(rival) = claimants.find(|claimant| *claimant != format!("{namespace}/{name}")) {
-            verdict.faults.push(claimed_by(&rival));
+        if let Some(claimant) = claimants.find(|claimant| *claimant != format!("{namespace}/{name}")) {
+            verdict.faults.push(claimed_by(&claimant));
         }
     }
 }

@@ -64,7 +64,8 @@ impl Offline {
         let tunnels = &mut self.entry(namespace).tunnels;
         let name = object.metadata.name().map_or_else(|| format!("generated-{}", tunnels.len()), String::from);
         let tunnel = Tunnel::check(&name, &object.spec, &mut Faults::default());
-        let (proxy, port) = (proxy_name(&object.spec).into(), TransitPort::annotated(object));
+        let proxy = proxy_name(&object.spec).into();
+        let port = TransitPort::annotated(object);
         tunnels.insert(name.clone(), KnownTunnel { proxy, port, tunnel, is_in_scope });
         self.entry(namespace).services.extend(is_in_scope.then_some((name, Some(Kind::Tunnel))));
     }

@@ -67,7 +67,8 @@ mod tests {
         );
         assert_eq!([proxy_fields(&proxy, &proxy), proxy_fields(&proxy, &Value::Null)], [[""; 0]; 2]);
 
-        let (old, new) = (value("{image: a, env: [{name: A}], port: 1}"), value("{image: a, future: 1, labels: {}}"));
+        let old = value("{image: a, env: [{name: A}], port: 1}");
+        let new = value("{image: a, future: 1, labels: {}}");
         assert_eq!(function_fields(&old, &new), ["spec.env", "spec.future"]);
     }
 }

@@ -60,8 +60,8 @@ fn a_dns_name_belongs_to_one_tunnel() {
             "{{metadata: {{name: {name}}}, spec: {{host: a.test, port: {port}, expose: {{hostname: {hostname}}}}}}}"
         )
     };
-    let (holder, other) =
-        (cluster.create(&named("db", 1, "db.vpn.test")), cluster.create(&named("other", 2, "other.vpn.test")));
+    let holder = cluster.create(&named("db", 1, "db.vpn.test"));
+    let other = cluster.create(&named("other", 2, "other.vpn.test"));
     let refusal = "spec.expose.hostname: is already claimed by Tunnel dev/db; choose another name";
     for old in [None, Some(&other)] {
         assert_eq!(cluster.verdict(Kind::Tunnel, old, &named("other", 2, "DB.vpn.test.")).faults.to_string(), refusal);

@@ -25,7 +25,7 @@ pub fn transit_port(request: &Request<'_>, tunnel: &Object) -> Option<TransitPor
         neighbours.port_users(namespace, proxy, port).iter().any(|user| Some(user.as_str()) != name)
             || neighbours.port_is_resting(namespace, proxy, port, name.unwrap_or_default())
     };
-    let wish = match request.old {
+    let proposed_port = match request.old {
         None => TransitPort::annotated(tunnel),
         Some(old) => match (Grant::of(old), TransitPort::annotated(old)) {
             (Some(grant), _) if grant.proxy == proxy => return Some(grant.port),
@@ -35,7 +35,7 @@ pub fn transit_port(request: &Request<'_>, tunnel: &Object) -> Option<TransitPor
     };
     let seed = name.or(tunnel.metadata.generate_name.as_deref()).unwrap_or_default();
     let last = || neighbours.last_port(namespace, proxy, name?).filter(|port| !is_taken(*port));
-    wish.filter(|port| !is_taken(*port)).or_else(last).or_else(|| TransitPort::allocate(seed, is_taken))
+    proposed_port.filter(|port| !is_taken(*port)).or_else(last).or_else(|| TransitPort::allocate(seed, is_taken))
 }
 
 pub fn validate(request: &Request<'_>, name: &str, object: &Object, verdict: &mut Verdict) {
@@ -94,7 +94,7 @@ fn check_hostname(request: &Request<'_>, name: &str, hostname: &Domain, verdict:
         return;
     }
     let own = format!("{}/{name}", request.namespace);
-    if let Some(rival) = request.neighbours.tunnels_published_as(hostname).into_iter().find(|other| *other != own) {
-        verdict.faults.push(claimed_by(&rival));
+    if let Some(claimant) = request.neighbours.tunnels_published_as(hostname).into_iter().find(|other| *other != own) {
+        verdict.faults.push(claimed_by(&claimant));
     }
 }

@@ -44,12 +44,12 @@ pub struct TunnelSpec {
     /// gives the result. MySQL may block a host that does that.
     pub health_check: Option<HealthCheck>,
     /// If given, even as `{}`, a second Service leads here from outside the cluster. The settings must enable it.
-    pub expose: Option<Expose>,
+    pub expose: Option<TunnelExpose>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Expose {
+pub struct TunnelExpose {
     /// The address ranges that may connect. A NodePort ignores them.
     pub source_ranges: Option<Vec<String>>,
     /// A DNS name for external-dns to publish.

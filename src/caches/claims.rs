@@ -24,7 +24,7 @@ impl Caches {
 
     pub fn hostname_holder(&self, hostname: &Domain) -> Option<Key> {
         let claimants = self.hostname_claimants(hostname);
-        let first = claimants.iter().min_by_key(|tunnel| (!tunnel.holds_hostname, tunnel.stored.seniority()));
+        let first = claimants.iter().min_by_key(|tunnel| (!tunnel.holds_hostname, tunnel.stored.creation_order()));
         first.map(|tunnel| tunnel.stored.key.clone())
     }
 
@@ -33,13 +33,14 @@ impl Caches {
         let domain = self.settings.borrow().functions.domain.clone();
         let claims = claim.equivalents(domain.as_ref()).into_iter();
         let functions = claims.flat_map(|claim| self.functions.find(Index::of(claim)));
-        functions.filter(|function| !function.stored.deleting || function.holds_host(domain.as_ref())).collect()
+        functions.filter(|function| !function.stored.is_terminating || function.holds_host(domain.as_ref())).collect()
     }
 
     pub fn host_holder(&self, claim: &Claim) -> Option<Key> {
-        let (claimants, domain) = (self.host_claimants(claim), self.settings.borrow().functions.domain.clone());
+        let claimants = self.host_claimants(claim);
+        let domain = self.settings.borrow().functions.domain.clone();
         let first = claimants.iter().min_by_key(|function| {
-            (!function.holds_host(domain.as_ref()), function.stored.deleting, function.stored.seniority())
+            (!function.holds_host(domain.as_ref()), function.stored.is_terminating, function.stored.creation_order())
         });
         first.map(|function| function.stored.key.clone())
     }

@@ -12,7 +12,7 @@ use crate::{
 #[derive(PartialEq)]
 pub struct NamespaceRecord {
     pub labels: Map,
-    pub deleting: bool,
+    pub is_terminating: bool,
     has_unreadable_labels: bool,
 }
 
@@ -23,7 +23,7 @@ impl NamespaceRecord {
         Some(Self {
             has_unreadable_labels: labels.is_none(),
             labels: labels.unwrap_or_default(),
-            deleting: object.is_terminating(),
+            is_terminating: object.is_terminating(),
         })
     }
 }
@@ -31,13 +31,14 @@ impl NamespaceRecord {
 impl Record for NamespaceRecord {
     const METADATA_ONLY: bool = true;
 
-    fn problem(&self) -> Option<&'static str> {
+    fn unreadable_part(&self) -> Option<&'static str> {
         self.has_unreadable_labels.then_some("metadata.labels")
     }
 }
 
 pub(super) fn read_node(node: &RawObject<'_>) -> Option<Node> {
-    let (labels, status) = (node.metadata.map("labels"), node.fields.map("status"));
+    let labels = node.metadata.map("labels");
+    let status = node.fields.map("status");
     let addresses: Vec<Value> = status.get("addresses").unwrap_or_default();
     let address =
         |type_: &str| addresses.iter().find(|found| found["type"] == type_)?["address"].as_str()?.parse().ok();

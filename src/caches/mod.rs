@@ -159,13 +159,15 @@ impl Caches {
             settings: current.clone(),
         };
         let port_histories = {
-            let (owners, selection) = (owners.clone(), labelled(proxy_scope.namespaces()));
+            let owners = owners.clone();
+            let selection = labelled(proxy_scope.namespaces());
             registry.add(resource::<ConfigMap>(), selection, &[ADMIT_TUNNEL, PROXY, TUNNEL], move |raw| {
                 owners.read_port_history(raw)
             })
         };
         let mut children = |resource: ApiResource, selection, readers: &[Reader]| {
-            let (owners, kind) = (owners.clone(), resource.kind.clone());
+            let owners = owners.clone();
+            let kind = resource.kind.clone();
             let cache = registry.add(resource, selection, readers, move |raw| owners.read_child(&kind, raw));
             Children { client: client.clone(), cache, names: None }
         };
@@ -218,9 +220,12 @@ impl Caches {
     }
 
     /// Whether the object or its namespace is being deleted. The API server would refuse any new child.
-    pub fn is_going(&self, object: &Stored) -> bool {
-        object.deleting
-            || self.namespaces.get(&Key::new("", &object.key.namespace)).is_some_and(|namespace| namespace.deleting)
+    pub fn is_terminating(&self, object: &Stored) -> bool {
+        object.is_terminating
+            || self
+                .namespaces
+                .get(&Key::new("", &object.key.namespace))
+                .is_some_and(|namespace| namespace.is_terminating)
     }
 
     /// The history that the Proxy's ConfigMap holds.
@@ -233,7 +238,8 @@ impl Caches {
 
     /// Reads a history that was skipped because its ConfigMap was listed before its Proxy.
     pub async fn load_port_history(&self, proxy: &Key) -> Result<(), write::Error> {
-        let (cache, key) = (&self.port_histories, proxy.sibling(&proxy_child(&proxy.name)));
+        let cache = &self.port_histories;
+        let key = proxy.sibling(&proxy_child(&proxy.name));
         let is_skipped = || matches!(cache.get(&key).as_deref(), Some(HistoryRecord::Skipped));
         if is_skipped() && self.proxies.get(proxy).is_some() {
             Target::new(&self.config_maps.client, &cache.resource, &key).get(|live| cache.reread(live)).await?;
@@ -262,7 +268,7 @@ impl Caches {
             && self.pods.is_complete(exists)
     }
 
-    pub fn exposers(&self, router: Router) -> &Children {
+    pub fn routes_of(&self, router: Router) -> &Children {
         match router {
             Router::HttpRoute => &self.http_routes,
             Router::Ingress => &self.ingresses,

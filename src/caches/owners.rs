@@ -74,7 +74,8 @@ impl Owners {
 }
 
 fn has_its_name(kind: &str, object: &RawObject<'_>, owner: &Owner) -> bool {
-    let (name, parent) = (&*object.key.name, &*owner.key.name);
+    let name = &*object.key.name;
+    let parent = &*owner.key.name;
     let is_local = object.key.namespace == owner.key.namespace;
     match (&*owner.kind, kind) {
         // The only child that can be in another namespace is the route of a `keda` Function.

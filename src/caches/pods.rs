@@ -30,10 +30,10 @@ pub struct PodRecord {
     pub address: Option<IpAddr>,
     pub is_scheduled: bool,
     pub ready: bool,
-    pub deleting: bool,
+    pub is_terminating: bool,
     pub has_ended: bool,
-    pub trouble: Option<String>,
-    pub last_words: Option<String>,
+    pub problem: Option<String>,
+    pub termination_message: Option<String>,
     /// The label of the NodePool epoch that it needs, unless it has ended.
     pub epoch: Option<String>,
 }
@@ -45,8 +45,10 @@ fn claimed_owner(object: &RawObject<'_>) -> Option<Owner> {
 
 impl PodRecord {
     pub(super) fn read(pod: &RawObject<'_>) -> Option<Self> {
-        let (claimed_owner, controller) = (claimed_owner(pod)?, pod.controller().ok()??);
-        let (spec, status) = (pod.fields.map("spec"), pod.fields.map("status"));
+        let claimed_owner = claimed_owner(pod)?;
+        let controller = pod.controller().ok()??;
+        let spec = pod.fields.map("spec");
+        let status = pod.fields.map("status");
         let has_ended = matches!(status.get::<String>("phase").as_deref(), Some("Succeeded" | "Failed"));
         let list = |name| status.get::<Value>(name);
         let summary = json!({"status": {
@@ -64,10 +66,10 @@ impl PodRecord {
             address: status.get("podIP"),
             is_scheduled: !spec.text("nodeName").is_empty(),
             ready: status::conditions::is_ready(&summary),
-            deleting: pod.is_terminating(),
+            is_terminating: pod.is_terminating(),
             has_ended,
-            trouble: status::pod::trouble(&summary),
-            last_words: status::pod::last_words(&summary),
+            problem: status::pod::problem(&summary),
+            termination_message: status::pod::termination_message(&summary),
             epoch: selector.names().find(|label| label.starts_with(keys::EPOCH_PREFIX) && !has_ended).map(String::from),
         })
     }
@@ -79,7 +81,7 @@ impl PodRecord {
     /// Whether it is on a node and has not started, for no reason that its status gives.
     /// A pod gets its address only after its volumes are mounted.
     pub fn may_lack_a_volume(&self) -> bool {
-        self.is_scheduled && self.address.is_none() && self.trouble.is_none() && !self.deleting && !self.has_ended
+        self.is_scheduled && self.address.is_none() && self.problem.is_none() && !self.is_terminating && !self.has_ended
     }
 }
 
@@ -120,7 +122,8 @@ impl Caches {
 
     /// Whether owner references lead from the pod to a Job or a Deployment of the owner that it claims.
     pub fn owns_pod(&self, pod: &PodRecord) -> bool {
-        let (claimed, controller) = (&pod.claimed_owner, pod.key.sibling(&pod.controller.name));
+        let claimed = &pod.claimed_owner;
+        let controller = pod.key.sibling(&pod.controller.name);
         if *claimed.kind == *crate::render::build::POD_OWNER {
             return self.jobs.cache.get(&controller).is_some_and(|job| job.uid == pod.controller.uid);
         }

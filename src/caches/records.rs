@@ -37,7 +37,7 @@ impl ProxyRecord {
 }
 
 impl Record for ProxyRecord {
-    fn problem(&self) -> Option<&'static str> {
+    fn unreadable_part(&self) -> Option<&'static str> {
         self.stored.oversized
     }
 }
@@ -46,7 +46,7 @@ impl Record for ProxyRecord {
 #[derive(PartialEq)]
 pub struct ProxyName {
     pub is_selected: bool,
-    pub deleting: bool,
+    pub is_terminating: bool,
 }
 
 impl ProxyName {
@@ -54,7 +54,7 @@ impl ProxyName {
         let labels = || raw.metadata.get_within::<Map>("labels", usize::MAX).ok().flatten().unwrap_or_default();
         Self {
             is_selected: scope.label_selector.as_ref().is_none_or(|selector| selector.matches(&labels())),
-            deleting: raw.is_terminating(),
+            is_terminating: raw.is_terminating(),
         }
     }
 }
@@ -69,11 +69,11 @@ pub struct TunnelRecord {
     /// `None` if it has any fault.
     pub tunnel: Option<Arc<Tunnel>>,
     /// The port that admission allocated.
-    pub wish: Option<TransitPort>,
+    pub proposed_port: Option<TransitPort>,
     /// It may be on a Proxy that the Tunnel has just left.
     pub grant: Option<Grant>,
     /// Whether the status names the granting Proxy, as ktunnels' did not.
-    pub stamped: bool,
+    pub status_names_proxy: bool,
     /// The status' message, if it says that this spec resolves to a denied address.
     pub withdrawn: Option<Box<str>>,
     /// Whether the status says that it has the DNS name that the spec asks for.
@@ -97,9 +97,9 @@ impl TunnelRecord {
             holds_hostname: hostname.is_some_and(|hostname| object.status["hostname"] == hostname.as_str()),
             tunnel: tunnel.map(Arc::new),
             // A terminating object's annotations pass no webhook.
-            wish: TransitPort::annotated(&object).filter(|_| !stored.deleting),
+            proposed_port: TransitPort::annotated(&object).filter(|_| !stored.is_terminating),
             grant: Grant::of(&object),
-            stamped: object.status["proxy"].is_string(),
+            status_names_proxy: object.status["proxy"].is_string(),
             withdrawn,
             stored,
         }
@@ -144,12 +144,12 @@ impl TunnelRecord {
 
     /// Of two Tunnels that claim one port, the lesser wins.
     pub fn rank(&self) -> (bool, (i64, &Key)) {
-        (!self.stamped, self.stored.seniority())
+        (!self.status_names_proxy, self.stored.creation_order())
     }
 }
 
 impl Record for TunnelRecord {
-    fn problem(&self) -> Option<&'static str> {
+    fn unreadable_part(&self) -> Option<&'static str> {
         self.stored.oversized
     }
 
@@ -158,11 +158,14 @@ impl Record for TunnelRecord {
         let mut indexes = vec![Self::on_proxy(namespace, proxy)];
         indexes.extend(self.tunnel.iter().map(|tunnel| Self::to(namespace, &tunnel.destination)));
         indexes.extend(self.tunnel.iter().filter(|tunnel| tunnel.expose.is_some()).map(|_| Self::exposed()));
-        indexes
-            .extend(self.hostname().filter(|_| self.holds_hostname || !self.stored.deleting).map(Self::published_as));
+        indexes.extend(
+            self.hostname().filter(|_| self.holds_hostname || !self.stored.is_terminating).map(Self::published_as),
+        );
         indexes.extend(self.grant.iter().map(|grant| Self::on_port(namespace, &grant.proxy, grant.port)));
         indexes.extend(
-            self.wish.filter(|_| self.current_grant().is_none()).map(|port| Self::on_port(namespace, proxy, port)),
+            self.proposed_port
+                .filter(|_| self.current_grant().is_none())
+                .map(|port| Self::on_port(namespace, proxy, port)),
         );
         indexes
     }
@@ -191,7 +194,7 @@ impl FunctionRecord {
 }
 
 impl Record for FunctionRecord {
-    fn problem(&self) -> Option<&'static str> {
+    fn unreadable_part(&self) -> Option<&'static str> {
         self.stored.oversized
     }
 
@@ -219,7 +222,7 @@ impl PoolRecord {
 }
 
 impl Record for PoolRecord {
-    fn problem(&self) -> Option<&'static str> {
+    fn unreadable_part(&self) -> Option<&'static str> {
         self.stored.oversized
     }
 }

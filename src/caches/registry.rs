@@ -107,7 +107,9 @@ impl Registry {
     /// Each cache's name, and the task that keeps it current.
     pub fn tasks(&self, client: &Client) -> impl Iterator<Item = (String, impl Future<Output = ()> + Send + use<>)> {
         self.entries.iter().map(|Entry { cache, after, .. }| {
-            let (cache, after, client) = (cache.clone(), after.clone(), client.clone());
+            let cache = cache.clone();
+            let after = after.clone();
+            let client = client.clone();
             (cache.name(), async move {
                 for earlier in after {
                     let _ = earlier.state_changes().wait_for(|()| !earlier.is_loading()).await;

@@ -23,11 +23,11 @@ pub struct Stored {
     pub generation: i64,
     /// In Unix seconds.
     pub created: i64,
-    pub deleting: bool,
+    pub is_terminating: bool,
     pub finalizer: Finalizer,
     pub ready: bool,
     /// Whether the status describes an earlier spec.
-    pub edited: bool,
+    pub status_is_stale: bool,
     /// Whether `mode: warn` is all that lets it run.
     pub waived: bool,
     pub faults: Faults,
@@ -97,11 +97,11 @@ impl Stored {
             version: raw.version,
             generation,
             created: raw.created(),
-            deleting: raw.is_terminating(),
+            is_terminating: raw.is_terminating(),
             finalizer: Finalizer::find(&raw.metadata),
             ready: condition(conditions::READY)
                 .map_or(object.status["ready"] == true, |ready| ready["status"] == "True"),
-            edited: object.status["observedGeneration"].as_i64().is_some_and(|seen| seen < generation),
+            status_is_stale: object.status["observedGeneration"].as_i64().is_some_and(|seen| seen < generation),
             waived: condition(conditions::POLICY_WARNING).is_some(),
             faults,
             spec_bytes: raw.fields.text("spec").len().min(MAX_SPEC_BYTES),
@@ -112,7 +112,7 @@ impl Stored {
     }
 
     /// Of two objects that claim the same and do not hold it yet, the lesser wins.
-    pub fn seniority(&self) -> (i64, &Key) {
+    pub fn creation_order(&self) -> (i64, &Key) {
         (self.created, &self.key)
     }
 

@@ -46,7 +46,8 @@ fn fields(schema: &Value) -> String {
     fn walk(path: &str, schema: &Value, seen: &mut Vec<(Value, String)>, out: &mut String) {
         for (name, field) in schema["properties"].as_object().into_iter().flatten() {
             let (inner, suffix) = if field["type"] == "array" { (&field["items"], "[]") } else { (field, "") };
-            let (path, shape) = (format!("{path}{name}"), &inner["properties"]);
+            let path = format!("{path}{name}");
+            let shape = &inner["properties"];
             let first = seen
                 .iter()
                 .find(|(known, _)| known == shape)
@@ -76,14 +77,14 @@ fn the_shipped_crds_are_what_the_binary_prints() {
 /// So that Helm refuses a misspelt setting before any pod fails on it.
 #[test]
 fn the_charts_schema_of_the_settings_is_current() {
-    fn without_prose(schema: &mut schemars::Schema) {
+    fn without_descriptions(schema: &mut schemars::Schema) {
         for keyword in ["description", "title", "default", "format", "$schema"] {
             schema.remove(keyword);
         }
     }
     let settings = schemars::generate::SchemaSettings::draft07()
         .with(|settings| settings.inline_subschemas = true)
-        .with_transform(schemars::transform::RecursiveTransform(without_prose));
+        .with_transform(schemars::transform::RecursiveTransform(without_descriptions));
     let mut values: Value = serde_json::from_str(include_str!("../../manifests/chart/values.schema.json")).unwrap();
     values["properties"]["settings"] = json!(settings.into_generator().into_root_schema_for::<Settings>());
     assert_generated("manifests/chart/values.schema.json", &format!("{values:#}\n"));
@@ -119,7 +120,8 @@ fn the_troubleshooting_page_is_current() {
          An object that is not ready for one reason for 5 s also gets an Event.\n\n| reason | meaning and remedy |\n|---|---|\n",
     );
     for reason in schema_of::<Reason>()["oneOf"].as_array().unwrap() {
-        let (name, meaning) = (reason["enum"][0].as_str().unwrap(), reason["description"].as_str().unwrap());
+        let name = reason["enum"][0].as_str().unwrap();
+        let meaning = reason["description"].as_str().unwrap();
         writeln!(body, "| `{name}` | {} |", cell(meaning)).unwrap();
     }
     page("docs/troubleshooting.md", "Troubleshooting", &body);
@@ -128,15 +130,16 @@ fn the_troubleshooting_page_is_current() {
 #[test]
 fn the_cli_reference_is_current() {
     fn describe(command: &mut clap::Command, out: &mut String) {
-        let (name, help) =
-            (command.get_bin_name().unwrap_or("tollgate").to_string(), command.render_help().to_string());
+        let name = command.get_bin_name().unwrap_or("tollgate").to_string();
+        let help = command.render_help().to_string();
         writeln!(out, "## {name}\n\n```text\n{}\n```\n", help.trim_end()).unwrap();
         command
             .get_subcommands_mut()
             .filter(|command| command.get_name() != "help")
             .for_each(|command| describe(command, out));
     }
-    let (mut command, mut body) = (Cli::command(), String::new());
+    let mut command = Cli::command();
+    let mut body = String::new();
     command.build();
     describe(&mut command, &mut body);
     page("docs/cli.md", "Command line", &body);

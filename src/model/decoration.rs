@@ -12,33 +12,39 @@ pub struct Decoration {
     pub labels: Map,
     #[serde(skip_serializing_if = "Map::is_empty")]
     pub annotations: Map,
-    /// The keys of each that override a user's value.
     #[serde(skip)]
-    pub enforced: [BTreeSet<String>; 2],
-    /// What the decorators offered for the keys of each whose value a user chose.
+    pub label_rules: RuleDetails,
     #[serde(skip)]
-    pub overridden: [Map; 2],
+    pub annotation_rules: RuleDetails,
+}
+
+/// How the decorators' values relate to those that a user chose.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct RuleDetails {
+    /// The keys whose value overrides a user's.
+    pub enforced: BTreeSet<String>,
+    /// The decorators' values for the keys whose value a user chose.
+    pub overridden: Map,
 }
 
 impl Decoration {
     /// With the decorators' own values. Editing an object's metadata takes no access review, so it must not put values on pods.
     pub fn for_pods(&self) -> Self {
-        let (mut decoration, [labels, annotations]) = (self.clone(), self.overridden.clone());
-        decoration.labels.extend(labels);
-        decoration.annotations.extend(annotations);
+        let mut decoration = self.clone();
+        decoration.labels.extend(self.label_rules.overridden.clone());
+        decoration.annotations.extend(self.annotation_rules.overridden.clone());
         decoration
     }
 
     /// Takes from `other` the keys that this lacks, and those that `other` enforces.
     pub fn add_missing(&mut self, other: &Self) {
-        let [labels, annotations] = &other.enforced;
-        for (ours, theirs, enforced) in
-            [(&mut self.labels, &other.labels, labels), (&mut self.annotations, &other.annotations, annotations)]
-        {
-            ours.retain(|key, _| !enforced.contains(key));
+        let add = |ours: &mut Map, theirs: &Map, rules: &RuleDetails| {
+            ours.retain(|key, _| !rules.enforced.contains(key));
             for (key, value) in theirs {
                 ours.entry(key.clone()).or_insert_with(|| value.clone());
             }
-        }
+        };
+        add(&mut self.labels, &other.labels, &other.label_rules);
+        add(&mut self.annotations, &other.annotations, &other.annotation_rules);
     }
 }

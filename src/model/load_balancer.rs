@@ -6,14 +6,18 @@ use super::{
     rule::Cidr,
     settings::cloud,
 };
-use crate::api::tunnel::Expose;
+use crate::api::tunnel::TunnelExpose;
 
 const RANGES_FIELD: &str = "spec.expose.sourceRanges";
 const HOSTNAME_FIELD: &str = "spec.expose.hostname";
 
 /// external-dns would send one Tunnel's clients, and their passwords, to the other's database.
-pub fn claimed_by(rival: &impl std::fmt::Display) -> Fault {
-    Fault::new(Cause::Duplicate, HOSTNAME_FIELD, format!("is already claimed by Tunnel {rival}; choose another name"))
+pub fn claimed_by(claimant: &impl std::fmt::Display) -> Fault {
+    Fault::new(
+        Cause::Duplicate,
+        HOSTNAME_FIELD,
+        format!("is already claimed by Tunnel {claimant}; choose another name"),
+    )
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -24,8 +28,9 @@ pub struct LoadBalancer {
 }
 
 impl LoadBalancer {
-    pub fn check(given: Expose, faults: &mut Faults) -> Self {
-        let (source_ranges, public) = (faults.convert(RANGES_FIELD, given.source_ranges), given.public == Some(true));
+    pub fn check(given: TunnelExpose, faults: &mut Faults) -> Self {
+        let source_ranges = faults.convert(RANGES_FIELD, given.source_ranges);
+        let public = given.public == Some(true);
         if public && source_ranges.as_ref().is_some_and(Vec::is_empty) {
             faults.add(Cause::Required, RANGES_FIELD, "is required for a public address; list the clients' ranges");
         }
@@ -37,7 +42,7 @@ impl LoadBalancer {
     }
 
     /// Records what the settings do not allow.
-    pub fn permit(&self, settings: &cloud::Expose, faults: &mut Faults) {
+    pub fn permit(&self, settings: &cloud::ExposeSettings, faults: &mut Faults) {
         let ask = |setting: &str| format!("is not enabled; ask whoever runs Tollgate to set {setting}");
         if !settings.enabled {
             return faults.add(Cause::Forbidden, "spec.expose", ask("expose.enabled"));

@@ -182,7 +182,8 @@ mod tests {
 
         #[test]
         fn shortened_names_fit_and_stay_apart(start in "[a-z][a-z-]{0,90}", a in "[a-m]", b in "[n-z]") {
-            let (a, b) = (shorten(&format!("{start}{a}"), MAX_LABEL), shorten(&format!("{start}{b}"), MAX_LABEL));
+            let a = shorten(&format!("{start}{a}"), MAX_LABEL);
+            let b = shorten(&format!("{start}{b}"), MAX_LABEL);
             prop_assert!(is_dns_label(&a) && is_dns_label(&b));
             prop_assert_ne!(a, b);
         }

@@ -94,7 +94,8 @@ impl Policy {
                 )
             {
                 let field = if rule.hosts.is_empty() && rule.cidrs.is_empty() { "spec.port" } else { "spec.host" };
-                let (rule, port) = (title(rule, "deny", index), destination.port);
+                let rule = title(rule, "deny", index);
+                let port = destination.port;
                 return Some(self.violation(field, format!("rule {rule} denies port {port} of {subject}; {ASK}")));
             }
         }

@@ -200,7 +200,8 @@ mod tests {
         /// Tunnels come and go on four ports, and the history passes through its annotation at each step.
         #[test]
         fn no_port_changes_names_within_a_day(steps in prop::collection::vec(("[a-e]", 0..4usize, 0..REST_SECONDS), 1..40)) {
-            let (mut history, mut now) = (PortHistory::default(), NOW);
+            let mut history = PortHistory::default();
+            let mut now = NOW;
             let (mut held, mut freed) = (BTreeMap::<String, usize>::new(), BTreeMap::<usize, (String, i64)>::new());
             for (name, offset, wait) in steps {
                 now += wait;

@@ -68,8 +68,10 @@ impl Proxy {
         }
 
         let template = spec.template.unwrap_or_default();
-        let (metadata, mut pod) = (template.metadata.unwrap_or_default(), template.spec.unwrap_or_default());
-        let (labels, annotations) = (metadata.labels.unwrap_or_default(), metadata.annotations.unwrap_or_default());
+        let metadata = template.metadata.unwrap_or_default();
+        let mut pod = template.spec.unwrap_or_default();
+        let labels = metadata.labels.unwrap_or_default();
+        let annotations = metadata.annotations.unwrap_or_default();
         check_pod_metadata(LABELS_FIELD, &labels, ANNOTATIONS_FIELD, &annotations, faults);
         let placement = Placement::check(POD, &mut pod, faults);
         let envoy = pod.envoy.unwrap_or_default();

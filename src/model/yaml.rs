@@ -51,7 +51,8 @@ pub fn read(bytes: &[u8]) -> Result<Vec<Document>, Error> {
     }
     let text = text(bytes)?;
     let text = text.trim_start_matches('\u{feff}');
-    let (mut documents, mut skipped) = (Vec::new(), 0);
+    let mut documents = Vec::new();
+    let mut skipped = 0;
     for part in json_objects(text).unwrap_or_else(|| vec![text]) {
         // A message names lines too, so a part that fails is read again in its place.
         let in_place = |error| if skipped == 0 { Err(error) } else { read_yaml(&("\n".repeat(skipped) + part)) };

@@ -37,8 +37,8 @@ impl Reconciler for Abandoned {
         let is_known = registry::check(&*caches.proxies, &proxy.namespace)
             .and(registry::check(&*caches.proxy_names, &proxy.namespace))
             .is_ok();
-        let is_gone = caches.proxy_names.get(proxy).is_none_or(|proxy| proxy.deleting)
-            && caches.proxies.get(proxy).is_none_or(|proxy| proxy.stored.deleting);
+        let is_gone = caches.proxy_names.get(proxy).is_none_or(|proxy| proxy.is_terminating)
+            && caches.proxies.get(proxy).is_none_or(|proxy| proxy.stored.is_terminating);
         let config_map = caches.config_maps.cache.get(&proxy.sibling(&proxy_child(&proxy.name)))?;
         (in_scope && is_known && is_gone && owner(Kind::Proxy, proxy).is(config_map.owner.as_ref()))
             .then_some(config_map)

@@ -28,7 +28,7 @@ use crate::{
         controller::{Failure, Flow, Outcome, Reconciler, Step},
         write::{self, Target},
     },
-    status::delivery::{Answer, Changed, Delivery, Fleet, RouteState, Stats},
+    status::delivery::{Answer, Changed, Delivery, PodAnswers, RouteState, Stats},
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
@@ -84,7 +84,7 @@ impl Reconciler for Courier {
     fn read(&self, proxy: &Key) -> Option<Pass> {
         self.context.deliveries.if_known(proxy, |_| ())?;
         let mut pods = self.context.caches.pods_of(Kind::Proxy, proxy);
-        pods.retain(|pod| pod.ready && !pod.deleting);
+        pods.retain(|pod| pod.ready && !pod.is_terminating);
         Some(Pass { proxy: proxy.clone(), pods })
     }
 
@@ -121,13 +121,13 @@ impl Courier {
         // Ready pods of an older template that we cannot see are ktunnels', which lack our label.
         let has_foreign =
             replicas.is_some_and(|replicas| replicas.current > replicas.updated && replicas.ready > pods.len() as i64);
-        let fleet = match context.deliveries.if_known(proxy, |delivery| delivery.clusters()).flatten() {
-            _ if has_foreign => Fleet::Foreign,
-            _ if pods.is_empty() => Fleet::None,
-            None => Fleet::Foreign,
+        let answers = match context.deliveries.if_known(proxy, |delivery| delivery.clusters()).flatten() {
+            _ if has_foreign => PodAnswers::Foreign,
+            _ if pods.is_empty() => PodAnswers::None,
+            None => PodAnswers::Foreign,
             Some(clusters) => {
                 let answers: Vec<_> = pods.iter().map(|pod| self.ask(pod, &clusters)).collect();
-                Fleet::Asked(stream::iter(answers).buffer_unordered(PODS_AT_ONCE).collect().await)
+                PodAnswers::Asked(stream::iter(answers).buffer_unordered(PODS_AT_ONCE).collect().await)
             }
         };
         let handover = !pods.is_empty() && context.is_taking_over(proxy);
@@ -137,7 +137,7 @@ impl Courier {
             context.wake_tunnels_on(proxy);
         }
         let patience = context.settings().envoy.unconfirmed_after.0;
-        match context.deliveries.if_known(proxy, |delivery| delivery.observe(fleet, patience, Instant::now())) {
+        match context.deliveries.if_known(proxy, |delivery| delivery.observe(answers, patience, Instant::now())) {
             Some(Changed::Routes(names)) => context.queues.tunnel.add_all(names.iter().map(|name| proxy.sibling(name))),
             Some(Changed::All) => context.wake_tunnels_on(proxy),
             None => {}

@@ -20,17 +20,17 @@ use crate::{
 };
 
 /// Everything is briefly not ready when it is new, and that is not worth a write.
-const PATIENCE: Duration = Duration::from_secs(5);
+const EVENT_DELAY: Duration = Duration::from_secs(5);
 /// An Event's note holds 1,024 bytes.
 const MAX_NOTE_BYTES: usize = 1024;
 
 pub struct Events {
     client: Client,
-    unready: Mutex<HashMap<(Kind, Key), Spell>>,
+    unready: Mutex<HashMap<(Kind, Key), UnreadySince>>,
 }
 
 /// A time of not being ready for one reason.
-struct Spell {
+struct UnreadySince {
     uid: String,
     reason: Reason,
     since: Instant,
@@ -44,22 +44,26 @@ impl Events {
 
     /// Records one Event for a reason that has lasted. Until then it says how long is left.
     pub async fn readiness(&self, subject: &Subject, ready: Option<&Finding>) -> Option<Duration> {
-        let Some(finding) = ready.filter(|ready| !ready.holds) else {
+        let Some(finding) = ready.filter(|ready| !ready.is_true) else {
             self.forget(subject.kind, &subject.key);
             return None;
         };
         {
             let mut unready = self.unready.lock();
-            let fresh =
-                || Spell { uid: subject.uid.clone(), reason: finding.reason, since: Instant::now(), recorded: false };
-            let spell = unready.entry((subject.kind, subject.key.clone())).or_insert_with(fresh);
-            if spell.reason != finding.reason || spell.uid != subject.uid {
-                *spell = fresh();
+            let fresh = || UnreadySince {
+                uid: subject.uid.clone(),
+                reason: finding.reason,
+                since: Instant::now(),
+                recorded: false,
+            };
+            let unready_since = unready.entry((subject.kind, subject.key.clone())).or_insert_with(fresh);
+            if unready_since.reason != finding.reason || unready_since.uid != subject.uid {
+                *unready_since = fresh();
             }
-            if let Some(left) = PATIENCE.checked_sub(spell.since.elapsed()) {
+            if let Some(left) = EVENT_DELAY.checked_sub(unready_since.since.elapsed()) {
                 return Some(left);
             }
-            if std::mem::replace(&mut spell.recorded, true) {
+            if std::mem::replace(&mut unready_since.recorded, true) {
                 return None;
             }
         }

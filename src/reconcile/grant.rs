@@ -16,7 +16,7 @@ use crate::{
 /// What the leader knows of ports that the caches do not show yet. One lock covers both parts, so
 /// that no port is granted between a Proxy's reading its Tunnels and its recording them.
 #[derive(Default)]
-pub struct Ledger(Mutex<Ports>);
+pub struct Grants(Mutex<Ports>);
 
 #[derive(Default)]
 struct Ports {
@@ -36,13 +36,13 @@ impl Ports {
 pub fn held<'a>(record: &'a TunnelRecord, tunnels: &Cache<TunnelRecord>) -> Option<&'a Grant> {
     let grant = record.current_grant()?;
     let on_port = TunnelRecord::on_port(&record.proxy.namespace, &grant.proxy, grant.port);
-    let is_rival = |other: &TunnelRecord| {
+    let has_better_claim = |other: &TunnelRecord| {
         other.stored.key != record.stored.key && other.current_grant() == Some(grant) && other.rank() < record.rank()
     };
-    tunnels.find_one(on_port, is_rival).is_none().then_some(grant)
+    tunnels.find_one(on_port, has_better_claim).is_none().then_some(grant)
 }
 
-impl Ledger {
+impl Grants {
     /// Reserves a port for a Tunnel that holds none on its Proxy.
     pub fn reserve(&self, record: &TunnelRecord, caches: &Caches, now: i64) -> Option<Grant> {
         let users =
@@ -107,7 +107,7 @@ impl Ports {
         let has_room = |port: &TransitPort| history.has_room_for(*port, reserved.len(), now);
         let port = earlier
             .map(|earlier| earlier.port)
-            .or_else(|| record.wish.filter(is_won).filter(has_room))
+            .or_else(|| record.proposed_port.filter(is_won).filter(has_room))
             .or_else(|| history.last_port(&key.name, now).filter(|port| !is_taken(*port)))
             .or_else(|| TransitPort::allocate(&key.name, is_taken).filter(has_room))?;
         self.pending.insert(key.clone(), grant(port));
@@ -128,9 +128,9 @@ mod tests {
         runtime::raw::RawObject,
     };
 
-    fn tunnel(index: usize, wish: u16, granted: Option<u16>) -> Arc<TunnelRecord> {
+    fn tunnel(index: usize, proposed_port: u16, granted: Option<u16>) -> Arc<TunnelRecord> {
         let object = json!({
-            "metadata": {"namespace": "dev", "name": format!("t{index}"), "annotations": {"tollgate.dev/transit-port": wish.to_string()}},
+            "metadata": {"namespace": "dev", "name": format!("t{index}"), "annotations": {"tollgate.dev/transit-port": proposed_port.to_string()}},
             "status": granted.map(|port| json!({"transitPort": port, "proxy": "default"})),
         });
         TunnelRecord::new(&RawObject::parse(&object.to_string())).into()
@@ -139,8 +139,8 @@ mod tests {
     #[test]
     fn a_resting_port_goes_only_to_its_last_name_even_when_the_proxy_is_out_of_ports() {
         let holder = |name, port| Holder { port: TransitPort::new(port).unwrap(), name, destination: None };
-        let granted = |history: &PortHistory, index, wish| {
-            let grant = Ports::default().reserve(&tunnel(index, wish, None), |_| Vec::new(), history, 0);
+        let granted = |history: &PortHistory, index, proposed_port| {
+            let grant = Ports::default().reserve(&tunnel(index, proposed_port, None), |_| Vec::new(), history, 0);
             grant.map(|grant| grant.port.number())
         };
         let mut history = PortHistory::default();
@@ -163,15 +163,16 @@ mod tests {
             order in Just((1..12).collect::<Vec<usize>>()).prop_shuffle(),
         ) {
             let mut cache = vec![tunnel(99, 10_000, Some(10_000))];
-            cache.extend(newcomers.iter().enumerate().map(|(index, (wish, _))| tunnel(index + 1, *wish, None)));
-            let (mut ports, mut granted) = (Ports::default(), HashSet::from([10_000]));
+            cache.extend(newcomers.iter().enumerate().map(|(index, (proposed_port, _))| tunnel(index + 1, *proposed_port, None)));
+            let mut ports = Ports::default();
+            let mut granted = HashSet::from([10_000]);
             for index in order.into_iter().filter(|index| *index <= newcomers.len()) {
-                let uses = |other: &TunnelRecord, port| other.grant.as_ref().map(|grant| grant.port).or(other.wish) == Some(port);
+                let uses = |other: &TunnelRecord, port| other.grant.as_ref().map(|grant| grant.port).or(other.proposed_port) == Some(port);
                 let users = |port| cache.iter().filter(|other| uses(other, port)).cloned().collect();
                 let port = ports.reserve(&cache[index], users, &PortHistory::default(), 0).unwrap().port.number();
                 prop_assert!(granted.insert(port));
-                if let (wish, true) = newcomers[index - 1] {
-                    cache[index] = tunnel(index, wish, Some(port));
+                if let (proposed_port, true) = newcomers[index - 1] {
+                    cache[index] = tunnel(index, proposed_port, Some(port));
                     ports.pending.remove(&cache[index].stored.key);
                 }
             }

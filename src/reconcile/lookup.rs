@@ -87,7 +87,8 @@ impl Watchman {
     fn note(&self, record: &TunnelRecord, host: &str, answer: Option<Resolution>) {
         let Context { lookups, queues, .. } = &*self.context;
         let resolution = answer.map(Arc::new).or_else(|| lookups.resolution(record));
-        let (key, new) = (&record.stored.key, Lookup { host: host.into(), resolution });
+        let key = &record.stored.key;
+        let new = Lookup { host: host.into(), resolution };
         let mut known = lookups.0.lock();
         if known.get(key) != Some(&new) {
             known.insert(key.clone(), new);

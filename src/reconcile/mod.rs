@@ -52,7 +52,7 @@ struct Context {
     queues: Queues,
     deliveries: delivery::Deliveries,
     lookups: lookup::Lookups,
-    ledger: grant::Ledger,
+    grants: grant::Grants,
     mount_failures: mounts::MountFailures,
     events: events::Events,
 }
@@ -158,8 +158,10 @@ impl Leader {
         let runtime = self.settings.borrow().runtime.clone();
         let inbox = |name, tuning| Inbox::new(name, tuning, &self.metrics);
         let waiting = || Tuning { workers: WAITING_WORKERS, ..Tuning::default() };
-        let (proxy, tunnel) = (inbox("proxy", runtime.proxy), inbox("tunnel", runtime.tunnel));
-        let (delivery, lookup) = (inbox("delivery", waiting()), inbox("lookup", waiting()));
+        let proxy = inbox("proxy", runtime.proxy);
+        let tunnel = inbox("tunnel", runtime.tunnel);
+        let delivery = inbox("delivery", waiting());
+        let lookup = inbox("lookup", waiting());
         let function = inbox("function", runtime.function);
         let abandoned = inbox("abandoned", Tuning::default());
         let mounts = inbox("mounts", Tuning::default());
@@ -183,7 +185,7 @@ impl Leader {
             },
             deliveries: delivery::Deliveries::default(),
             lookups: lookup::Lookups::default(),
-            ledger: grant::Ledger::default(),
+            grants: grant::Grants::default(),
             mount_failures: mounts::MountFailures::default(),
             events: events::Events::new(self.client.clone()),
         });

@@ -77,7 +77,7 @@ impl Reconciler for Pools {
         Pass { subject, record, epochs, ready, .. }: Pass,
         failure: Option<&Failure>,
     ) -> Result<Option<Duration>, write::Error> {
-        if record.stored.deleting && epochs.is_empty() {
+        if record.stored.is_terminating && epochs.is_empty() {
             return Ok(None);
         }
         let ready =
@@ -91,7 +91,7 @@ impl Reconciler for Pools {
 
 impl Pools {
     async fn epoch(&self, Pass { subject, record, settings, epochs, ready }: &mut Pass) -> Outcome {
-        if record.stored.deleting {
+        if record.stored.is_terminating {
             return Ok(Flow::Continue);
         }
         let mut faults = record.stored.faults.clone();
@@ -106,7 +106,9 @@ impl Pools {
     }
 
     async fn machines(&self, pass: &mut Pass) -> Outcome {
-        let (caches, name, deleting) = (&self.0.caches, pass.subject.key.name.clone(), pass.record.stored.deleting);
+        let caches = &self.0.caches;
+        let name = pass.subject.key.name.clone();
+        let is_terminating = pass.record.stored.is_terminating;
         let label = |epoch: &Epoch| EpochId { pool: &name, number: epoch.number }.label();
         // Pods in a namespace that cannot be watched may be on any epoch.
         let is_used = |epoch: &Epoch| {
@@ -115,12 +117,13 @@ impl Pools {
         };
         let mut kept = pass.epochs.clone();
         kept.retain(|epoch| {
-            is_used(epoch) || (epoch.state == EpochState::Current && (!deleting || self.is_named(&name)))
+            is_used(epoch) || (epoch.state == EpochState::Current && (!is_terminating || self.is_named(&name)))
         });
 
         let nodes = caches.nodes.all();
         let nodes: Vec<&Node> = nodes.iter().map(|node| &**node).collect();
-        let (mut members, mut manifests) = (Vec::new(), Vec::new());
+        let mut members = Vec::new();
+        let mut manifests = Vec::new();
         for epoch in &mut kept {
             let key = label(epoch);
             match provider(&pass.settings).machines(&pass.subject.parent(), epoch, &nodes) {
@@ -130,7 +133,8 @@ impl Pools {
             epoch.ready_nodes =
                 nodes.iter().filter(|node| node.ready && node.epoch_labels.contains(&key)).count() as i64;
         }
-        let (provisioners, current) = (&caches.provisioners, manifests.last().map(crate::runtime::children::key_of));
+        let provisioners = &caches.provisioners;
+        let current = manifests.last().map(crate::runtime::children::key_of);
         if current.is_some() && provisioners.cache.state("") != State::Loaded {
             // While the cache loads, this fails as stale and nothing is reported.
             registry::check(&*provisioners.cache, "")?;
@@ -147,16 +151,16 @@ impl Pools {
         }
 
         let provisioner = current.and_then(|key| provisioners.cache.get(&key)).map(|child| child.value());
-        pass.ready = kept.last().map(|epoch| readiness(epoch, provisioner.as_ref(), deleting));
-        if deleting && kept.is_empty() {
+        pass.ready = kept.last().map(|epoch| readiness(epoch, provisioner.as_ref(), is_terminating));
+        if is_terminating && kept.is_empty() {
             pass.subject.set_finalizer(&self.0, &caches.node_pools, keys::POOL_FINALIZER, false).await?;
         }
-        if deleting {
+        if is_terminating {
             // Nothing wakes a pool when the last workload that names it goes without a pod.
             pass.subject.again_after(Duration::from_secs(2));
         }
         pass.epochs = kept;
-        Ok(if deleting { Flow::Stop } else { Flow::Continue })
+        Ok(if is_terminating { Flow::Stop } else { Flow::Continue })
     }
 
     /// A workload that is scaled to zero has no pod, and still needs its pool.
@@ -188,11 +192,13 @@ impl Pools {
     }
 }
 
-fn readiness(epoch: &Epoch, provisioner: Option<&Value>, deleting: bool) -> Finding {
+fn readiness(epoch: &Epoch, provisioner: Option<&Value>, is_terminating: bool) -> Finding {
     let Epoch { number, ready_nodes, instance_type, .. } = epoch;
     let provisioning = provisioner.map(|object| condition(object, READY).unwrap_or(&Value::Null));
     match provisioning {
-        _ if deleting => Finding::no(Reason::Deleting, "it is still in use; move or delete its Proxies and Functions"),
+        _ if is_terminating => {
+            Finding::no(Reason::Deleting, "it is still in use; move or delete its Proxies and Functions")
+        }
         _ if *ready_nodes > 0 => {
             Finding::yes(Reason::NodesReady, format!("epoch {number} has {ready_nodes} ready nodes"))
         }

@@ -14,12 +14,12 @@ impl Context {
     /// Why the Tunnel must have no Service yet, if it must not.
     pub(super) fn old_listener(&self, record: &TunnelRecord, grant: &Grant, state: &RouteState) -> Option<Finding> {
         let now = Timestamp::now().as_second();
-        let redirected = self.ledger.redirected(record, grant.port, &self.caches, now)?;
+        let redirected = self.grants.redirected(record, grant.port, &self.caches, now)?;
         if self.has_service_to(record, grant) {
             return None;
         }
         let synced = redirected.saturating_add(self.settings().envoy.unconfirmed_after.0.as_secs() as i64);
-        let may_have_it = |pod: &PodRecord| match (pod.deleting, pod.ready) {
+        let may_have_it = |pod: &PodRecord| match (pod.is_terminating, pod.ready) {
             _ if pod.has_ended || !pod.is_scheduled => false,
             // The kubelet no longer updates its ConfigMap, and a Service with no ready pod still sends to it.
             // It may also have outlived its ReplicaSet.

@@ -25,7 +25,7 @@ use crate::{
     render::{self, envoy},
     runtime::{
         Key,
-        children::Additions,
+        children::ForeignFields,
         controller::{Failure, Flow, Outcome, Reconciler, Step},
         write,
     },
@@ -64,12 +64,13 @@ impl Reconciler for Proxies {
 
     fn read(&self, key: &Key) -> Option<Pass> {
         let context = &self.0;
-        let Some(record) = context.caches.proxies.get(key).filter(|record| !context.caches.is_going(&record.stored))
+        let Some(record) =
+            context.caches.proxies.get(key).filter(|record| !context.caches.is_terminating(&record.stored))
         else {
             context.deliveries.forget(key);
             // A Proxy that is created again shares its Services with the old one's terminating pods.
             if context.caches.pods.count(owner(Kind::Proxy, key).index()) == 0 {
-                context.ledger.forget(key);
+                context.grants.forget(key);
             }
             context.events.forget(Kind::Proxy, key);
             return None;
@@ -102,11 +103,11 @@ impl Reconciler for Proxies {
         let ready = obstacle.or_else(|| failed(failure)).unwrap_or_else(|| Workload::available(workload.as_ref()));
         self.0
             .deliveries
-            .with(&subject.key, |delivery| delivery.trouble = (!ready.holds).then(|| ready.message.clone()));
+            .with(&subject.key, |delivery| delivery.problem = (!ready.is_true).then(|| ready.message.clone()));
         self.0.queues.delivery.add(subject.key.clone());
 
         let mut status: ProxyStatus = subject.status();
-        status.ready = Some(ready.holds);
+        status.ready = Some(ready.is_true);
         status.replicas = Some(workload.as_ref().map_or(0, |workload| workload.rollout.replicas.current));
         status.selector = Some(format!("{}={}", keys::PROXY_SELECTOR, subject.key.name));
         status.observed_generation = Some(subject.generation);
@@ -120,7 +121,8 @@ impl Reconciler for Proxies {
 impl Proxies {
     /// It runs for an invalid Proxy too, whose pods must still lose the Tunnels that are withdrawn.
     async fn config_map(&self, pass: &mut Pass) -> Outcome {
-        let (context, key) = (&self.0, pass.subject.key.clone());
+        let context = &self.0;
+        let key = pass.subject.key.clone();
         if pass.record.stored.faults.touches("metadata.name") {
             return Ok(Flow::Continue);
         }
@@ -130,15 +132,15 @@ impl Proxies {
             pass.subject.again_after(HOLD_BACK);
             return Ok(Flow::Continue);
         }
-        let (tunnels, ports) = context.ledger.record(&key, &context.caches, Timestamp::now().as_second());
+        let (tunnels, ports) = context.grants.record(&key, &context.caches, Timestamp::now().as_second());
         let routes = self.routes(pass, tunnels);
         let config = envoy::Config::new(&routes, pass.envoy);
         // ktunnels' pods read their own keys until the last of them is replaced.
         let rolled_out = context.proxy_workload(&key).is_some_and(|workload| workload.rollout.complete);
-        let additions = if rolled_out { Additions::Remove } else { Additions::Keep };
+        let foreign_fields = if rolled_out { ForeignFields::Remove } else { ForeignFields::Keep };
         let manifest = render::proxy::config_map(&pass.subject.parent(), &config, &ports);
         // A lagging cache must not hold up a withdrawal, so the pass goes on whether or not it has caught up.
-        context.caches.config_maps.apply_with(&pass.subject.owner, manifest, additions).await?;
+        context.caches.config_maps.apply_with(&pass.subject.owner, manifest, foreign_fields).await?;
 
         let changed = context
             .deliveries
@@ -151,9 +153,11 @@ impl Proxies {
     /// The oldest first, so that a newcomer can never push one out of a full ConfigMap.
     fn routes(&self, Pass { record: proxy, settings, .. }: &Pass, mut records: Vec<Arc<TunnelRecord>>) -> Vec<Route> {
         let tunnels = &self.0.caches.tunnels;
-        records.sort_by(|a, b| a.stored.seniority().cmp(&b.stored.seniority()));
+        records.sort_by(|a, b| a.stored.creation_order().cmp(&b.stored.creation_order()));
         // A new host waits for its first lookup. One that was served before a restart must not.
-        records.retain(|record| !(record.stored.deleting || record.stored.edited && self.0.lookups.is_pending(record)));
+        records.retain(|record| {
+            !(record.stored.is_terminating || record.stored.status_is_stale && self.0.lookups.is_pending(record))
+        });
         let routes = records.iter().filter_map(|record| {
             let port = grant::held(record, tunnels)?.port;
             let tunnel = self.0.screen(record, Some(&proxy.proxy), &settings.policy).ok()?.tunnel;

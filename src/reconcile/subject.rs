@@ -24,7 +24,7 @@ use crate::{
         controller::{Flow, Outcome},
         write::{Error, Target},
     },
-    status::conditions::{Finding, Stamp},
+    status::conditions::{ConditionWriter, Finding},
 };
 
 pub struct Subject {
@@ -79,8 +79,8 @@ impl Subject {
         }
     }
 
-    pub fn stamp(&self) -> Stamp<'_> {
-        Stamp { generation: self.generation, now: &self.now }
+    pub fn stamp(&self) -> ConditionWriter<'_> {
+        ConditionWriter { generation: self.generation, now: &self.now }
     }
 
     /// What is readable of the stored status.
@@ -99,9 +99,10 @@ impl Subject {
 
     /// Brings labels and annotations up to date after the rules change, or on an object that was never admitted.
     pub async fn write_metadata<T: Record>(&mut self, context: &Context, cache: &Cache<T>) -> Outcome {
-        let (stored, wanted) = (&self.stored_metadata, &self.object.metadata);
-        let (labels, annotations) =
-            (merge_patch(&stored.labels, &wanted.labels), merge_patch(&stored.annotations, &wanted.annotations));
+        let stored = &self.stored_metadata;
+        let wanted = &self.object.metadata;
+        let labels = merge_patch(&stored.labels, &wanted.labels);
+        let annotations = merge_patch(&stored.annotations, &wanted.annotations);
         if self.is_partial || (labels.is_empty() && annotations.is_empty()) {
             return Ok(Flow::Continue);
         }

@@ -15,7 +15,7 @@ impl Context {
     /// ktunnels' keys stay in the ConfigMap until the last of its pods is replaced.
     pub(super) fn is_taking_over(&self, proxy: &Key) -> bool {
         let config_map = self.caches.config_maps.cache.get(&proxy.sibling(&proxy_child(&proxy.name)));
-        config_map.is_some_and(|found| found.intruded && found.value()["data"]["lds.json"].is_string())
+        config_map.is_some_and(|found| found.has_foreign_fields && found.value()["data"]["lds.json"].is_string())
     }
 
     /// How long a new pod must be ready before an old one is stopped.

@@ -77,15 +77,16 @@ impl Reconciler for Tunnels {
     type Pass = Pass;
 
     fn read(&self, key: &Key) -> Option<Pass> {
-        let (context, settings) = (&self.0, self.0.settings());
+        let context = &self.0;
+        let settings = self.0.settings();
         let record = context.caches.tunnels.get(key).filter(|record| {
             // One that a finalizer holds has lost its route, and must take back its promise.
             let is_workable =
-                !context.caches.is_going(&record.stored) || (record.stored.deleting && record.stored.ready);
+                !context.caches.is_terminating(&record.stored) || (record.stored.is_terminating && record.stored.ready);
             is_workable && context.caches.serves(record)
         });
         let Some(record) = record else {
-            context.ledger.release(key);
+            context.grants.release(key);
             context.events.forget(Kind::Tunnel, key);
             return None;
         };
@@ -95,12 +96,15 @@ impl Reconciler for Tunnels {
         {
             return None;
         }
-        let proxy = context.caches.proxies.get(&record.proxy).filter(|proxy| !proxy.stored.deleting);
+        let proxy = context.caches.proxies.get(&record.proxy).filter(|proxy| !proxy.stored.is_terminating);
         // Asked first: a lookup that ended between the two would count as made, and not be judged.
         let is_pending = context.lookups.is_pending(&record);
         let screened = context.screen(&record, proxy.as_ref().map(|proxy| &*proxy.proxy), &settings.policy);
-        let screened =
-            if record.stored.deleting { Err(Finding::no(Reason::Deleting, "it is being deleted")) } else { screened };
+        let screened = if record.stored.is_terminating {
+            Err(Finding::no(Reason::Deleting, "it is being deleted"))
+        } else {
+            screened
+        };
         // The first lookup wakes the Tunnel. Waiting for it keeps a denied name from being served at all.
         if screened.is_ok() && is_pending {
             return None;
@@ -142,7 +146,7 @@ impl Reconciler for Tunnels {
         status.transit_port = grant.as_ref().map(|grant| grant.port.number().into());
         status.proxy = grant.map(|grant| grant.proxy);
         if let Some(ready) = &ready {
-            status.ready = Some(ready.holds);
+            status.ready = Some(ready.is_true);
             status.observed_generation = Some(subject.generation);
             subject.stamp().set(&mut status.conditions, READY, Some(ready));
         }
@@ -160,10 +164,10 @@ impl Tunnels {
     async fn grant(&self, pass: &mut Pass) -> Outcome {
         self.0.caches.load_port_history(&pass.record.proxy).await?;
         if pass.held.is_some() || pass.obstacle.is_some() {
-            self.0.ledger.release(&pass.subject.key);
-            return Ok(if pass.record.stored.deleting { Flow::Stop } else { Flow::Continue });
+            self.0.grants.release(&pass.subject.key);
+            return Ok(if pass.record.stored.is_terminating { Flow::Stop } else { Flow::Continue });
         }
-        pass.reserved = self.0.ledger.reserve(&pass.record, &self.0.caches, Timestamp::now().as_second());
+        pass.reserved = self.0.grants.reserve(&pass.record, &self.0.caches, Timestamp::now().as_second());
         if pass.reserved.is_some() {
             // The status is written first, and the pass which that causes uses the port.
             return Ok(Flow::Stop);
@@ -174,7 +178,8 @@ impl Tunnels {
     }
 
     async fn service(&self, pass: &mut Pass) -> Outcome {
-        let (services, state) = (&self.0.caches.services, self.route_state(pass));
+        let services = &self.0.caches.services;
+        let state = self.route_state(pass);
         let Pass { subject, record, held, .. } = pass;
         // Without a grant it has none, as one would point at a port that may go to someone else's database.
         let Some(((tunnel, grant), state)) = record.tunnel.as_ref().zip(held.as_ref()).zip(state) else {
@@ -192,7 +197,8 @@ impl Tunnels {
     }
 
     async fn external_service(&self, pass: &mut Pass) -> Outcome {
-        let (services, service) = (&self.0.caches.services, pass.service.take());
+        let services = &self.0.caches.services;
+        let service = pass.service.take();
         let Pass { subject, record, settings, .. } = &*pass;
         let wanted = service.zip(load_balancer(pass).and_then(Result::ok)).zip(record.tunnel.as_ref());
         let result = match wanted {
@@ -234,7 +240,8 @@ impl Tunnels {
                 return Err(failure.clone());
             }
             registry::check(&*self.0.caches.nodes, "").map_err(|error| of_error(&error))?;
-            let (name, nodes) = (render::tunnel::external_name(&subject.key.name), self.0.caches.nodes.all());
+            let name = render::tunnel::external_name(&subject.key.name);
+            let nodes = self.0.caches.nodes.all();
             let service = self.0.caches.services.owned(&subject.owner, &subject.key.sibling(&name));
             let nodes: Vec<_> = nodes.iter().map(|node| &**node).collect();
             let endpoints = service.map(|service| provider(settings).endpoints(&service.value(), wanted, &nodes));
@@ -264,10 +271,11 @@ impl Tunnels {
 
 /// What the Tunnel asks to be exposed by, if it may have that.
 fn load_balancer(pass: &Pass) -> Option<Result<&LoadBalancer, Finding>> {
-    let (wanted, mut faults) = (pass.record.tunnel.as_ref()?.expose.as_deref()?, Faults::default());
+    let wanted = pass.record.tunnel.as_ref()?.expose.as_deref()?;
+    let mut faults = Faults::default();
     wanted.permit(&pass.settings.expose, &mut faults);
     Some(match &pass.hostname_holder {
-        _ if pass.record.stored.deleting && !pass.record.holds_hostname => {
+        _ if pass.record.stored.is_terminating && !pass.record.holds_hostname => {
             Err(Finding::no(Reason::Deleting, "it is being deleted"))
         }
         _ if !faults.is_empty() => Err(Finding::no(Reason::Denied, faults.to_string())),

@@ -43,8 +43,8 @@ fn subscribe(context: &Arc<Context>) -> Vec<Subscription> {
         on(context, &caches.tunnels, Context::tunnel_changed),
         on(context, &caches.proxies, |context, key, old, new| {
             context.wake_owner(Some(&owner(Kind::Proxy, key)));
-            let [old, new] =
-                [old, new].map(|proxy| proxy.map(|proxy| (&proxy.proxy.allowed_destinations, proxy.stored.deleting)));
+            let [old, new] = [old, new]
+                .map(|proxy| proxy.map(|proxy| (&proxy.proxy.allowed_destinations, proxy.stored.is_terminating)));
             if old != new {
                 context.wake_tunnels_on(key);
             }
@@ -61,7 +61,7 @@ fn subscribe(context: &Arc<Context>) -> Vec<Subscription> {
             context.queues.function.add(key.clone());
             // A host that is given up goes to the next in line.
             let rivals = old.and_then(|old| old.claim.as_ref()).map(|claim| context.caches.host_claimants(claim));
-            context.queues.function.add_all(rivals.iter().flatten().map(|rival| rival.stored.key.clone()));
+            context.queues.function.add_all(rivals.iter().flatten().map(|claimant| claimant.stored.key.clone()));
         }),
         on(context, &caches.replica_sets, |context, _, old, new| {
             if old != new {
@@ -129,16 +129,18 @@ impl Context {
         if was != is {
             self.queues.lookup.add(key.clone());
         }
-        let [held, holds] = both.map(|record| record.map(|record| (record.holds_hostname, record.stored.deleting)));
+        let [held, holds] =
+            both.map(|record| record.map(|record| (record.holds_hostname, record.stored.is_terminating)));
         if was != is || held != holds {
             both.into_iter().flatten().for_each(|record| self.wake_namesakes(record));
         }
         // A Tunnel that moves wakes the Proxy that it left too.
         let [had, has] =
-            both.map(|record| record.map(|record| (&record.grant, &record.withdrawn, record.stored.deleting)));
+            both.map(|record| record.map(|record| (&record.grant, &record.withdrawn, record.stored.is_terminating)));
         if was != is || had != has {
             // The first lookup of a new host wakes the Proxy, which then changes the route in one step.
-            let woken_later = new.filter(|new| new.stored.edited && self.lookups.is_pending(new)).map(|new| &new.proxy);
+            let woken_later =
+                new.filter(|new| new.stored.status_is_stale && self.lookups.is_pending(new)).map(|new| &new.proxy);
             let granted = both.into_iter().flatten().filter(|record| record.current_grant().is_some());
             self.queues
                 .proxy
@@ -149,7 +151,7 @@ impl Context {
     /// A DNS name that is given up goes to the next in line.
     fn wake_namesakes(&self, tunnel: &TunnelRecord) {
         let rivals = tunnel.hostname().into_iter().flat_map(|hostname| self.caches.hostname_claimants(hostname));
-        self.queues.tunnel.add_all(rivals.map(|rival| rival.stored.key.clone()));
+        self.queues.tunnel.add_all(rivals.map(|claimant| claimant.stored.key.clone()));
     }
 
     fn child_changed(&self, _: &Key, old: Option<&Child>, new: Option<&Child>) {

@@ -20,7 +20,7 @@ use crate::{
     status::{
         conditions::Finding,
         reason::Reason,
-        workload::{Workload, Zero},
+        workload::{AtZeroReplicas, Workload},
     },
 };
 
@@ -72,7 +72,8 @@ impl Context {
     ) -> Outcome {
         let epoch = self.epoch(pool).map_err(|_| write::Error::Stale)?;
         provider(settings).transform_pod(&mut manifest["spec"]["template"]["spec"], epoch);
-        let (deployments, key) = (&self.caches.deployments, key_of(&manifest));
+        let deployments = &self.caches.deployments;
+        let key = key_of(&manifest);
         let before = deployments.owned(&subject.owner, &key);
         deployments.apply(&subject.owner, manifest).await?;
         if let Some((before, after)) =
@@ -87,19 +88,24 @@ impl Context {
     }
 
     pub(super) fn proxy_workload(&self, proxy: &Key) -> Option<Workload> {
-        self.workload(Kind::Proxy, proxy, &proxy.sibling(&proxy_child(&proxy.name)), Zero::Stopped("spec.replicas"))
+        self.workload(
+            Kind::Proxy,
+            proxy,
+            &proxy.sibling(&proxy_child(&proxy.name)),
+            AtZeroReplicas::Stopped("spec.replicas"),
+        )
     }
 
-    pub(super) fn workload(&self, kind: Kind, key: &Key, deployment: &Key, zero: Zero) -> Option<Workload> {
+    pub(super) fn workload(&self, kind: Kind, key: &Key, deployment: &Key, zero: AtZeroReplicas) -> Option<Workload> {
         let owner = owner(kind, key);
         let deployment = self.caches.deployments.owned(&owner, deployment)?;
         let pods = self.caches.pods_of(kind, key);
-        let trouble = pods.iter().filter(|pod| !pod.deleting).filter_map(|pod| self.trouble(pod)).min();
-        Some(Workload::new(&deployment.value(), trouble, zero))
+        let problem = pods.iter().filter(|pod| !pod.is_terminating).filter_map(|pod| self.problem(pod)).min();
+        Some(Workload::new(&deployment.value(), problem, zero))
     }
 
-    pub(super) fn trouble(&self, pod: &PodRecord) -> Option<String> {
+    pub(super) fn problem(&self, pod: &PodRecord) -> Option<String> {
         let unmounted = || self.mount_failures.of(pod).map(|message| format!("cannot mount a volume: {message}"));
-        pod.trouble.clone().or_else(unmounted)
+        pod.problem.clone().or_else(unmounted)
     }
 }

@@ -7,7 +7,7 @@ use crate::{
     api::keys,
     model::{
         decode::drop_nulls,
-        function::Source,
+        function::BuildSource,
         image::Image,
         names::{MAX_LABEL, hex_digest, shorten},
         settings::Settings,
@@ -28,7 +28,7 @@ pub const POD_OWNER: &str = "Build";
 /// The service account that a provider can give builds.
 pub const ACCOUNT: &str = "tollgate-build";
 
-pub fn job_name(function: &str, source: &Source) -> String {
+pub fn job_name(function: &str, source: &BuildSource) -> String {
     job_name_with(function, &source.fingerprint())
 }
 
@@ -43,7 +43,7 @@ fn job_name_with(function: &str, fingerprint: &str) -> String {
     shorten(function, MAX_LABEL - suffix.len()) + &suffix
 }
 
-pub fn job(parent: &Parent<'_>, source: &Source, settings: &Settings) -> Value {
+pub fn job(parent: &Parent<'_>, source: &BuildSource, settings: &Settings) -> Value {
     let images = &settings.builds;
     let git = |name, arguments: &[&str]| {
         step(name, images.git_image.as_ref().map_or(DEFAULT_GIT_IMAGE, Image::as_str), "git", arguments)
@@ -75,7 +75,8 @@ pub fn job(parent: &Parent<'_>, source: &Source, settings: &Settings) -> Value {
             &source.reference,
         ],
     );
-    let (image, context) = (source.push_to.as_str(), format!("{CHECKOUT}/{}", source.context_dir));
+    let image = source.push_to.as_str();
+    let context = format!("{CHECKOUT}/{}", source.context_dir);
     let volumes = source.secret.as_ref().map(|secret| {
         let registry = json!({"secretName": secret, "optional": true, "items": [{"key": ".dockerconfigjson", "path": "config.json"}]});
         json!([{"name": "git", "secret": {"secretName": secret}}, {"name": "registry", "secret": registry}])
@@ -119,7 +120,7 @@ pub(super) fn step(name: &str, image: &str, program: &str, arguments: &[&str]) -
     })
 }
 
-fn mount_secret(mut step: Value, source: &Source, volume: &str, path: &str) -> Value {
+fn mount_secret(mut step: Value, source: &BuildSource, volume: &str, path: &str) -> Value {
     if let (Some(mounts), Some(_)) = (step["volumeMounts"].as_array_mut(), &source.secret) {
         mounts.push(json!({"name": volume, "mountPath": path, "readOnly": true}));
     }

@@ -43,7 +43,9 @@ pub fn config_map(parent: &Parent<'_>, config: &envoy::Config, ports: &PortHisto
 /// The pod template holds no decoration and nothing about Tunnels, so neither can restart a pod.
 pub fn deployment(parent: &Parent<'_>, proxy: &Proxy, settings: &Settings, bootstrap: &str) -> Value {
     let name = proxy_child(parent.name);
-    let (mut labels, mut annotations, placement) = (proxy.labels.clone(), proxy.annotations.clone(), &proxy.placement);
+    let mut labels = proxy.labels.clone();
+    let mut annotations = proxy.annotations.clone();
+    let placement = &proxy.placement;
     annotations.insert(keys::BOOTSTRAP.into(), hex_digest(bootstrap));
     let spread = placement.spread.iter().map(|constraint| {
         let mut constraint = json!(constraint);

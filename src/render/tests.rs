@@ -20,8 +20,10 @@ use crate::{
 };
 
 fn render(input: &[u8]) -> Vec<Value> {
-    let (mut settings, neighbours) = (Settings::default(), Offline::default());
-    let (mut routes, mut children) = (Vec::new(), Vec::new());
+    let mut settings = Settings::default();
+    let neighbours = Offline::default();
+    let mut routes = Vec::new();
+    let mut children = Vec::new();
     for yaml::Document { value, .. } in yaml::read(input).unwrap() {
         let Ok(kind) = serde_json::from_value(value["kind"].clone()) else {
             settings = crate::testing::settings(&value.to_string());
@@ -39,13 +41,15 @@ fn render(input: &[u8]) -> Vec<Value> {
         let decoration = Chain::new(kind, "dev", &Map::new(), &settings).run(&mut object);
         let name = object.metadata.name().unwrap();
         let parent = Parent { kind, namespace: "dev", name, uid: "uid", decoration: &decoration };
-        let (mut faults, provider) = (Faults::default(), cloud::provider(&settings));
+        let mut faults = Faults::default();
+        let provider = cloud::provider(&settings);
         match kind {
             Kind::Tunnel => {
                 let tunnel = Arc::new(Tunnel::check(name, &object.spec, &mut faults).unwrap());
                 let grant =
                     Grant { proxy: proxy_name(&object.spec).into(), port: TransitPort::annotated(&object).unwrap() };
-                let (service, port) = (tunnel::service(&parent, &tunnel, &grant, false), tunnel.destination.port);
+                let service = tunnel::service(&parent, &tunnel, &grant, false);
+                let port = tunnel.destination.port;
                 children.push(service.clone());
                 children.extend(
                     tunnel.expose.as_ref().map(|wanted| tunnel::external_service(service, wanted, port, provider)),
@@ -83,7 +87,9 @@ fn render(input: &[u8]) -> Vec<Value> {
 }
 
 fn function_children(parent: &Parent<'_>, checked: &Function, settings: &Settings) -> Vec<Value> {
-    let (functions, provider, mut children) = (&settings.functions, cloud::provider(settings), Vec::new());
+    let functions = &settings.functions;
+    let provider = cloud::provider(settings);
+    let mut children = Vec::new();
     if let Some(source) = &checked.pod.source {
         if let Some(mut account) = provider.build_account() {
             account["metadata"]["namespace"] = "dev".into();

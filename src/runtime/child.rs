@@ -69,9 +69,9 @@ pub struct Child {
     pub uid: Box<str>,
     pub version: u64,
     pub owner: Option<Owner>,
-    pub deleting: bool,
+    pub is_terminating: bool,
     /// Whether someone else has set fields that only the owner should.
-    pub intruded: bool,
+    pub has_foreign_fields: bool,
     /// The digest of a manifest that this version is known to satisfy.
     pub satisfies: AtomicU64,
     pub(super) content: Content,
@@ -95,9 +95,9 @@ impl Child {
             uid: object.uid(),
             version: object.version,
             owner,
-            deleting: object.is_terminating(),
+            is_terminating: object.is_terminating(),
             has_unreadable_managed_fields: managed_fields.is_err(),
-            intruded: managed_fields.ok().and_then(ownership::reclaim).is_some(),
+            has_foreign_fields: managed_fields.ok().and_then(ownership::reclaim).is_some(),
             satisfies: AtomicU64::new(0),
             content: match max_bytes.map(|max_bytes| object.without_managed_fields(max_bytes)) {
                 Some(Some(content)) => Content::Kept(Packed::new(&content)),
@@ -134,7 +134,7 @@ impl Record for Child {
         self.owner.iter().map(Owner::index).collect()
     }
 
-    fn problem(&self) -> Option<&'static str> {
+    fn unreadable_part(&self) -> Option<&'static str> {
         match self.content {
             Content::TooLarge => Some("the object"),
             _ => self.has_unreadable_managed_fields.then_some("metadata.managedFields"),

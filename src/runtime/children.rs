@@ -31,7 +31,7 @@ pub struct Children {
 
 /// What to do about fields that others added to a child.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Additions {
+pub enum ForeignFields {
     Remove,
     Keep,
 }
@@ -40,7 +40,7 @@ impl Children {
     /// It fails if the cache lags, as the pass would go on to report the old child's readiness as the new one's.
     pub async fn apply(&self, owner: &Owner, manifest: Value) -> Result<(), Error> {
         let key = key_of(&manifest);
-        let is_cached = self.apply_with(owner, manifest, Additions::Remove).await?;
+        let is_cached = self.apply_with(owner, manifest, ForeignFields::Remove).await?;
         match self.cache.get(&key).as_ref().map(|child| &child.content) {
             _ if !is_cached => Err(Error::Stale),
             Some(Content::TooLarge) => {
@@ -51,7 +51,12 @@ impl Children {
     }
 
     /// Gives whether the cache has caught up with the write.
-    pub async fn apply_with(&self, owner: &Owner, mut manifest: Value, additions: Additions) -> Result<bool, Error> {
+    pub async fn apply_with(
+        &self,
+        owner: &Owner,
+        mut manifest: Value,
+        foreign_fields: ForeignFields,
+    ) -> Result<bool, Error> {
         let key = key_of(&manifest);
         match self.cache.state(&key.namespace) {
             State::Loaded => {}
@@ -63,13 +68,13 @@ impl Children {
         let wanted = digest(manifest.to_string());
         manifest["metadata"]["annotations"][keys::APPLIED] = format!("{wanted:016x}").into();
         let target = Target::new(&self.client, &self.cache.resource, &key);
-        let is_tidy = |child: &Child| !child.intruded || additions == Additions::Keep;
+        let is_clean = |child: &Child| !child.has_foreign_fields || foreign_fields == ForeignFields::Keep;
 
         let cached = self.cache.get(&key);
         if let Some(child) = &cached {
             self.check_owner(owner, &key, child.owner.as_ref())?;
             let is_satisfied = || child.satisfies.load(Relaxed) == wanted || contains(&child.value(), &manifest, false);
-            if is_tidy(child) && !matches!(child.content, Content::Skipped) && is_satisfied() {
+            if is_clean(child) && !matches!(child.content, Content::Skipped) && is_satisfied() {
                 child.satisfies.store(wanted, Relaxed);
                 return Ok(true);
             }
@@ -78,9 +83,9 @@ impl Children {
             }
         }
         let existing = match cached {
-            Some(child) if is_tidy(&child) && child.is_kept() => Some(child.uid.clone()),
+            Some(child) if is_clean(&child) && child.is_kept() => Some(child.uid.clone()),
             None if self.is_free(owner, &key)? => None,
-            _ => self.adopt(owner, &key, &target, additions).await?,
+            _ => self.adopt(owner, &key, &target, foreign_fields).await?,
         };
         let applied = match existing {
             None => target.create(manifest).await?,
@@ -106,7 +111,7 @@ impl Children {
 
     pub async fn prune_unless(&self, owner: &Owner, is_kept: impl Fn(&Key) -> bool) -> Result<(), Error> {
         for child in self.cache.find(owner.index()) {
-            if owner.is(child.owner.as_ref()) && !child.deleting && !is_kept(&child.key) {
+            if owner.is(child.owner.as_ref()) && !child.is_terminating && !is_kept(&child.key) {
                 Target::new(&self.client, &self.cache.resource, &child.key).delete(&child.uid).await?;
             }
         }
@@ -132,7 +137,7 @@ impl Children {
         owner: &Owner,
         key: &Key,
         target: &Target<'_>,
-        additions: Additions,
+        foreign_fields: ForeignFields,
     ) -> Result<Option<Box<str>>, Error> {
         let live = target.get(|live| {
             self.cache.reread(live);
@@ -140,7 +145,7 @@ impl Children {
         });
         let Some((child, reclaimed)) = live.await? else { return Ok(None) };
         self.check_owner(owner, key, child.owner.as_ref())?;
-        if let Some(entries) = reclaimed.filter(|_| additions == Additions::Remove) {
+        if let Some(entries) = reclaimed.filter(|_| foreign_fields == ForeignFields::Remove) {
             target
                 .merge(&json!({"metadata": {"resourceVersion": child.version.to_string(), "managedFields": entries}}))
                 .await?;

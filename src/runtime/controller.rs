@@ -78,7 +78,8 @@ pub struct Inbox {
 
 impl Inbox {
     pub fn new(name: &'static str, tuning: Tuning, metrics: &ControllerMetrics) -> Self {
-        let (depth, wait) = (metrics.depth.with_label_values(&[name]), metrics.wait.with_label_values(&[name]));
+        let depth = metrics.depth.with_label_values(&[name]);
+        let wait = metrics.wait.with_label_values(&[name]);
         metrics.retries.with_label_values(&[name]);
         Self {
             name,

@@ -52,7 +52,8 @@ impl Queue {
 
     /// A key has one timer, the earliest asked for. Working on it cancels that.
     pub fn add_after(&self, key: Key, delay: Duration) {
-        let (mut state, at) = (self.state.lock(), Instant::now() + delay);
+        let mut state = self.state.lock();
+        let at = Instant::now() + delay;
         if state.due.get(&key).is_none_or(|due| at < *due) {
             state.cancel_timer(&key);
             state.due.insert(key.clone(), at);
@@ -110,7 +111,8 @@ impl Queue {
 
     /// A key, or else when the next timer is due.
     fn pop(&self) -> Result<Key, Option<Instant>> {
-        let (mut state, now) = (self.state.lock(), Instant::now());
+        let mut state = self.state.lock();
+        let now = Instant::now();
         while let Some((_, key)) = state.timers.first().filter(|(at, _)| *at <= now).cloned() {
             state.cancel_timer(&key);
             self.enqueue(&mut state, key);
@@ -162,7 +164,8 @@ impl State {
 
     /// Books one reconcile, and says until when to wait if more than a second's worth is owed.
     fn spend(&mut self, per_second: u32) -> Option<Instant> {
-        let (now, second) = (Instant::now(), Duration::from_secs(1));
+        let now = Instant::now();
+        let second = Duration::from_secs(1);
         let paid_until =
             *self.paid_until.insert(self.paid_until.map_or(now, |paid| paid.max(now)) + second / per_second);
         (paid_until > now + second).then(|| paid_until - second)
@@ -197,7 +200,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn changes_to_an_active_object_make_one_more_pass_after_it() {
-        let (queue, key) = (queue("{}"), Key::new("a", "b"));
+        let queue = queue("{}");
+        let key = Key::new("a", "b");
         queue.add(key.clone());
         queue.next().await;
         queue.add_all([key.clone(), key.clone()]);
@@ -210,7 +214,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn backoff_doubles_to_its_ceiling_and_success_resets_it() {
-        let (queue, key) = (queue("{minBackoff: 1s, maxBackoff: 5s}"), Key::new("a", "b"));
+        let queue = queue("{minBackoff: 1s, maxBackoff: 5s}");
+        let key = Key::new("a", "b");
         let mut waits = Vec::new();
         for attempt in 0..6 {
             if attempt == 5 {
@@ -226,7 +231,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn the_earliest_timer_wins() {
-        let (queue, start) = (queue("{}"), Instant::now());
+        let queue = queue("{}");
+        let start = Instant::now();
         [9, 3, 6].into_iter().for_each(|seconds| queue.add_after(Key::new("a", "b"), Duration::from_secs(seconds)));
         queue.next().await;
         assert_eq!(start.elapsed().as_secs(), 3);
@@ -234,7 +240,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn the_rate_limit_allows_one_burst() {
-        let (queue, start) = (queue("rateLimit: 10"), Instant::now());
+        let queue = queue("rateLimit: 10");
+        let start = Instant::now();
         queue.add_all((0..30).map(|index| Key::new("a", &index.to_string())));
         for _ in 0..30 {
             queue.next().await;

@@ -27,18 +27,18 @@ pub fn is_ready(object: &Value) -> bool {
 /// A condition before it has a type and a time.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Finding {
-    pub holds: bool,
+    pub is_true: bool,
     pub reason: Reason,
     pub message: String,
 }
 
 impl Finding {
     pub fn yes(reason: Reason, message: impl Into<String>) -> Self {
-        Self { holds: true, reason, message: message.into() }
+        Self { is_true: true, reason, message: message.into() }
     }
 
     pub fn no(reason: Reason, message: impl Into<String>) -> Self {
-        Self { holds: false, reason, message: message.into() }
+        Self { is_true: false, reason, message: message.into() }
     }
 }
 
@@ -48,19 +48,19 @@ pub fn find<'a>(conditions: &'a Option<Vec<Condition>>, type_: &str) -> Option<&
 
 /// The generation being described, and the time for any condition that flips.
 #[derive(Clone, Copy)]
-pub struct Stamp<'a> {
+pub struct ConditionWriter<'a> {
     pub generation: i64,
     pub now: &'a str,
 }
 
-impl Stamp<'_> {
+impl ConditionWriter<'_> {
     /// Sets or removes one condition. Those of other types, other controllers' too, stay.
     pub fn set(self, conditions: &mut Option<Vec<Condition>>, type_: &str, finding: Option<&Finding>) {
         let conditions = conditions.get_or_insert_default();
         let Some(finding) = finding else { return conditions.retain(|condition| condition.type_ != type_) };
         let mut new = Condition {
             type_: type_.into(),
-            status: if finding.holds { "True" } else { "False" }.into(),
+            status: if finding.is_true { "True" } else { "False" }.into(),
             reason: finding.reason.to_string(),
             message: clip(&finding.message, 1000),
             observed_generation: self.generation,
@@ -86,7 +86,7 @@ mod tests {
     fn a_transition_time_moves_only_when_the_status_flips() {
         let mut conditions = None;
         let mut set = |now, finding| {
-            Stamp { generation: 1, now }.set(&mut conditions, READY, Some(&finding));
+            ConditionWriter { generation: 1, now }.set(&mut conditions, READY, Some(&finding));
             find(&conditions, READY).unwrap().last_transition_time.clone()
         };
         assert_eq!(set("1", Finding::no(Reason::NoReadyPod, "")), "1");

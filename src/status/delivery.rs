@@ -20,7 +20,7 @@ const MAX_NUDGES: u32 = 28;
 /// The wait between nudges doubles this often, to about 4 s.
 const MAX_DOUBLINGS: u32 = 3;
 /// A pod that cannot be asked may need none. With the wait always doubling, these span half a minute.
-const MAX_BLIND_NUDGES: u32 = 7;
+const MAX_UNREACHABLE_NUDGES: u32 = 7;
 /// How long a pod may be between two versions when it is first asked.
 const FIRST_REPORT: Duration = Duration::from_secs(5);
 /// How long a newer version may be held back while pods load the last one.
@@ -46,14 +46,14 @@ pub enum RouteState {
     /// A pod has the route's cluster, but refused its listener.
     Refused,
     /// A pod cannot be asked, and the kubelet may not have synced yet.
-    Hidden,
+    Unreachable,
     /// A pod cannot be asked, but the kubelet must have synced.
     Unconfirmed,
     Loaded(Upstream),
 }
 
 /// The ready pods of a Proxy.
-pub enum Fleet {
+pub enum PodAnswers {
     /// Each pod by uid, with its answer.
     Asked(Vec<(String, Answer)>),
     None,
@@ -70,13 +70,13 @@ pub enum Changed {
 #[derive(Default)]
 pub struct Delivery {
     /// Why the Proxy is not ready, as its own status says.
-    pub trouble: Option<String>,
+    pub problem: Option<String>,
     /// Whether Services should pass over the pods that ktunnels left.
     pub handover: bool,
     /// The state of every route, published or not, while no pod is ready.
     stopped: Option<RouteState>,
     published: Option<(String, Instant)>,
-    routes: BTreeMap<Arc<str>, Tracked>,
+    routes: BTreeMap<Arc<str>, PublishedRoute>,
     /// The names of the routes' clusters, once any version is published.
     clusters: Option<Arc<HashSet<String>>>,
     pods: HashMap<String, Pod>,
@@ -84,7 +84,7 @@ pub struct Delivery {
     settled: bool,
 }
 
-struct Tracked {
+struct PublishedRoute {
     route: Route,
     cluster: String,
     since: Instant,
@@ -99,7 +99,7 @@ struct Tracked {
 #[derive(Default)]
 struct Pod {
     report: Report,
-    hidden: bool,
+    is_unreachable: bool,
     first_asked: Option<Instant>,
     nudges: u32,
     nudged: Option<Instant>,
@@ -111,11 +111,12 @@ impl Pod {
     }
 
     fn has_nudges_left(&self) -> bool {
-        self.nudges < if self.hidden { MAX_BLIND_NUDGES } else { MAX_NUDGES }
+        self.nudges < if self.is_unreachable { MAX_UNREACHABLE_NUDGES } else { MAX_NUDGES }
     }
 
     fn is_due(&self, first_wait: Duration, now: Instant) -> bool {
-        let doublings = self.nudges.saturating_sub(1).min(if self.hidden { MAX_BLIND_NUDGES } else { MAX_DOUBLINGS });
+        let doublings =
+            self.nudges.saturating_sub(1).min(if self.is_unreachable { MAX_UNREACHABLE_NUDGES } else { MAX_DOUBLINGS });
         self.has_nudges_left() && self.nudged.is_none_or(|at| now >= at + first_wait * (1 << doublings))
     }
 }
@@ -135,7 +136,7 @@ impl Delivery {
             let tracked = kept.unwrap_or_else(|| {
                 left_out.extend((!fits).then(|| route.name.clone()));
                 let state = if fits { RouteState::Unknown } else { RouteState::LeftOut };
-                Tracked {
+                PublishedRoute {
                     route: route.clone(),
                     cluster: route.cluster(),
                     since: now,
@@ -191,19 +192,19 @@ impl Delivery {
     }
 
     /// Takes in what the pods said.
-    pub fn observe(&mut self, fleet: Fleet, unconfirmed_after: Duration, now: Instant) -> Changed {
+    pub fn observe(&mut self, answers: PodAnswers, unconfirmed_after: Duration, now: Instant) -> Changed {
         // While the Proxy counts as ready, pods that we cannot see may be serving: ktunnels', during a takeover.
-        let why = self.trouble.as_deref().filter(|_| matches!(fleet, Fleet::None));
+        let why = self.problem.as_deref().filter(|_| matches!(answers, PodAnswers::None));
         let stopped = why.map(|why| RouteState::NoReadyPod(why.into()));
         let all_changed = std::mem::replace(&mut self.stopped, stopped) != self.stopped;
         let mut before = std::mem::take(&mut self.pods);
-        let shared = match fleet {
-            Fleet::None | Fleet::Foreign => Some(RouteState::Unknown),
-            Fleet::Asked(answers) => {
+        let shared = match answers {
+            PodAnswers::None | PodAnswers::Foreign => Some(RouteState::Unknown),
+            PodAnswers::Asked(answers) => {
                 for (uid, answer) in answers {
                     let mut pod = before.remove(&uid).unwrap_or_default();
                     pod.first_asked.get_or_insert(now);
-                    pod.hidden = matches!(answer, Answer::Unreachable);
+                    pod.is_unreachable = matches!(answer, Answer::Unreachable);
                     if let Answer::Report(report) = answer {
                         pod.report = report;
                     }
@@ -212,11 +213,11 @@ impl Delivery {
                 None
             }
         };
-        let current = !self.pods.values().any(|pod| !pod.hidden && self.is_behind(pod));
+        let current = !self.pods.values().any(|pod| !pod.is_unreachable && self.is_behind(pod));
         self.settled = current;
         let mut changed = Vec::new();
         for (name, tracked) in self.routes.iter_mut().filter(|(_, tracked)| tracked.state != RouteState::LeftOut) {
-            let state = shared.clone().unwrap_or_else(|| tracked.judge(&self.pods, current, unconfirmed_after, now));
+            let state = shared.clone().unwrap_or_else(|| tracked.state_in(&self.pods, current, unconfirmed_after, now));
             self.settled &= state != RouteState::NotLoaded;
             if std::mem::replace(&mut tracked.state, state) != tracked.state {
                 changed.push(name.clone());
@@ -242,37 +243,43 @@ impl Delivery {
     }
 }
 
-impl Tracked {
-    fn judge(
+impl PublishedRoute {
+    fn state_in(
         &mut self,
         pods: &HashMap<String, Pod>,
         current: bool,
         unconfirmed_after: Duration,
         now: Instant,
     ) -> RouteState {
-        let (mut upstream, mut hidden, mut unheard) = (Upstream::default(), false, false);
+        let mut upstream = Upstream::default();
+        let mut is_unreachable = false;
+        let mut awaits_first_report = false;
         for pod in pods.values() {
             let lacks_listener = pod.report.partial.as_ref().is_some_and(|ports| !ports.contains(&self.route.port));
             match pod.report.clusters.get(&self.cluster) {
                 Some(_) if lacks_listener => return RouteState::Refused,
                 // A hidden pod's last report still counts for what was confirmed then.
-                Some(found) if !pod.hidden || self.confirmed.is_some() => {
+                Some(found) if !pod.is_unreachable || self.confirmed.is_some() => {
                     upstream.resolved |= found.resolved;
                     upstream.healthy |= found.healthy;
                 }
-                _ if pod.hidden => hidden = true,
-                _ if pod.has_yet_to_report(now) => unheard = true,
+                _ if pod.is_unreachable => is_unreachable = true,
+                _ if pod.has_yet_to_report(now) => awaits_first_report = true,
                 _ => return RouteState::NotLoaded,
             }
         }
-        if unheard {
+        if awaits_first_report {
             return RouteState::Unknown;
         }
         if !(current || self.inherited || self.confirmed.is_some()) {
             return RouteState::NotLoaded;
         }
-        if hidden {
-            return if now >= self.since + unconfirmed_after { RouteState::Unconfirmed } else { RouteState::Hidden };
+        if is_unreachable {
+            return if now >= self.since + unconfirmed_after {
+                RouteState::Unconfirmed
+            } else {
+                RouteState::Unreachable
+            };
         }
         let confirmed = *self.confirmed.get_or_insert(now);
         // Without a health check, a host is healthy as soon as it is resolved.

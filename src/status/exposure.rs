@@ -7,7 +7,8 @@ use crate::model::{fault::clip, function::expose::Exposure};
 
 /// The host, once it is admitted.
 pub fn admitted(exposure: &Exposure, object: &Value) -> Result<String, Finding> {
-    let (status, kind) = (&object["status"], object["kind"].as_str().unwrap_or("route"));
+    let status = &object["status"];
+    let kind = object["kind"].as_str().unwrap_or("route");
     let pending =
         |hint: &str| Finding::no(Reason::NotAdmitted, format!("no router has admitted the {kind} yet; {hint}"));
     let refused = |condition: &Value| {

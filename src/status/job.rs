@@ -16,9 +16,9 @@ pub enum State {
 
 impl State {
     pub fn of(job: &Value) -> Self {
-        let holds = |type_| condition(job, type_).filter(|found| found["status"] == "True");
+        let true_condition = |type_| condition(job, type_).filter(|found| found["status"] == "True");
         let count = |field: &str| job["status"][field].as_i64().unwrap_or(0);
-        match (holds("Complete"), holds("Failed")) {
+        match (true_condition("Complete"), true_condition("Failed")) {
             (Some(_), _) => Self::Complete,
             (_, Some(failed)) => Self::Failed { why: failed["message"].as_str().unwrap_or_default().into() },
             _ if job["spec"]["suspend"] == true => Self::Suspended,
@@ -41,7 +41,8 @@ impl fmt::Display for State {
 }
 
 pub fn schedule(cron_job: &Value) -> String {
-    let (spec, status) = (&cron_job["spec"], &cron_job["status"]);
+    let spec = &cron_job["spec"];
+    let status = &cron_job["status"];
     let time = |field: &str| status[field].as_str().unwrap_or("never");
     format!(
         "{} {}: {} active, last scheduled {}, last succeeded {}",

@@ -9,16 +9,16 @@ use crate::model::fault::clip;
 ///
 /// The words stay the same while the kubelet goes back and forth between trying and backing off,
 /// as each change would be written to every Tunnel of the Proxy.
-pub fn trouble(pod: &Value) -> Option<String> {
+pub fn problem(pod: &Value) -> Option<String> {
     if let Some(scheduled) = condition(pod, "PodScheduled").filter(|scheduled| scheduled["status"] == "False") {
         return Some(format!("cannot be scheduled: {}", text(&scheduled["message"])));
     }
     let statuses = ["initContainerStatuses", "containerStatuses"].map(|list| pod["status"][list].as_array());
-    statuses.into_iter().flatten().flatten().filter(|container| container["ready"] != true).find_map(container_trouble)
+    statuses.into_iter().flatten().flatten().filter(|container| container["ready"] != true).find_map(container_problem)
 }
 
 /// The end of the termination message of the container that failed, or else of the last one.
-pub fn last_words(pod: &Value) -> Option<String> {
+pub fn termination_message(pod: &Value) -> Option<String> {
     const MAX_BYTES: usize = 700;
     let statuses = ["initContainerStatuses", "containerStatuses"].map(|list| pod["status"][list].as_array());
     let ended: Vec<_> =
@@ -27,8 +27,9 @@ pub fn last_words(pod: &Value) -> Option<String> {
     Some(message[message.ceil_char_boundary(message.len().saturating_sub(MAX_BYTES))..].into())
 }
 
-fn container_trouble(container: &Value) -> Option<String> {
-    let (waiting, name) = (&container["state"]["waiting"], text(&container["name"]));
+fn container_problem(container: &Value) -> Option<String> {
+    let waiting = &container["state"]["waiting"];
+    let name = text(&container["name"]);
     let ended = [&container["state"], &container["lastState"]].into_iter().find_map(|state| state.get("terminated"));
     Some(match (waiting["reason"].as_str(), ended) {
         (Some("ErrImagePull" | "ImagePullBackOff" | "ErrImageNeverPull" | "InvalidImageName"), _) => {
@@ -68,7 +69,7 @@ mod tests {
                 Some("cannot be scheduled: full"),
             ),
         ] {
-            let found = trouble(&value(&pod));
+            let found = problem(&value(&pod));
             assert_eq!(found.as_deref().map(|text| &text[..expected.map_or(0, str::len)]), expected, "{pod}");
         }
     }

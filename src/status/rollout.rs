@@ -37,7 +37,8 @@ pub struct Replicas {
 
 impl Rollout {
     pub fn of(deployment: &Value) -> Self {
-        let (spec, status) = (&deployment["spec"], &deployment["status"]);
+        let spec = &deployment["spec"];
+        let status = &deployment["status"];
         let count = |field: &str| status[field].as_i64().unwrap_or(0);
         let replicas = Replicas {
             wanted: spec["replicas"].as_i64().unwrap_or(1),
@@ -83,7 +84,8 @@ impl Rollout {
 
     /// Why a restart would not be graceful.
     pub fn restart_risks(&self) -> Vec<&'static str> {
-        let (is_stopped, is_recreated) = (self.replicas.wanted == 0, self.strategy == "Recreate");
+        let is_stopped = self.replicas.wanted == 0;
+        let is_recreated = self.strategy == "Recreate";
         let risks = [
             (is_stopped, "it has zero replicas, so nothing restarts"),
             (self.paused, "it is paused, so nothing restarts until it is resumed"),

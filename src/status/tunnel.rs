@@ -21,11 +21,11 @@ pub fn was_ready(status: &TunnelStatus, generation: i64) -> bool {
 pub fn readiness(state: &RouteState, grant: &Grant, was_ready: bool) -> Option<Finding> {
     let Grant { proxy, port } = grant;
     Some(match state {
-        RouteState::Unknown | RouteState::Hidden if was_ready => return None,
+        RouteState::Unknown | RouteState::Unreachable if was_ready => return None,
         RouteState::Unknown | RouteState::NotLoaded => {
             Finding::no(Reason::PortNotLoaded, format!("Proxy {proxy} has not loaded port {port} yet"))
         }
-        RouteState::Hidden => Finding::no(
+        RouteState::Unreachable => Finding::no(
             Reason::PortNotLoaded,
             format!(
                 "port 9901 of Proxy {proxy} is unreachable, so this waits for the kubelet's sync; check NetworkPolicies"

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{
-    conditions::{AVAILABLE, Finding, PROGRESSING, Stamp, condition},
+    conditions::{AVAILABLE, ConditionWriter, Finding, PROGRESSING, condition},
     reason::Reason,
     rollout::Rollout,
 };
@@ -12,13 +12,13 @@ use crate::{api::condition::Condition, model::fault::clip};
 pub struct Workload {
     pub rollout: Rollout,
     /// Why pods are missing or failing, if anything says.
-    pub trouble: Option<String>,
-    zero: Zero,
+    pub problem: Option<String>,
+    zero: AtZeroReplicas,
 }
 
 /// What it means to want no pods.
 #[derive(Clone, Copy)]
-pub enum Zero {
+pub enum AtZeroReplicas {
     /// Nothing is served until this field is raised.
     Stopped(&'static str),
     /// The next request starts one.
@@ -26,26 +26,26 @@ pub enum Zero {
 }
 
 impl Workload {
-    /// `pod_trouble` is what is wrong with one of the Deployment's pods.
-    pub fn new(deployment: &Value, pod_trouble: Option<String>, zero: Zero) -> Self {
+    /// `pod_problem` is what is wrong with one of the Deployment's pods.
+    pub fn new(deployment: &Value, pod_problem: Option<String>, zero: AtZeroReplicas) -> Self {
         Self {
             rollout: Rollout::of(deployment),
-            trouble: pod_trouble.map(|trouble| format!("a pod {trouble}")).or_else(|| refused_pod(deployment)),
+            problem: pod_problem.map(|problem| format!("a pod {problem}")).or_else(|| refused_pod(deployment)),
             zero,
         }
     }
 
     /// Whether any pod, old or new, is ready.
     pub fn available(workload: Option<&Self>) -> Finding {
-        let Some(Self { rollout, trouble, zero }) = workload else {
+        let Some(Self { rollout, problem, zero }) = workload else {
             return Finding::no(Reason::NoReadyPod, "it has no Deployment yet");
         };
         match (rollout.replicas.wanted, rollout.replicas.ready, zero) {
-            (0, _, Zero::Idle) => Finding::yes(Reason::ScaledToZero, "the next request starts a pod"),
-            (0, _, Zero::Stopped(field)) => {
+            (0, _, AtZeroReplicas::Idle) => Finding::yes(Reason::ScaledToZero, "the next request starts a pod"),
+            (0, _, AtZeroReplicas::Stopped(field)) => {
                 Finding::no(Reason::NoReadyPod, format!("it is scaled to zero; raise {field}"))
             }
-            (_, 0, _) => Finding::no(Reason::NoReadyPod, trouble.as_deref().unwrap_or("its pods are starting")),
+            (_, 0, _) => Finding::no(Reason::NoReadyPod, problem.as_deref().unwrap_or("its pods are starting")),
             (wanted, ready, _) => Finding::yes(Reason::PodsReady, format!("{ready} of {wanted} pods are ready")),
         }
     }
@@ -53,8 +53,8 @@ impl Workload {
     /// Whether pods are ready and all run the current template. Scaling does not disturb it.
     pub fn serving(workload: Option<&Self>) -> Finding {
         let available = Self::available(workload);
-        match workload.filter(|workload| available.holds && workload.is_replacing_pods()) {
-            Some(workload) => Finding { holds: false, ..workload.progressing() },
+        match workload.filter(|workload| available.is_true && workload.is_replacing_pods()) {
+            Some(workload) => Finding { is_true: false, ..workload.progressing() },
             None => available,
         }
     }
@@ -66,7 +66,7 @@ impl Workload {
     /// As on a Deployment, it is false only once the deadline has passed.
     fn progressing(&self) -> Finding {
         let Rollout { detail, complete, deadline_exceeded, .. } = &self.rollout;
-        let explained = self.trouble.as_ref().map_or_else(|| detail.clone(), |trouble| format!("{detail}: {trouble}"));
+        let explained = self.problem.as_ref().map_or_else(|| detail.clone(), |problem| format!("{detail}: {problem}"));
         match (complete, deadline_exceeded) {
             (true, _) => Finding::yes(Reason::RolledOut, detail),
             (_, true) => Finding::no(Reason::ProgressDeadlineExceeded, explained),
@@ -74,7 +74,7 @@ impl Workload {
         }
     }
 
-    pub fn stamp(workload: Option<&Self>, stamp: Stamp<'_>, conditions: &mut Option<Vec<Condition>>) {
+    pub fn stamp(workload: Option<&Self>, stamp: ConditionWriter<'_>, conditions: &mut Option<Vec<Condition>>) {
         stamp.set(conditions, AVAILABLE, Some(&Self::available(workload)));
         stamp.set(conditions, PROGRESSING, workload.map(Self::progressing).as_ref());
     }

@@ -58,7 +58,8 @@ mod tests {
             std::fs::write(&files.key, key).unwrap();
             (files.load().err().map(|error| error.to_string()).unwrap_or_default(), files.served.expiry.get())
         };
-        let (old, new) = (issue("a", 1000, 1).unwrap(), issue("a", 1000, 2).unwrap());
+        let old = issue("a", 1000, 1).unwrap();
+        let new = issue("a", 1000, 2).unwrap();
         assert_eq!(load(&old.certificate, &old.key), (String::new(), 1001.0));
         for (certificate, key, problem) in [
             (&*new.certificate, &*old.key, "does not fit"),

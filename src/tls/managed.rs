@@ -184,8 +184,8 @@ fn read(secret: &Value, host: &str) -> Option<(Ca, Pair)> {
     let data = &secret["data"];
     let pair = Pair::parse(&bytes(&data["tls.crt"]), &bytes(&data["tls.key"])).ok()?;
     let ca = certificates(&data["ca.crt"]).pop_first()?;
-    let (leaf, name) =
-        (rustls::server::ParsedCertificate::try_from(pair.key.cert.first()?).ok()?, host.try_into().ok()?);
+    let leaf = rustls::server::ParsedCertificate::try_from(pair.key.cert.first()?).ok()?;
+    let name = host.try_into().ok()?;
     let mut roots = rustls::RootCertStore::empty();
     roots.add(ca.clone().into()).ok()?;
     let algorithms = super::provider().signature_verification_algorithms.all;

@@ -157,8 +157,9 @@ impl Webhook {
             Answer::allow(&review.uid, Vec::new())
         } else {
             let fields: Vec<_> = verdict.faults.iter().map(|fault| &fault.field).collect();
-            let (namespace, name, user) =
-                (quote(&review.namespace), quote(review.name()), quote(&review.user_info.username));
+            let namespace = quote(&review.namespace);
+            let name = quote(review.name());
+            let user = quote(&review.user_info.username);
             tracing::info!(%kind, %namespace, %name, %user, ?fields, "refused");
             Answer::refuse(&review.uid, kind, review.name(), &verdict.faults)
         };
@@ -199,7 +200,8 @@ impl Webhook {
     /// It never refuses: these objects are not Tollgate's.
     fn decorate_func_object(&self, review: &Review<'_>) -> Vec<Operation> {
         let Some(Ok(metadata)) = review.object.as_ref().map(|object| object.metadata()) else { return Vec::new() };
-        let (before, settings) = (Object { metadata, ..Object::default() }, self.settings.borrow().clone());
+        let before = Object { metadata, ..Object::default() };
+        let settings = self.settings.borrow().clone();
         let after = self.request(Kind::Function, review, &settings).decorate_func_object(before.metadata.clone());
         admission::patch::between(&before, &after)
     }

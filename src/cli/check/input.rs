@@ -66,10 +66,12 @@ struct Reader<'a> {
 impl Reader<'_> {
     fn path(&mut self, path: &Path) {
         let file: Rc<str> = if path == "-" { "<stdin>".into() } else { path.display().to_string().into() };
-        let result = match () {
-            () if path == "-" => self.stream(&file, io::stdin()),
-            () if path.is_dir() => self.directory(path),
-            () => fs::File::open(path).and_then(|opened| self.stream(&file, opened)),
+        let result = if path == "-" {
+            self.stream(&file, io::stdin())
+        } else if path.is_dir() {
+            self.directory(path)
+        } else {
+            fs::File::open(path).and_then(|opened| self.stream(&file, opened))
         };
         if let Err(error) = result {
             self.unreadable(&file, 1, format!("cannot be read: {error}"));
@@ -147,7 +149,8 @@ impl Reader<'_> {
     }
 
     fn unreadable(&mut self, file: &str, line: u64, message: String) {
-        let (object, field) = (String::new(), String::new());
+        let object = String::new();
+        let field = String::new();
         self.findings.push(Finding { file: file.into(), line, severity: Severity::Unreadable, object, field, message });
     }
 }

@@ -90,11 +90,10 @@ fn check(args: &Args, namespace: &str) -> Result<u8> {
             super::print(&super::yaml(&report.admitted)?)?;
         }
     }
-    Ok(match () {
-        () if report.findings.iter().any(|finding| finding.severity == Severity::Unreadable) => UNREADABLE,
-        () if report.refused > 0 => REFUSED,
-        () => 0,
-    })
+    if report.findings.iter().any(|finding| finding.severity == Severity::Unreadable) {
+        return Ok(UNREADABLE);
+    }
+    Ok(if report.refused > 0 { REFUSED } else { 0 })
 }
 
 impl Report {
@@ -102,7 +101,8 @@ impl Report {
         // Apply order is arbitrary, so Proxies, Namespaces and Services count wherever they stand.
         let mut neighbours = Offline::default();
         for manifest in manifests {
-            let (object, namespace) = (manifest.object(), &manifest.namespace);
+            let object = manifest.object();
+            let namespace = &manifest.namespace;
             let name = object.metadata.name().unwrap_or_default();
             match (manifest.value["apiVersion"].as_str(), manifest.value["kind"].as_str()) {
                 (Some("v1"), Some("Namespace")) => {

@@ -26,7 +26,8 @@ pub fn kind(manifest: &Value) -> Result<Option<Kind>, Fault> {
         ));
     }
     let text = |field: &str| manifest[field].as_str().unwrap_or_default();
-    let (api_version, name) = (text("apiVersion"), text("kind"));
+    let api_version = text("apiVersion");
+    let name = text("kind");
     let group = api_version.split('/').next().unwrap_or_default();
     let is_like = |kind: &Kind| strsim::levenshtein(group, kind.group()) <= 2;
     let related: Vec<_> = Kind::ALL.into_iter().filter(is_like).collect();

@@ -105,7 +105,8 @@ async fn status(client: &Client, common: &Common, output: Output) -> Result<End>
 
 /// Polls, so that an API server that restarts meanwhile is only a pause.
 async fn wait(client: &Client, common: &Common, stamp: Option<&str>) -> Result<(End, Rollout)> {
-    let (started, mut progress) = (Instant::now(), Progress::default());
+    let started = Instant::now();
+    let mut progress = Progress::default();
     // A restart is of the Deployment as it is, whatever keeps its owner from changing it.
     let target = if stamp.is_some() { common.target.deployment()? } else { common.target.clone() };
     let mut rollout = target.rollout(client).await?;

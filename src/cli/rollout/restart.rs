@@ -23,7 +23,8 @@ pub async fn restart(client: &Client, target: &Target) -> Result<String> {
     let mut deployment = target.read_deployment(client).await?;
     Rollout::of(&deployment).restart_risks().iter().for_each(|risk| terminal::warn(risk));
     // In nanoseconds, so that two restarts in one second differ.
-    let (stamp, child) = (format!("{:.9}", Timestamp::now()), target.deployment()?);
+    let stamp = format!("{:.9}", Timestamp::now());
+    let child = target.deployment()?;
     let params = PatchParams { field_manager: Some("tollgate-rollout".into()), ..PatchParams::default() };
 
     for _ in 0..ATTEMPTS {

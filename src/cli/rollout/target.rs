@@ -111,7 +111,8 @@ impl Target {
     async fn is_deployed(&self, client: &Client) -> Result<bool> {
         let Resource::Ours(_) = self.resource else { return Ok(true) };
         let owner = self.read(client).await?;
-        let (ready, exposed) = (condition(&owner, READY), condition(&owner, EXPOSED));
+        let ready = condition(&owner, READY);
+        let exposed = condition(&owner, EXPOSED);
         let Some(ready) = ready.filter(|ready| ready["observedGeneration"] == owner["metadata"]["generation"]) else {
             return Ok(false);
         };
@@ -146,7 +147,7 @@ impl Target {
         }
         let mut rollout = Rollout::of(&deployment);
         if !rollout.complete
-            && let Some(cause) = pod_trouble(client, &deployment).await.or_else(|| refused_pod(&deployment))
+            && let Some(cause) = pod_problem(client, &deployment).await.or_else(|| refused_pod(&deployment))
         {
             rollout.detail = format!("{}: {cause}", rollout.detail);
         }
@@ -155,13 +156,13 @@ impl Target {
 }
 
 /// A help, so it is left out for a user who may not list pods.
-async fn pod_trouble(client: &Client, deployment: &Value) -> Option<String> {
+async fn pod_problem(client: &Client, deployment: &Value) -> Option<String> {
     let selector: k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector =
         serde_json::from_value(deployment["spec"].get("selector")?.clone()).ok()?;
     let params = ListParams::default().labels_from(&selector.try_into().ok()?);
     let pods = Api::<Pod>::default_namespaced(client.clone()).list(&params).await.ok()?;
     let live = pods.iter().filter(|pod| pod.metadata.deletion_timestamp.is_none());
-    live.filter_map(|found| pod::trouble(&json!(found))).min().map(|trouble| format!("a pod {trouble}"))
+    live.filter_map(|found| pod::problem(&json!(found))).min().map(|problem| format!("a pod {problem}"))
 }
 
 impl fmt::Display for Target {

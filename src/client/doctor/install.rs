@@ -19,7 +19,7 @@ use crate::{
     caches::ktunnels,
     client::{explain, forward::Forward, permissions},
     runtime::response::requests,
-    status::{conditions::is_ready, pod::trouble},
+    status::{conditions::is_ready, pod::problem},
 };
 
 const DEFAULT_NAMESPACE: &str = "tollgate-system";
@@ -84,7 +84,7 @@ impl Replicas {
         let ready = pods.iter().filter(|pod| is_ready(&json!(pod)) && pod.metadata.deletion_timestamp.is_none());
         let metrics = try_join_all(ready.map(|pod| scrape(client, &namespace, pod))).await?;
         if metrics.is_empty() {
-            let cause = pods.iter().find_map(|pod| trouble(&json!(pod))).map(|cause| format!(": a pod {cause}"));
+            let cause = pods.iter().find_map(|pod| problem(&json!(pod))).map(|cause| format!(": a pod {cause}"));
             bail!(
                 "Tollgate has no ready pod{}; see `kubectl -n {namespace} describe deployments`",
                 cause.unwrap_or_default()

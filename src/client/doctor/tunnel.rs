@@ -47,7 +47,8 @@ async fn tunnel(directory: &Directory, name: &str) -> Result<(String, String)> {
     };
     let proxy = record.proxy.name.to_string();
     let status = record.stored.object().status;
-    let Some(ready) = conditions::in_status(&status, conditions::READY).filter(|_| !record.stored.edited) else {
+    let Some(ready) = conditions::in_status(&status, conditions::READY).filter(|_| !record.stored.status_is_stale)
+    else {
         bail!("Tollgate has not seen the Tunnel's current spec; run `tollgate doctor` without a name");
     };
     let [reason, message] = ["reason", "message"].map(|field| ready[field].as_str().unwrap_or_default());
@@ -66,8 +67,8 @@ async fn pods(directory: &Directory, name: &str, proxy: &str) -> Result<((Target
     let mut pods = directory.pods().await?;
     pods.retain(|pod| pod.proxy == proxy);
     let message = format!("{} of {} are ready", pods.iter().filter(|pod| pod.is_serving).count(), pods.len());
-    let trouble = pods.iter().find_map(|pod| Some(format!(": a pod {}", pod.trouble.as_ref()?))).unwrap_or_default();
-    let pod = target.pick(pods).with_context(|| format!("Proxy {proxy} has no ready pod{trouble}; {remedy}"))?;
+    let problem = pods.iter().find_map(|pod| Some(format!(": a pod {}", pod.problem.as_ref()?))).unwrap_or_default();
+    let pod = target.pick(pods).with_context(|| format!("Proxy {proxy} has no ready pod{problem}; {remedy}"))?;
     Ok(((target, pod), message))
 }
 

@@ -52,11 +52,11 @@ impl Counters {
     fn cause(self, before: Self, lasted: Duration, target: &Target) -> Option<String> {
         let tunnel = &target.route.tunnel;
         let destination = &tunnel.destination;
-        let patience = target.connect_timeout();
+        let connect_timeout = target.connect_timeout();
         let failures = self.failed.saturating_sub(before.failed);
         let timeouts = match self.timed_out {
             Some(count) => count.saturating_sub(before.timed_out.unwrap_or(0)),
-            None if lasted >= patience => failures,
+            None if lasted >= connect_timeout => failures,
             None => 0,
         };
         if self.addresses == Some(0) {
@@ -64,8 +64,8 @@ impl Counters {
         }
         let max = tunnel.max_connections.unwrap_or(MAX_CONNECTIONS);
         let causes = [
-            (timeouts > 0 && lasted >= patience / 2).then(|| {
-                format!("{destination} does not answer within {patience:?}; check that its firewall admits the Proxy's nodes")
+            (timeouts > 0 && lasted >= connect_timeout / 2).then(|| {
+                format!("{destination} does not answer within {connect_timeout:?}; check that its firewall admits the Proxy's nodes")
             }),
             (self.overflowed > before.overflowed)
                 .then(|| format!("the Tunnel is at its maxConnections of {max}; close a connection, or raise that")),

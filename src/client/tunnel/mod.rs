@@ -31,18 +31,18 @@ pub struct Dialer {
     diagnoser: Diagnoser,
     notices: Notices,
     /// How long to wait for a Tunnel to be ready.
-    patience: Duration,
+    ready_timeout: Duration,
 }
 
 impl Dialer {
-    pub fn new(server: &ApiServer, patience: Duration, show: fn(Notice)) -> Self {
+    pub fn new(server: &ApiServer, ready_timeout: Duration, show: fn(Notice)) -> Self {
         let client = server.client();
         Self {
             directory: Directory::new(client.clone()),
             diagnoser: Diagnoser::new(client.clone()),
             client,
             notices: Notices::new(show),
-            patience,
+            ready_timeout,
         }
     }
 
@@ -109,7 +109,7 @@ impl Dialer {
         attempt: impl Fn() -> F,
         is_wanted: impl Fn() -> bool,
     ) -> Result<T> {
-        let deadline = Instant::now() + self.patience;
+        let deadline = Instant::now() + self.ready_timeout;
         loop {
             match attempt().await {
                 Ok(value) => return Ok(value),

@@ -34,7 +34,7 @@ impl Target {
     /// Why the Tunnel cannot be used, if it cannot.
     fn of(record: &TunnelRecord) -> Result<Self> {
         let stored = &record.stored;
-        let is_current = !stored.edited && !stored.deleting;
+        let is_current = !stored.status_is_stale && !stored.is_terminating;
         match (&record.tunnel, record.current_grant()) {
             (Some(tunnel), Some(grant)) if stored.ready && is_current => Ok(Self {
                 route: Route { name: stored.key.name.clone(), port: grant.port, tunnel: tunnel.clone() },
@@ -64,7 +64,7 @@ pub struct ProxyPod {
     /// Ready, and not terminating.
     pub is_serving: bool,
     pub restarts: u64,
-    pub trouble: Option<String>,
+    pub problem: Option<String>,
 }
 
 impl ProxyPod {
@@ -80,7 +80,7 @@ impl ProxyPod {
             proxy,
             is_serving: conditions::is_ready(&summary) && !pod.is_terminating(),
             restarts: containers.filter_map(|container| container["restartCount"].as_u64()).sum(),
-            trouble: status::pod::trouble(&summary),
+            problem: status::pod::problem(&summary),
         })
     }
 }

@@ -20,11 +20,11 @@ pub struct Container {
     pub env: Vec<Env>,
     pub env_from: Vec<EnvFrom>,
     /// Each with its path.
-    pub volumes: Vec<(String, Source)>,
+    pub volumes: Vec<(String, VolumeSource)>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Source {
+pub enum VolumeSource {
     Secret(String),
     ConfigMap(String),
     Claim { name: String, read_only: bool },
@@ -45,8 +45,10 @@ impl Container {
             }
             path
         };
-        let (liveness, readiness) = (probe("liveness", health.liveness), probe("readiness", health.readiness));
-        let (env, env_from) = (spec.env.take().unwrap_or_default(), spec.env_from.take().unwrap_or_default());
+        let liveness = probe("liveness", health.liveness);
+        let readiness = probe("readiness", health.readiness);
+        let env = spec.env.take().unwrap_or_default();
+        let env_from = spec.env_from.take().unwrap_or_default();
         check_env(&env, faults);
         env_from
             .iter()
@@ -103,10 +105,8 @@ fn check_env(env: &[Env], faults: &mut Faults) {
         if value.as_ref().is_some_and(|value| !value.is_empty()) {
             faults.add(Cause::Invalid, format!("{field}.value"), "cannot go with valueFrom; remove one");
         }
-        let (field, sources) = (
-            format!("{field}.valueFrom"),
-            [("secretKeyRef", &from.secret_key_ref), ("configMapKeyRef", &from.config_map_key_ref)],
-        );
+        let field = format!("{field}.valueFrom");
+        let sources = [("secretKeyRef", &from.secret_key_ref), ("configMapKeyRef", &from.config_map_key_ref)];
         exactly_one(&field, &sources.map(|(_, source)| source.is_some()), "secretKeyRef and configMapKeyRef", faults);
         for (source, reference) in sources {
             let Some(KeyReference { name, key, .. }) = reference else { continue };
@@ -135,7 +135,7 @@ fn check_env_from(field: &str, from: &EnvFrom, faults: &mut Faults) {
     }
 }
 
-fn volumes(given: Vec<Volume>, faults: &mut Faults) -> Vec<(String, Source)> {
+fn volumes(given: Vec<Volume>, faults: &mut Faults) -> Vec<(String, VolumeSource)> {
     let mut seen = HashSet::new();
     let checked = given.into_iter().enumerate().filter_map(|(index, volume)| {
         let field = format!("spec.volumes[{index}]");
@@ -170,17 +170,17 @@ fn mount_path(path: &str) -> Result<String, String> {
     Err(format!("{} cannot be mounted on; use an absolute path below /, without '..' or ':'", quote(path)))
 }
 
-fn source(field: &str, volume: Volume, faults: &mut Faults) -> Option<Source> {
+fn source(field: &str, volume: Volume, faults: &mut Faults) -> Option<VolumeSource> {
     let mut named = |source: &str, name: Option<String>| {
         required_name(format!("{field}.{source}"), name.as_ref(), faults);
         name
     };
     match (volume.secret, volume.config_map, volume.persistent_volume_claim, volume.empty_dir) {
-        (name @ Some(_), None, None, None) => named("secret", name).map(Source::Secret),
-        (None, name @ Some(_), None, None) => named("configMap", name).map(Source::ConfigMap),
+        (name @ Some(_), None, None, None) => named("secret", name).map(VolumeSource::Secret),
+        (None, name @ Some(_), None, None) => named("configMap", name).map(VolumeSource::ConfigMap),
         (None, None, Some(claim), None) => {
             let name = named("persistentVolumeClaim.claimName", claim.claim_name)?;
-            Some(Source::Claim { name, read_only: claim.read_only == Some(true) })
+            Some(VolumeSource::Claim { name, read_only: claim.read_only == Some(true) })
         }
         (None, None, None, Some(EmptyDir { medium, size_limit })) => {
             if !matches!(medium.as_deref(), None | Some("" | "Memory")) {
@@ -189,7 +189,7 @@ fn source(field: &str, volume: Volume, faults: &mut Faults) -> Option<Source> {
             let size_limit = size_limit.and_then(|size| {
                 faults.check(format!("{field}.emptyDir.sizeLimit"), resources::amount("memory", size.0))
             });
-            Some(Source::EmptyDir { in_memory: medium.as_deref() == Some("Memory"), size_limit })
+            Some(VolumeSource::EmptyDir { in_memory: medium.as_deref() == Some("Memory"), size_limit })
         }
         _ => {
             if !["secret", "configMap", "persistentVolumeClaim", "emptyDir"]

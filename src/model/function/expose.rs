@@ -12,13 +12,13 @@ use crate::{
 
 const HOST_FIELD: &str = "spec.expose.host";
 
-pub fn claimed_by(rival: &impl std::fmt::Display) -> Fault {
-    Fault::new(Cause::Duplicate, HOST_FIELD, format!("is already claimed by Function {rival}; choose another host"))
+pub fn claimed_by(claimant: &impl std::fmt::Display) -> Fault {
+    Fault::new(Cause::Duplicate, HOST_FIELD, format!("is already claimed by Function {claimant}; choose another host"))
 }
 
 /// What the spec says. The settings fill in the rest, and may change.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Expose {
+pub struct ExposeRequest {
     pub router: Router,
     host: Option<Domain>,
     gateway: Option<Gateway>,
@@ -100,7 +100,7 @@ impl Exposure {
     }
 }
 
-impl Expose {
+impl ExposeRequest {
     pub(super) fn check(given: function::Expose, deployer: Deployer, faults: &mut Faults) -> Option<Self> {
         let is_bare = given.host.is_none()
             && given.gateway.is_none()
@@ -170,7 +170,8 @@ impl Expose {
                 tls_secret: self.tls_secret.clone(),
             },
             Router::HttpRoute => {
-                let (host, gateway) = (required_host(), self.gateway.as_ref().or(settings.gateway.as_ref()));
+                let host = required_host();
+                let gateway = self.gateway.as_ref().or(settings.gateway.as_ref());
                 let mut gateway =
                     faults.require("spec.expose.gateway", gateway, "the settings have no functions.gateway")?.clone();
                 gateway.namespace.get_or_insert_with(|| names::Name(namespace.into()));
@@ -189,6 +190,7 @@ fn gateway(given: function::Gateway, faults: &mut Faults) -> Option<Gateway> {
         .map(|namespace| faults.check("spec.expose.gateway.namespace", names::namespace(namespace)));
     let mut checked =
         |field: &str, name| names::optional(&format!("spec.expose.gateway.{field}"), name, faults).map(names::Name);
-    let (namespace, section_name) = (checked("namespace", given.namespace), checked("sectionName", given.section_name));
+    let namespace = checked("namespace", given.namespace);
+    let section_name = checked("sectionName", given.section_name);
     Some(Gateway { name: checked("name", name)?, namespace, section_name })
 }

@@ -4,10 +4,10 @@ mod source;
 
 use serde_json::Value;
 
-use self::expose::Expose;
+use self::expose::ExposeRequest;
 pub use self::{
-    container::{Container, Source as VolumeSource},
-    source::Source,
+    container::{Container, VolumeSource},
+    source::BuildSource,
 };
 use super::{
     decode::decode,
@@ -35,14 +35,14 @@ pub struct Function {
     pub deployer: Deployer,
     /// `None` leaves the number of pods to others.
     pub scale: Option<Scale>,
-    pub expose: Option<Expose>,
+    pub expose: Option<ExposeRequest>,
 }
 
 /// What the pods run, run as, and can read.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Pod {
     pub image: Option<Image>,
-    pub source: Option<Source>,
+    pub source: Option<BuildSource>,
     pub node_pool: Option<String>,
     pub container: Container,
     pub service_account: Option<String>,
@@ -72,13 +72,14 @@ impl Function {
             (Some(_), Some(_)) => faults.add(Cause::Invalid, "spec.image", "cannot go with source; remove one"),
             _ => {}
         }
-        let (labels, annotations) = (spec.labels.unwrap_or_default(), spec.annotations.unwrap_or_default());
+        let labels = spec.labels.unwrap_or_default();
+        let annotations = spec.annotations.unwrap_or_default();
         check_pod_metadata("spec.labels", &labels, "spec.annotations", &annotations, faults);
         let runtime = spec.runtime.filter(|runtime| !runtime.is_empty());
         runtime.as_deref().map(|runtime| faults.check("spec.runtime", names::label_value(runtime)));
         Self {
             pod: Pod {
-                source: spec.source.and_then(|given| Source::check(given, faults)),
+                source: spec.source.and_then(|given| BuildSource::check(given, faults)),
                 node_pool: names::optional(POOL_FIELD, spec.node_pool, faults),
                 image: spec.image.and_then(|image| faults.check("spec.image", image.try_into())),
                 container,
@@ -91,7 +92,7 @@ impl Function {
             runtime,
             deployer,
             scale: Scale::check(spec.scale.unwrap_or_default(), deployer, faults),
-            expose: spec.expose.and_then(|given| Expose::check(given, deployer, faults)),
+            expose: spec.expose.and_then(|given| ExposeRequest::check(given, deployer, faults)),
         }
     }
 

@@ -17,7 +17,7 @@ const URL_FIELD: &str = "spec.source.git.url";
 const PUSH_FIELD: &str = "spec.source.pushTo";
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Source {
+pub struct BuildSource {
     /// Rebuilt from its parts, so that git cannot read another host in it than the policy did.
     pub url: String,
     pub server: Destination,
@@ -27,7 +27,7 @@ pub struct Source {
     pub secret: Option<String>,
 }
 
-impl Source {
+impl BuildSource {
     pub(super) fn check(given: function::Source, faults: &mut Faults) -> Option<Self> {
         let git = given.git.unwrap_or_default();
         let url = faults.require(URL_FIELD, git.url, "give the repository, such as https://example.com/team/app.git");

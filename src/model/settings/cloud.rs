@@ -54,7 +54,7 @@ pub struct Aws {
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct Expose {
+pub struct ExposeSettings {
     /// Let Tunnels have `spec.expose`. Defaults to false.
     pub enabled: bool,
     /// Let them have `spec.expose.public`. Defaults to false.

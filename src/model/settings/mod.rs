@@ -28,7 +28,7 @@ pub struct Settings {
     /// Where the cluster runs.
     pub cloud: cloud::Cloud,
     /// Whether Tunnels may be reached from outside the cluster.
-    pub expose: cloud::Expose,
+    pub expose: cloud::ExposeSettings,
     /// The images that build Functions.
     pub builds: cloud::Builds,
     /// What the pods of Proxies and Functions share.

@@ -3,7 +3,7 @@
 use super::{Functions, Pass};
 use crate::{
     api::{function::FunctionStatus, keys},
-    model::{destination::Host, function::Source, image::Image},
+    model::{destination::Host, function::BuildSource, image::Image},
     reconcile::findings::enforce,
     render::{self, build::POD_OWNER},
     runtime::{
@@ -34,7 +34,8 @@ impl Build {
 
 impl Functions {
     pub(super) async fn build(&self, pass: &mut Pass) -> Outcome {
-        let (jobs, record) = (&self.0.caches.jobs, pass.record.clone());
+        let jobs = &self.0.caches.jobs;
+        let record = pass.record.clone();
         let Some(source) = &record.function.pod.source else {
             pass.build = Build::default();
             return jobs.sync(&pass.subject.owner, []).await.map(|()| Flow::Continue);
@@ -56,7 +57,11 @@ impl Functions {
         Ok(Flow::Continue)
     }
 
-    async fn start(&self, Pass { subject, settings, .. }: &mut Pass, source: &Source) -> Result<Finding, write::Error> {
+    async fn start(
+        &self,
+        Pass { subject, settings, .. }: &mut Pass,
+        source: &BuildSource,
+    ) -> Result<Finding, write::Error> {
         let namespace = subject.key.namespace.clone();
         if let Host::Name(host) = &source.server.host {
             let resolution = self.0.resolver.resolve(&namespace, host, settings).await;
@@ -82,22 +87,23 @@ impl Functions {
         Ok(Finding::no(Reason::Building, "its Job is starting"))
     }
 
-    fn outcome(&self, function: &Key, job: &Child, source: &Source) -> Result<Image, Finding> {
+    fn outcome(&self, function: &Key, job: &Child, source: &BuildSource) -> Result<Image, Finding> {
         let pods =
             self.0.caches.pods.find(Owner { group: None, kind: POD_OWNER.into(), key: function.clone() }.index());
         let pod = pods.iter().find(|pod| pod.controller.uid == job.uid);
-        let (name, last_words) = (&job.key.name, pod.and_then(|pod| pod.last_words.as_deref()));
+        let name = &job.key.name;
+        let termination_message = pod.and_then(|pod| pod.termination_message.as_deref());
         let failed = |what: &str| Finding::no(Reason::BuildFailed, format!("Job {name} {what}"));
         match State::of(&job.value()) {
-            State::Complete => last_words
+            State::Complete => termination_message
                 .and_then(|digest| source.push_to.at_digest(digest.trim()))
                 .ok_or_else(|| failed("left no digest; delete it to build again")),
             state @ State::Failed { .. } => {
-                Err(failed(&format!("{state}; delete it to build again. {}", last_words.unwrap_or_default())))
+                Err(failed(&format!("{state}; delete it to build again. {}", termination_message.unwrap_or_default())))
             }
             state => {
                 let hint = match pod {
-                    Some(pod) => self.0.trouble(pod).map(|trouble| format!("; its pod {trouble}")).unwrap_or_default(),
+                    Some(pod) => self.0.problem(pod).map(|problem| format!("; its pod {problem}")).unwrap_or_default(),
                     None => "; if no pod appears, check that the namespace allows Pod Security baseline".into(),
                 };
                 Err(Finding::no(Reason::Building, format!("Job {name} is {state}{hint}")))

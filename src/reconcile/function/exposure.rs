@@ -42,8 +42,8 @@ impl Functions {
         record: &FunctionRecord,
         settings: &Settings,
     ) -> Option<Result<Wanted, Finding>> {
-        let (expose, mut faults) =
-            (record.function.expose.as_ref().filter(|_| !record.stored.deleting)?, Faults::default());
+        let expose = record.function.expose.as_ref().filter(|_| !record.stored.is_terminating)?;
+        let mut faults = Faults::default();
         let Some(exposure) =
             expose.resolve(&subject.key.namespace, &subject.key.name, &settings.functions, &mut faults)
         else {
@@ -62,9 +62,10 @@ impl Functions {
     /// Removes every exposing object but the one that is wanted. One in another namespace has
     /// no owner reference, so a finalizer is set before it is made and lifted after it is gone.
     pub(super) async fn unexpose(&self, pass: &mut Pass) -> Outcome {
-        let (caches, stored) = (&self.0.caches, &pass.record.stored);
+        let caches = &self.0.caches;
+        let stored = &pass.record.stored;
         // An invalid spec says nothing reliable about what is wanted, and a route that cannot be replaced must stay.
-        if (!stored.faults.is_empty() || pass.obstacle.is_some() && pass.wanted().is_some()) && !stored.deleting {
+        if (!stored.faults.is_empty() || pass.obstacle.is_some() && pass.wanted().is_some()) && !stored.is_terminating {
             return Ok(Flow::Stop);
         }
         let keda_namespace = &pass.settings.functions.keda_namespace.0;
@@ -72,22 +73,23 @@ impl Functions {
             let keep =
                 pass.wanted().filter(|wanted| wanted.exposure.router() == router).map(|wanted| wanted.key.clone());
             // When the Function is deleted, the garbage collector decides about what it owns.
-            let is_kept =
-                |key: &Key| keep.as_ref() == Some(key) || (stored.deleting && key.namespace == stored.key.namespace);
+            let is_kept = |key: &Key| {
+                keep.as_ref() == Some(key) || (stored.is_terminating && key.namespace == stored.key.namespace)
+            };
             // Outside these, a tenant may have made the object, and must not be able to fail this Function with it.
             let is_at_home = |key: &Key| key.namespace == stored.key.namespace || *key.namespace == **keda_namespace;
-            let exposers = caches.exposers(router);
-            exposers.prune_unless(&pass.subject.owner, |key| is_kept(key) || !is_at_home(key)).await?;
-            if let Err(error) = exposers.prune_unless(&pass.subject.owner, is_at_home).await {
+            let routes_of = caches.routes_of(router);
+            routes_of.prune_unless(&pass.subject.owner, |key| is_kept(key) || !is_at_home(key)).await?;
+            if let Err(error) = routes_of.prune_unless(&pass.subject.owner, is_at_home).await {
                 tracing::warn!(object = %stored.key, error = ?error.to_string(), "cannot remove a route outside KEDA's namespace");
             }
         }
         let is_distant = pass.wanted().is_some_and(|wanted| wanted.key.namespace != stored.key.namespace);
-        let flow = if stored.deleting || pass.obstacle.is_some() { Flow::Stop } else { Flow::Continue };
+        let flow = if stored.is_terminating || pass.obstacle.is_some() { Flow::Stop } else { Flow::Continue };
         if !is_distant && stored.finalizer.is_set() {
             match self.check_pruned(&pass.record, keda_namespace) {
                 // The finalizer is in nobody's way until the Function is deleted.
-                Err(write::Error::Unwatched { .. }) if !stored.deleting => return Ok(flow),
+                Err(write::Error::Unwatched { .. }) if !stored.is_terminating => return Ok(flow),
                 result => result?,
             }
         }
@@ -100,11 +102,11 @@ impl Functions {
     /// Fails if KEDA's namespace may hold a route that the caches do not show. Only the finalizer leads back to it.
     fn check_pruned(&self, record: &FunctionRecord, keda_namespace: &str) -> Result<(), write::Error> {
         let caches = &self.0.caches;
-        if caches.namespaces.get(&Key::new("", keda_namespace)).is_none_or(|namespace| namespace.deleting) {
+        if caches.namespaces.get(&Key::new("", keda_namespace)).is_none_or(|namespace| namespace.is_terminating) {
             return Ok(());
         }
         for router in Router::ALL {
-            let cache = &*caches.exposers(router).cache;
+            let cache = &*caches.routes_of(router).cache;
             let may_be_used = record.function.expose.as_ref().is_none_or(|expose| expose.router == router);
             match registry::check(cache, keda_namespace) {
                 _ if cache.is_lagging() => return Err(write::Error::Stale),
@@ -116,11 +118,11 @@ impl Functions {
     }
 
     pub(super) async fn expose(&self, router: Router, pass: &mut Pass) -> Outcome {
-        let exposers = self.0.caches.exposers(router);
+        let routes_of = self.0.caches.routes_of(router);
         if let Some(wanted) = pass.wanted().filter(|wanted| {
-            wanted.exposure.router() == router && exposers.cache.state(&wanted.key.namespace) == State::Loaded
+            wanted.exposure.router() == router && routes_of.cache.state(&wanted.key.namespace) == State::Loaded
         }) {
-            exposers.apply(&pass.subject.owner, wanted.manifest.clone()).await?;
+            routes_of.apply(&pass.subject.owner, wanted.manifest.clone()).await?;
         }
         Ok(Flow::Continue)
     }
@@ -128,13 +130,13 @@ impl Functions {
     /// The host that a router has admitted, or why there is none. `None` if the Function is cluster-local.
     pub(super) fn admitted<'a>(&self, pass: &'a Pass) -> Option<Result<(String, &'a Wanted), Finding>> {
         Some(pass.exposure.as_ref()?.as_ref().map_err(Finding::clone).and_then(|wanted| {
-            let exposers = self.0.caches.exposers(wanted.exposure.router());
+            let routes_of = self.0.caches.routes_of(wanted.exposure.router());
             let project =
                 if wanted.exposure.router() == Router::Route { "OpenShift's router" } else { "the Gateway API" };
-            if let Some(finding) = unusable(&*exposers.cache, &wanted.key.namespace, project) {
+            if let Some(finding) = unusable(&*routes_of.cache, &wanted.key.namespace, project) {
                 return Err(finding);
             }
-            let object = exposers
+            let object = routes_of
                 .owned(&pass.subject.owner, &wanted.key)
                 .map_or_else(|| wanted.manifest.clone(), |child| child.value());
             exposure::admitted(&wanted.exposure, &object).map(|host| (host, wanted))

@@ -63,13 +63,15 @@ impl Reconciler for Functions {
 
     fn read(&self, key: &Key) -> Option<Pass> {
         // In a namespace that is going, all that is left to do is to lift the finalizer.
-        let is_workable =
-            |record: &Arc<FunctionRecord>| record.stored.deleting || !self.0.caches.is_going(&record.stored);
+        let is_workable = |record: &Arc<FunctionRecord>| {
+            record.stored.is_terminating || !self.0.caches.is_terminating(&record.stored)
+        };
         let Some(record) = self.0.caches.functions.get(key).filter(is_workable) else {
             self.0.events.forget(Kind::Function, key);
             return None;
         };
-        let (settings, subject) = (self.0.settings(), Subject::new(&self.0, Kind::Function, &record.stored));
+        let settings = self.0.settings();
+        let subject = Subject::new(&self.0, Kind::Function, &record.stored);
         let (warning, obstacle) =
             screen_workload(&record.stored.faults, record.function.judge(&settings.policy, &key.namespace));
         let obstacle = obstacle.or_else(|| self.0.epoch(record.function.pod.node_pool.as_deref()).err());
@@ -81,7 +83,7 @@ impl Reconciler for Functions {
 
     async fn report(&self, pass: Pass, failure: Option<&Failure>) -> Result<Option<Duration>, write::Error> {
         // A terminating Function reports only what keeps its finalizer on.
-        if pass.record.stored.deleting && failure.is_none() {
+        if pass.record.stored.is_terminating && failure.is_none() {
             return Ok(None);
         }
         let (status, ready) = self.status(&pass, failure);
@@ -92,18 +94,21 @@ impl Reconciler for Functions {
 impl Functions {
     /// Whether a cache that this Function needs has yet to load. Its status would be a guess until then.
     fn awaits_caches(&self, pass: &Pass) -> bool {
-        let (caches, function, namespace) = (&self.0.caches, &pass.record.function, &pass.subject.key.namespace);
+        let caches = &self.0.caches;
+        let function = &pass.record.function;
+        let namespace = &pass.subject.key.namespace;
         let is_loading = |children: &Children, namespace: &str| children.cache.state(namespace) == State::Loading;
         caches.registry.is_loading(Reader::Controller(Kind::Function), namespace)
             || self.0.awaits_pools(function.pod.node_pool.as_deref())
             || (function.deployer == Deployer::Keda && is_loading(&caches.scaled_objects, namespace))
             || pass
                 .wanted()
-                .is_some_and(|wanted| is_loading(caches.exposers(wanted.exposure.router()), &wanted.key.namespace))
+                .is_some_and(|wanted| is_loading(caches.routes_of(wanted.exposure.router()), &wanted.key.namespace))
     }
 
     async fn deployment(&self, Pass { subject, record, settings, build, .. }: &mut Pass) -> Outcome {
-        let (deployments, function) = (&self.0.caches.deployments, &record.function);
+        let deployments = &self.0.caches.deployments;
+        let function = &record.function;
         // Until the first build succeeds, whatever runs is left alone.
         let Some(image) = function.pod.image.as_ref().or(build.image.as_ref().map(|(_, image)| image)) else {
             return Ok(Flow::Continue);
@@ -112,7 +117,8 @@ impl Functions {
         // A second field manager that shares the field prevents that.
         if let (None, Some(live)) = (function.fixed_replicas(), deployments.owned(&subject.owner, &subject.key)) {
             let live = live.value();
-            let (annotations, is_raw) = (&live["metadata"]["annotations"], function.deployer == Deployer::Raw);
+            let annotations = &live["metadata"]["annotations"];
+            let is_raw = function.deployer == Deployer::Raw;
             // It also wakes a Function that KEDA leaves at zero, which no other autoscaler would.
             let leaves_keda = is_raw && annotations[keys::FUNC_DEPLOYER] == json!(Deployer::Keda);
             if leaves_keda || (function.scale.is_some() && annotations[keys::FIXED_SCALE].is_string()) {
@@ -132,7 +138,8 @@ impl Functions {
 
     async fn services(&self, pass: &mut Pass) -> Outcome {
         let Pass { subject, record, settings, .. } = &*pass;
-        let (parent, admitted) = (subject.parent(), self.admitted(pass).and_then(Result::ok));
+        let parent = subject.parent();
+        let admitted = self.admitted(pass).and_then(Result::ok);
         let route = admitted.as_ref().map(|(host, wanted)| (host.as_str(), &*wanted.key.namespace));
         let mut services = vec![render::function::service(&parent, &record.function, route)];
         services

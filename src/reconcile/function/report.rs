@@ -13,7 +13,7 @@ use crate::{
         conditions::{BUILT, EXPOSED, Finding, POLICY_WARNING, READY},
         exposure,
         reason::Reason,
-        workload::{Workload, Zero},
+        workload::{AtZeroReplicas, Workload},
     },
 };
 
@@ -22,7 +22,7 @@ impl Functions {
     pub(super) fn status(&self, pass: &Pass, failure: Option<&Failure>) -> (FunctionStatus, Finding) {
         let Pass { subject, record, settings, obstacle, warning, build, .. } = pass;
         let (Key { namespace, name }, is_keda) = (&subject.key, record.function.deployer == Deployer::Keda);
-        let zero = if is_keda { Zero::Idle } else { Zero::Stopped("spec.scale") };
+        let zero = if is_keda { AtZeroReplicas::Idle } else { AtZeroReplicas::Stopped("spec.scale") };
         let workload = self.0.workload(Kind::Function, &subject.key, &subject.key, zero);
         let scaled_objects = &self.0.caches.scaled_objects.cache;
 
@@ -32,7 +32,7 @@ impl Functions {
             admitted.map(|(host, wanted)| exposure::url(&wanted.exposure, &host, settings.functions.https))
         });
         // An invalid spec leaves the route as it is, and so its host.
-        if record.stored.faults.is_empty() && !record.stored.deleting {
+        if record.stored.faults.is_empty() && !record.stored.is_terminating {
             status.host = pass.wanted().and_then(|wanted| wanted.exposure.host()).map(String::from);
         }
         status.url = url.clone().and_then(Result::ok);
@@ -41,10 +41,10 @@ impl Functions {
         let ready = obstacle
             .clone()
             .or_else(|| failed(failure))
-            .or_else(|| build.finding.clone().filter(|built| !built.holds))
+            .or_else(|| build.finding.clone().filter(|built| !built.is_true))
             .or_else(|| unusable(&**scaled_objects, namespace, "KEDA's HTTP add-on").filter(|_| is_keda))
             .unwrap_or_else(|| match (Workload::serving(workload.as_ref()), &exposed) {
-                (serving, Some(exposed)) if serving.holds && !exposed.holds => exposed.clone(),
+                (serving, Some(exposed)) if serving.is_true && !exposed.is_true => exposed.clone(),
                 (serving, _) => serving,
             });
 

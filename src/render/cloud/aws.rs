@@ -7,7 +7,7 @@ use crate::{
     api::{keys, node_pool::Epoch},
     model::{
         fault::Faults,
-        function::Source,
+        function::BuildSource,
         image::Image,
         load_balancer::LoadBalancer,
         names::{MAX_LABEL, shorten},
@@ -105,7 +105,7 @@ impl CloudProvider for Aws {
         None
     }
 
-    fn transform_build(&self, template: &mut Value, source: &Source) {
+    fn transform_build(&self, template: &mut Value, source: &BuildSource) {
         template["metadata"]["annotations"]["karpenter.sh/do-not-disrupt"] = "true".into();
         let pod = &mut template["spec"];
         pod["serviceAccountName"] = build::ACCOUNT.into();
@@ -117,8 +117,8 @@ impl CloudProvider for Aws {
         else {
             return;
         };
-        let (file, image) =
-            (format!("{}/ecr.json", build::WORK), self.cli_image.as_ref().map_or(DEFAULT_CLI_IMAGE, Image::as_str));
+        let file = format!("{}/ecr.json", build::WORK);
+        let image = self.cli_image.as_ref().map_or(DEFAULT_CLI_IMAGE, Image::as_str);
         for list in ["initContainers", "containers"] {
             for container in
                 pod[list].as_array_mut().into_iter().flatten().filter(|container| container["command"][0] == "buildah")

@@ -9,7 +9,7 @@ use crate::{
     api::node_pool::{Epoch, EpochState},
     model::{
         fault::Faults,
-        function::Source,
+        function::BuildSource,
         load_balancer::LoadBalancer,
         node_pool::{EpochId, Node, NodePool},
         settings::cloud::{Dns, Local},
@@ -68,7 +68,7 @@ impl CloudProvider for Local {
         Some(&self.dns)
     }
 
-    fn transform_build(&self, template: &mut Value, source: &Source) {
+    fn transform_build(&self, template: &mut Value, source: &BuildSource) {
         push(&mut template["spec"]["volumes"], json!({"name": build::WORK_VOLUME, "emptyDir": {}}));
         if self.insecure_registries.iter().any(|registry| registry.covers(&source.push_to))
             && let Some(arguments) = template["spec"]["containers"][0]["args"].as_array_mut()

@@ -10,7 +10,7 @@ use crate::{
     api::node_pool::Epoch,
     model::{
         fault::Faults,
-        function::Source,
+        function::BuildSource,
         load_balancer::LoadBalancer,
         node_pool::{EpochId, Node, NodePool},
         settings::{
@@ -53,7 +53,7 @@ pub trait CloudProvider: Send + Sync {
     fn dns(&self) -> Option<&Dns>;
 
     /// Gives a build's pod template its work volume and its access to the registry.
-    fn transform_build(&self, template: &mut Value, source: &Source);
+    fn transform_build(&self, template: &mut Value, source: &BuildSource);
 
     /// The service account that a namespace needs before its first build.
     fn build_account(&self) -> Option<Value>;

@@ -43,7 +43,8 @@ impl Config {
     pub fn new(routes: &[Route], pod: Pod) -> Self {
         let mut clusters = compact::List::new(&route::SHARED_CLUSTER_FIELDS);
         let mut listeners = compact::List::new(&route::SHARED_LISTENER_FIELDS);
-        let (mut cluster_lines, mut listener_lines) = (String::new(), String::new());
+        let mut cluster_lines = String::new();
+        let mut listener_lines = String::new();
         let mut fitted = 0;
         for route in routes {
             let name = route.cluster();

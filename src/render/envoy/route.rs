@@ -63,7 +63,8 @@ pub fn listener(route: &Route, cluster: &str, pod: Pod) -> Value {
 }
 
 pub fn cluster(route: &Route, name: &str, pod: Pod) -> Value {
-    let (tunnel, destination) = (&route.tunnel, &route.tunnel.destination);
+    let tunnel = &route.tunnel;
+    let destination = &route.tunnel.destination;
     let address = json!({"socket_address": {"address": destination.host.to_string(), "port_value": destination.port}});
     let mut cluster = json!({
         "@type": "type.googleapis.com/envoy.config.cluster.v3.Cluster",

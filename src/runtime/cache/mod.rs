@@ -1,8 +1,8 @@
 //! One watched, indexed copy of a kind, shared by the webhook and every reconciler.
 
-mod source;
+mod list_watch;
+mod state;
 mod store;
-mod watch;
 
 use std::{
     collections::BTreeMap,
@@ -13,14 +13,14 @@ use std::{
 use kube::api::ApiResource;
 use parking_lot::{Mutex, RwLock};
 
-use self::{
-    source::Source,
-    store::{Store, Versioned},
-};
 pub use self::{
-    source::State,
+    list_watch::SILENCE_LIMIT,
+    state::State,
     store::{Index, Record},
-    watch::SILENCE_LIMIT,
+};
+use self::{
+    state::NamespaceWatch,
+    store::{Store, Versioned},
 };
 use super::{Key, raw::RawObject};
 
@@ -57,7 +57,7 @@ pub struct Cache<T> {
     selection: Selection,
     reader: Box<Reader<T>>,
     /// Sorted by namespace.
-    sources: Vec<Source>,
+    watches: Vec<NamespaceWatch>,
     store: RwLock<Store<T>>,
     listeners: Mutex<Vec<Weak<Listener<T>>>>,
     state_changes: tokio::sync::watch::Sender<()>,
@@ -71,15 +71,15 @@ impl<T: Record> Cache<T> {
     ) -> Arc<Self> {
         selection.namespaces.sort();
         selection.namespaces.dedup();
-        let sources = match &selection.namespaces[..] {
-            [] => vec![Source::new(None)],
-            listed => listed.iter().cloned().map(Some).map(Source::new).collect(),
+        let watches = match &selection.namespaces[..] {
+            [] => vec![NamespaceWatch::new(None)],
+            listed => listed.iter().cloned().map(Some).map(NamespaceWatch::new).collect(),
         };
         Arc::new(Self {
             resource,
             selection,
             reader: Box::new(reader),
-            sources,
+            watches,
             store: RwLock::new(Store::new()),
             listeners: Mutex::default(),
             state_changes: Default::default(),
@@ -127,39 +127,39 @@ impl<T: Record> Cache<T> {
         Box::new(listener)
     }
 
-    fn source(&self, namespace: &str) -> Option<&Source> {
+    fn watch(&self, namespace: &str) -> Option<&NamespaceWatch> {
         let found =
-            self.sources.binary_search_by(|source| source.namespace.as_deref().unwrap_or(namespace).cmp(namespace));
-        self.sources.get(found.ok()?)
+            self.watches.binary_search_by(|watch| watch.namespace.as_deref().unwrap_or(namespace).cmp(namespace));
+        self.watches.get(found.ok()?)
     }
 
     /// How far the cache can be trusted about `namespace`. One that is not watched is empty.
     pub fn state(&self, namespace: &str) -> State {
-        self.source(namespace).map_or(State::Loaded, Source::state)
+        self.watch(namespace).map_or(State::Loaded, NamespaceWatch::state)
     }
 
     pub fn is_loading(&self) -> bool {
-        self.sources.iter().any(|source| source.state() == State::Loading)
+        self.watches.iter().any(|watch| watch.state() == State::Loading)
     }
 
     /// Whether it holds every object that it selects, in each namespace that `exists`.
     pub fn is_complete(&self, exists: impl Fn(&str) -> bool) -> bool {
-        let mut sources = self.sources.iter().filter(|source| source.namespace.as_deref().is_none_or(&exists));
-        sources.all(|source| matches!(source.state(), State::Loaded | State::Missing))
+        let mut watches = self.watches.iter().filter(|watch| watch.namespace.as_deref().is_none_or(&exists));
+        watches.all(|watch| matches!(watch.state(), State::Loaded | State::Missing))
     }
 
     /// Whether each watch has had an answer that a restart would not change: a list, that the
     /// kind is not installed, or that its one namespace is forbidden.
     pub fn has_started(&self) -> bool {
-        self.sources.iter().all(Source::has_started)
+        self.watches.iter().all(NamespaceWatch::has_started)
     }
 
     pub fn is_installed(&self) -> bool {
-        self.sources.iter().all(|source| source.state() != State::Missing)
+        self.watches.iter().all(|watch| watch.state() != State::Missing)
     }
 
     pub fn failing_watches(&self) -> usize {
-        self.sources.iter().filter(|source| source.is_failing()).count()
+        self.watches.iter().filter(|watch| watch.is_failing()).count()
     }
 
     pub fn unreadable_objects(&self) -> usize {
@@ -173,25 +173,25 @@ impl<T: Record> Cache<T> {
 
     /// Waits until every namespace is loaded.
     pub async fn synced(&self) {
-        let is_loaded = |_: &()| self.sources.iter().all(|source| source.state() == State::Loaded);
+        let is_loaded = |_: &()| self.watches.iter().all(|watch| watch.state() == State::Loaded);
         let _ = self.state_changes().wait_for(is_loaded).await;
     }
 
     /// Waits until a write of ours has come back through the watch, so the next pass does not repeat it.
     /// It gives up on a watch that lags, and is then false: preconditions keep writes from a stale view safe.
     pub async fn caught_up(&self, key: &Key, version: u64) -> bool {
-        let Some(source) = self.source(&key.namespace) else { return true };
-        let mut progress = source.progress.subscribe();
+        let Some(watch) = self.watch(&key.namespace) else { return true };
+        let mut progress = watch.progress.subscribe();
         let is_seen = tokio::time::timeout(MAX_LAG, progress.wait_for(|seen| *seen >= Some(version))).await.is_ok();
         if !is_seen {
-            source.overdue.fetch_max(version, Relaxed);
+            watch.overdue.fetch_max(version, Relaxed);
         }
         is_seen
     }
 
     /// Whether a write that `caught_up` gave up on is still missing.
     pub fn is_lagging(&self) -> bool {
-        self.sources.iter().any(|source| source.overdue.load(Relaxed) > source.progress.borrow().unwrap_or(0))
+        self.watches.iter().any(|watch| watch.overdue.load(Relaxed) > watch.progress.borrow().unwrap_or(0))
     }
 
     /// Makes the record again from the same version of the object, for a reader that would now keep more of it.
@@ -214,15 +214,15 @@ impl<T: Record> Cache<T> {
     }
 
     /// Replaces a source's records in one step, so that no reader sees half of a list.
-    fn replace_all(&self, source: &Source, listed: BTreeMap<Key, Versioned<T>>) {
-        let gone = self.keys(source.namespace.as_deref()).into_iter().filter(|key| !listed.contains_key(key));
+    fn replace_all(&self, watch: &NamespaceWatch, listed: BTreeMap<Key, Versioned<T>>) {
+        let gone = self.keys(watch.namespace.as_deref()).into_iter().filter(|key| !listed.contains_key(key));
         let mut changes: Vec<_> = gone.map(|key| (key, None)).collect();
         let is_new =
             |(key, (_, record)): &(Key, Versioned<T>)| self.get(key).is_none_or(|old| !Arc::ptr_eq(&old, record));
         changes.extend(listed.into_iter().filter(is_new).map(|(key, record)| (key, Some(record))));
         self.commit(changes);
         // What was written and has been deleted since will never be seen.
-        source.overdue.store(0, Relaxed);
+        watch.overdue.store(0, Relaxed);
     }
 
     fn commit(&self, changes: Vec<(Key, Option<Versioned<T>>)>) {
@@ -231,8 +231,11 @@ impl<T: Record> Cache<T> {
         drop(store);
         let listeners: Vec<_> = self.listeners.lock().iter().filter_map(Weak::upgrade).collect();
         for ((key, new), old) in changes.iter().zip(&old) {
-            let (old, new) = (old.as_deref(), new.as_ref().map(|(_, new)| &**new));
-            if let Some(part) = new.and_then(T::problem).filter(|part| old.and_then(T::problem) != Some(part)) {
+            let old = old.as_deref();
+            let new = new.as_ref().map(|(_, new)| &**new);
+            if let Some(part) =
+                new.and_then(T::unreadable_part).filter(|part| old.and_then(T::unreadable_part) != Some(part))
+            {
                 tracing::warn!(kind = self.resource.kind, object = %key, part, "too large or too deep to read");
             }
             if old.is_some() || new.is_some() {
@@ -255,7 +258,7 @@ mod tests {
             vec![Index::of(&self.0)]
         }
 
-        fn problem(&self) -> Option<&'static str> {
+        fn unreadable_part(&self) -> Option<&'static str> {
             self.0.is_empty().then_some("colour")
         }
     }
@@ -271,7 +274,7 @@ mod tests {
             let text = json!({"metadata": metadata, "colour": colour}).to_string();
             (Key::new("", name), cache.read_listed(&RawObject::parse(&text)).unwrap())
         });
-        cache.replace_all(&cache.sources[0], listed.collect());
+        cache.replace_all(&cache.watches[0], listed.collect());
     }
 
     #[test]
@@ -293,8 +296,9 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_cache_lags_until_the_watch_or_a_new_list_brings_our_write() {
-        let (cache, key) = (cache(), Key::new("", "a"));
-        let watched = |version| cache.sources[0].advance(version);
+        let cache = cache();
+        let key = Key::new("", "a");
+        let watched = |version| cache.watches[0].advance(version);
         watched(1);
         assert!(cache.caught_up(&key, 1).await && !cache.is_lagging());
         assert!(!cache.caught_up(&key, 3).await);

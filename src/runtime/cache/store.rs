@@ -18,7 +18,7 @@ pub trait Record: Send + Sync + 'static {
     }
 
     /// Which part of the object was too large or too deep to keep.
-    fn problem(&self) -> Option<&'static str> {
+    fn unreadable_part(&self) -> Option<&'static str> {
         None
     }
 }
@@ -51,7 +51,7 @@ impl<T: Record> Store<T> {
 
     pub fn replace(&mut self, key: &Key, new: Option<Versioned<T>>) -> Option<Arc<T>> {
         let old = self.records.remove(key).map(|(_, old)| old);
-        self.unreadable -= old.iter().filter_map(|old| old.problem()).count();
+        self.unreadable -= old.iter().filter_map(|old| old.unreadable_part()).count();
         for (old, index) in old.iter().flat_map(|old| old.indexes().into_iter().map(move |index| (old, index))) {
             let entries = self.index.entry(index).or_default();
             entries.retain(|entry| !Arc::ptr_eq(entry, old));
@@ -60,7 +60,7 @@ impl<T: Record> Store<T> {
             }
         }
         if let Some((version, new)) = new {
-            self.unreadable += usize::from(new.problem().is_some());
+            self.unreadable += usize::from(new.unreadable_part().is_some());
             for index in new.indexes() {
                 self.index.entry(index).or_insert_with(|| Vec::with_capacity(1)).push(new.clone());
             }

@@ -31,13 +31,14 @@ fn serving(version: &str, names: &[&str], hosts: u8) -> Answer {
 
 fn observe<const N: usize>(delivery: &mut Delivery, answers: [Answer; N], now: Instant) -> [RouteState; 2] {
     let answers = answers.into_iter().enumerate().map(|(index, answer)| (format!("pod{index}"), answer));
-    delivery.observe(Fleet::Asked(answers.collect()), 100 * SECOND, now);
+    delivery.observe(PodAnswers::Asked(answers.collect()), 100 * SECOND, now);
     ["old", "new"].map(|name| delivery.state(&route(name)))
 }
 
 /// A pod serves `old`, and version 2 has just added `new`.
 fn adding_a_route() -> (Delivery, Instant) {
-    let (mut delivery, now) = (Delivery::default(), Instant::now());
+    let mut delivery = Delivery::default();
+    let now = Instant::now();
     delivery.publish("1", &[route("old")], 1, now);
     observe(&mut delivery, [serving("1", &["old"], 1)], now);
     delivery.publish("2", &[route("old"), route("new")], 2, now);
@@ -91,9 +92,9 @@ fn a_route_waits_briefly_for_its_first_dns_answer() {
 }
 
 #[test]
-fn a_hidden_pod_is_trusted_once_the_kubelet_must_have_synced() {
+fn an_unreachable_pod_is_trusted_once_the_kubelet_must_have_synced() {
     let (mut delivery, now) = adding_a_route();
-    assert_eq!(observe(&mut delivery, [Answer::Unreachable], now + 99 * SECOND), [UP, RouteState::Hidden]);
+    assert_eq!(observe(&mut delivery, [Answer::Unreachable], now + 99 * SECOND), [UP, RouteState::Unreachable]);
     assert_eq!(observe(&mut delivery, [Answer::Unreachable], now + 100 * SECOND), [UP, RouteState::Unconfirmed]);
 }
 
@@ -124,6 +125,6 @@ fn a_pod_that_is_behind_is_nudged_until_the_kubelet_must_have_synced() {
 }
 
 #[test]
-fn a_hidden_pod_is_nudged_at_once_then_less_often_then_never() {
+fn an_unreachable_pod_is_nudged_at_once_then_less_often_then_never() {
     assert_eq!(nudged_at(Answer::Unreachable), [1, 2, 4, 8, 16, 31]);
 }

@@ -24,7 +24,7 @@ pub enum State {
     Failed(Arc<str>),
 }
 
-pub(super) struct Source {
+pub(super) struct NamespaceWatch {
     /// `None` for the whole cluster.
     pub namespace: Option<String>,
     /// The highest resource version seen, once the first list is in.
@@ -41,7 +41,7 @@ struct Health {
     refused_since: Option<Instant>,
 }
 
-impl Source {
+impl NamespaceWatch {
     pub fn new(namespace: Option<String>) -> Self {
         let health = Health { state: State::Loading, has_started: false, is_failing: false, refused_since: None };
         Self { namespace, progress: watch::Sender::new(None), overdue: AtomicU64::new(0), health: health.into() }
@@ -114,10 +114,10 @@ mod tests {
         for (namespace, code, has_started) in
             [(Some("a"), 403, true), (None, 404, true), (None, 403, false), (Some("a"), 500, false), (None, 0, false)]
         {
-            let source = Source::new(namespace.map(String::from));
-            assert!(source.fail(&error(code), false));
-            assert_eq!(source.has_started(), has_started, "{namespace:?} {code}");
-            assert_eq!(source.state(), if code == 404 { State::Missing } else { State::Failed("no".into()) });
+            let watch = NamespaceWatch::new(namespace.map(String::from));
+            assert!(watch.fail(&error(code), false));
+            assert_eq!(watch.has_started(), has_started, "{namespace:?} {code}");
+            assert_eq!(watch.state(), if code == 404 { State::Missing } else { State::Failed("no".into()) });
         }
     }
 
@@ -125,13 +125,13 @@ mod tests {
     async fn loaded_records_outlast_an_outage_but_not_a_lasting_refusal() {
         for (code, is_optional, fails) in [(0, true, false), (500, false, false), (500, true, true), (403, false, true)]
         {
-            let source = Source::new(None);
-            source.succeed();
-            assert!(!source.fail(&error(code), is_optional) && source.is_failing());
+            let watch = NamespaceWatch::new(None);
+            watch.succeed();
+            assert!(!watch.fail(&error(code), is_optional) && watch.is_failing());
             tokio::time::advance(REFUSAL_GRACE).await;
-            assert_eq!(source.fail(&error(code), is_optional), fails, "{code}");
-            assert_eq!(source.state() != State::Loaded, fails);
-            assert!(source.succeed() == fails && !source.is_failing());
+            assert_eq!(watch.fail(&error(code), is_optional), fails, "{code}");
+            assert_eq!(watch.state() != State::Loaded, fails);
+            assert!(watch.succeed() == fails && !watch.is_failing());
         }
     }
 }

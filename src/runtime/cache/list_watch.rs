@@ -14,7 +14,7 @@ use kube::{
     api::{ApiResource, ListParams, WatchParams},
 };
 
-use super::{Cache, Record, source::Source};
+use super::{Cache, Record, state::NamespaceWatch};
 use crate::runtime::{
     raw::{Fields, RawObject},
     response::{Error, Response, list_page, named, requests},
@@ -34,15 +34,15 @@ const EXPIRED: u16 = 410;
 impl<T: Record> Cache<T> {
     /// Keeps the cache current for ever. A kind whose CRD is missing is asked for until it arrives.
     pub async fn run(self: Arc<Self>, client: Client) {
-        join_all(self.sources.iter().map(|source| self.follow(source, &client))).await;
+        join_all(self.watches.iter().map(|watch| self.follow(watch, &client))).await;
     }
 
-    async fn follow(&self, source: &Source, client: &Client) {
+    async fn follow(&self, watch: &NamespaceWatch, client: &Client) {
         // Where the next watch starts. Without it, a list comes first.
         let mut version = None;
         let mut retry = MIN_RETRY;
         loop {
-            let Err(error) = self.list_and_watch(source, client, &mut version).await else {
+            let Err(error) = self.list_and_watch(watch, client, &mut version).await else {
                 retry = MIN_RETRY;
                 continue;
             };
@@ -50,72 +50,72 @@ impl<T: Record> Cache<T> {
                 version = None;
             }
             if error.code() != Some(EXPIRED) {
-                self.note_failure(source, client, &error).await;
+                self.note_failure(watch, client, &error).await;
             }
             tokio::time::sleep(retry).await;
             retry = (retry * 2).min(MAX_RETRY);
         }
     }
 
-    async fn note_failure(&self, source: &Source, client: &Client, error: &Error) {
-        let was_failing = source.is_failing();
-        if source.fail(error, self.selection.is_optional) {
+    async fn note_failure(&self, watch: &NamespaceWatch, client: &Client, error: &Error) {
+        let was_failing = watch.is_failing();
+        if watch.fail(error, self.selection.is_optional) {
             self.state_changes.send_replace(());
         }
-        if source.is_failing() && !was_failing {
-            tracing::warn!(kind = self.resource.kind, namespace = source.namespace, %error, "watch failed; retrying");
+        if watch.is_failing() && !was_failing {
+            tracing::warn!(kind = self.resource.kind, namespace = watch.namespace, %error, "watch failed; retrying");
         }
-        let is_empty = match (error.code(), &source.namespace) {
+        let is_empty = match (error.code(), &watch.namespace) {
             (Some(404), _) => true,
             // The RoleBinding goes with its namespace, before the watch has seen the other objects go.
             (Some(403), Some(namespace)) => !self.keys(Some(namespace)).is_empty() && is_gone(client, namespace).await,
             _ => false,
         };
         if is_empty {
-            self.replace_all(source, BTreeMap::new());
+            self.replace_all(watch, BTreeMap::new());
         }
         if error.code() == Some(403) {
-            source.overdue.store(0, Relaxed);
+            watch.overdue.store(0, Relaxed);
         }
     }
 
     async fn list_and_watch(
         &self,
-        source: &Source,
+        watch: &NamespaceWatch,
         client: &Client,
         version: &mut Option<String>,
     ) -> Result<(), Error> {
         let version = match version {
             Some(version) => version,
-            None => version.insert(self.list(source, client).await?),
+            None => version.insert(self.list(watch, client).await?),
         };
         let params = WatchParams {
             label_selector: self.selection.labels.clone(),
             field_selector: self.selection.fields.clone(),
             ..WatchParams::default().timeout(WATCH_SECONDS)
         };
-        let requests = requests(&self.resource, source.namespace.as_deref());
+        let requests = requests(&self.resource, watch.namespace.as_deref());
         let request =
             if T::METADATA_ONLY { requests.watch_metadata(&params, version) } else { requests.watch(&params, version) };
         let response = Response::to(client, request).await?;
-        let was_failing = source.is_failing();
-        if source.succeed() {
+        let was_failing = watch.is_failing();
+        if watch.succeed() {
             self.state_changes.send_replace(());
         }
         if was_failing {
-            tracing::info!(kind = self.resource.kind, namespace = source.namespace, "watch resumed");
+            tracing::info!(kind = self.resource.kind, namespace = watch.namespace, "watch resumed");
         }
-        response.each(Layout::Sequence, |event| self.take_event(source, &Fields::parse(event), version)).await.map(drop)
+        response.each(Layout::Sequence, |event| self.take_event(watch, &Fields::parse(event), version)).await.map(drop)
     }
 
     /// Returns the list's resource version.
-    async fn list(&self, source: &Source, client: &Client) -> Result<String, Error> {
+    async fn list(&self, watch: &NamespaceWatch, client: &Client) -> Result<String, Error> {
         let mut params = ListParams {
             label_selector: self.selection.labels.clone(),
             field_selector: self.selection.fields.clone(),
             ..ListParams::default().limit(PAGE_SIZE)
         };
-        let requests = requests(&self.resource, source.namespace.as_deref());
+        let requests = requests(&self.resource, watch.namespace.as_deref());
         let mut listed = BTreeMap::new();
         loop {
             let request = if T::METADATA_ONLY { requests.list_metadata(&params) } else { requests.list(&params) };
@@ -124,14 +124,14 @@ impl<T: Record> Cache<T> {
             let end = list_page(client, request, read).await?;
             params.continue_token = end.continue_token;
             if params.continue_token.is_none() {
-                self.replace_all(source, listed);
-                source.advance(end.version.parse().unwrap_or(0));
+                self.replace_all(watch, listed);
+                watch.advance(end.version.parse().unwrap_or(0));
                 return Ok(end.version);
             }
         }
     }
 
-    fn take_event(&self, source: &Source, event: &Fields<'_>, version: &mut String) -> ControlFlow<Error> {
+    fn take_event(&self, watch: &NamespaceWatch, event: &Fields<'_>, version: &mut String) -> ControlFlow<Error> {
         let object = RawObject::parse(event.text("object"));
         match event.get::<String>("type").as_deref() {
             Some("ADDED" | "MODIFIED") => self.commit(vec![(object.key.clone(), self.read(&object))]),
@@ -139,7 +139,7 @@ impl<T: Record> Cache<T> {
             Some("BOOKMARK") => {}
             _ => return ControlFlow::Break(Error::from_status(&object.fields, 500)),
         }
-        source.advance(object.version);
+        watch.advance(object.version);
         if let Some(seen) = object.metadata.get("resourceVersion") {
             *version = seen;
         }
