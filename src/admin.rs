@@ -13,8 +13,7 @@ use prometheus::{Gauge, GaugeVec, TextEncoder};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    api::Kind,
-    caches::{Caches, registry::Watched, stored::Stored},
+    caches::{Caches, registry::Watched},
     model::proxy::MAX_TUNNELS,
     runtime::metrics::Metrics,
     tls::Served,
@@ -100,10 +99,11 @@ impl Admin {
 
     fn scrape(&self) -> impl IntoResponse + use<> {
         let tunnels = self.caches.tunnels.all();
-        self.count(Kind::Tunnel, tunnels.iter().map(|record| &record.stored));
-        self.count(Kind::Proxy, self.caches.proxies.all().iter().map(|record| &record.stored));
-        self.count(Kind::Function, self.caches.functions.all().iter().map(|record| &record.stored));
-        self.count(Kind::NodePool, self.caches.node_pools.all().iter().map(|record| &record.stored));
+        for (kind, cache) in self.caches.registry.kinds() {
+            self.objects.with_label_values(&[kind.name(), "true"]).set(cache.count(|object| object.ready) as f64);
+            self.objects.with_label_values(&[kind.name(), "false"]).set(cache.count(|object| !object.ready) as f64);
+            self.waived.with_label_values(&[kind.name()]).set(cache.count(|object| object.waived) as f64);
+        }
         let mut ports = HashMap::<_, usize>::new();
         for tunnel in tunnels.iter().filter(|tunnel| tunnel.current_grant().is_some()) {
             *ports.entry(&tunnel.proxy).or_default() += 1;
@@ -126,12 +126,5 @@ impl Admin {
             *totals.entry(cache.name()).or_default() += count(cache);
         }
         totals.iter().for_each(|(resource, total)| gauge.with_label_values(&[resource]).set(*total as f64));
-    }
-
-    fn count<'a>(&self, kind: Kind, objects: impl Iterator<Item = &'a Stored> + Clone) {
-        let count = |wanted: fn(&&Stored) -> bool| objects.clone().filter(wanted).count() as f64;
-        self.objects.with_label_values(&[kind.name(), "true"]).set(count(|object| object.ready));
-        self.objects.with_label_values(&[kind.name(), "false"]).set(count(|object| !object.ready));
-        self.waived.with_label_values(&[kind.name()]).set(count(|object| object.waived));
     }
 }

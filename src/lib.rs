@@ -23,9 +23,14 @@ mod runtime;
 mod platform;
 
 // From here down: no I/O, no async, no clock, no environment.
+mod plan;
+
 mod admission;
+mod delivery;
 mod render;
 mod status;
+
+mod cloud;
 
 mod model;
 

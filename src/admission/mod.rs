@@ -16,6 +16,7 @@ use serde_json::{Value, json};
 
 use crate::{
     api::{Kind, Map, Metadata, Object, keys},
+    cloud::provider,
     model::{
         self,
         destination::Destination,
@@ -26,7 +27,6 @@ use crate::{
         settings::{Settings, runtime::Scope},
         transit_port::TransitPort,
     },
-    render::cloud::provider,
 };
 
 /// What admission knows of other objects: the caches in a cluster, the other files in `tollgate check`.

@@ -3,6 +3,7 @@ use std::net::Ipv4Addr;
 use super::{Request, Verdict};
 use crate::{
     api::Object,
+    cloud::provider,
     model::{
         destination::Host,
         domain::Domain,
@@ -10,10 +11,9 @@ use crate::{
         load_balancer::claimed_by,
         policy::Attempt,
         proxy::MAX_TUNNELS,
-        transit_port::{Grant, TransitPort},
-        tunnel::{PROXY_FIELD, Tunnel, proxy_name},
+        transit_port::TransitPort,
+        tunnel::{PROXY_FIELD, Tunnel, proxy_name, stored_grant},
     },
-    render::cloud::provider,
 };
 
 /// The port for the Tunnel's annotation. Nothing is reserved, so a dry run leaves no trace.
@@ -27,7 +27,7 @@ pub fn transit_port(request: &Request<'_>, tunnel: &Object) -> Option<TransitPor
     };
     let proposed_port = match request.old {
         None => TransitPort::annotated(tunnel),
-        Some(old) => match (Grant::of(old), TransitPort::annotated(old)) {
+        Some(old) => match (stored_grant(old), TransitPort::annotated(old)) {
             (Some(grant), _) if grant.proxy == proxy => return Some(grant.port),
             (_, Some(port)) if proxy_name(&old.spec) == proxy => return Some(port),
             (grant, annotated) => grant.map(|grant| grant.port).or(annotated).filter(|port| port.is_allocatable()),

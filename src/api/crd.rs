@@ -1,16 +1,10 @@
-use kube::CustomResourceExt;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::{Kind, function::Function, node_pool::NodePool, proxy::Proxy, tunnel::Tunnel};
+use super::Kind;
 
 /// The CustomResourceDefinition of `kind`.
 pub fn crd(kind: Kind) -> Value {
-    let mut crd = json!(match kind {
-        Kind::Proxy => Proxy::crd(),
-        Kind::Tunnel => Tunnel::crd(),
-        Kind::Function => Function::crd(),
-        Kind::NodePool => NodePool::crd(),
-    });
+    let mut crd = (kind.definition().crd)();
     let schema = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
     // A Proxy often has no spec. The API server also excuses a stored value that breaks a bound,
     // but not one that is missing, so `required` would lock old objects.

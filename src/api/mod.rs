@@ -10,7 +10,7 @@ pub mod pod;
 pub mod proxy;
 pub mod tunnel;
 
-use kube::core::ApiResource;
+use kube::{CustomResourceExt, core::ApiResource};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -33,29 +33,41 @@ impl Kind {
         Self::ALL.into_iter().find(|kind| kind.group() == group && kind.name() == name)
     }
 
-    pub fn name(self) -> &'static str {
+    fn definition(self) -> Definition {
         match self {
-            Self::Proxy => "Proxy",
-            Self::Tunnel => "Tunnel",
-            Self::Function => "Function",
-            Self::NodePool => "NodePool",
+            Self::Proxy => Definition::of::<proxy::Proxy>("Proxy", KTUNNELS_GROUP),
+            Self::Tunnel => Definition::of::<tunnel::Tunnel>("Tunnel", KTUNNELS_GROUP),
+            Self::Function => Definition::of::<function::Function>("Function", GROUP),
+            Self::NodePool => Definition::of::<node_pool::NodePool>("NodePool", GROUP),
         }
+    }
+
+    pub fn name(self) -> &'static str {
+        self.definition().name
     }
 
     pub fn group(self) -> &'static str {
-        match self {
-            Self::Proxy | Self::Tunnel => "ktunnels.int128.github.io",
-            Self::Function | Self::NodePool => "tollgate.dev",
-        }
+        self.definition().group
     }
 
     pub fn resource(self) -> ApiResource {
-        match self {
-            Self::Proxy => ApiResource::erase::<proxy::Proxy>(&()),
-            Self::Tunnel => ApiResource::erase::<tunnel::Tunnel>(&()),
-            Self::Function => ApiResource::erase::<function::Function>(&()),
-            Self::NodePool => ApiResource::erase::<node_pool::NodePool>(&()),
-        }
+        (self.definition().resource)()
+    }
+}
+
+const GROUP: &str = "tollgate.dev";
+const KTUNNELS_GROUP: &str = "ktunnels.int128.github.io";
+
+struct Definition {
+    name: &'static str,
+    group: &'static str,
+    resource: fn() -> ApiResource,
+    crd: fn() -> serde_json::Value,
+}
+
+impl Definition {
+    fn of<K: CustomResourceExt>(name: &'static str, group: &'static str) -> Self {
+        Self { name, group, resource: K::api_resource, crd: || serde_json::json!(K::crd()) }
     }
 }
 

@@ -121,22 +121,20 @@ impl Caches {
 
         let mut registry = Registry::default();
         let proxies =
-            registry.add(Kind::Proxy.resource(), selected(Kind::Proxy), &[ADMIT_TUNNEL, PROXY, TUNNEL], |raw| {
-                Some(ProxyRecord::new(raw))
-            });
+            registry.add_kind(Kind::Proxy, selected(Kind::Proxy), &[ADMIT_TUNNEL, PROXY, TUNNEL], ProxyRecord::new);
         let scope = proxy_scope.clone();
         let proxy_names = registry.add(Kind::Proxy.resource(), beside_proxies(), &[ADMIT_TUNNEL, TUNNEL], move |raw| {
             Some(ProxyName::new(raw, &scope))
         });
-        let tunnels = registry.add(Kind::Tunnel.resource(), beside_proxies(), &[ADMIT_TUNNEL, PROXY, TUNNEL], |raw| {
-            Some(TunnelRecord::new(raw))
-        });
-        let functions =
-            registry.add(Kind::Function.resource(), selected(Kind::Function), &[ADMIT_FUNCTION, FUNCTION], |raw| {
-                Some(FunctionRecord::new(raw))
-            });
-        let node_pools = registry
-            .add(Kind::NodePool.resource(), selected(Kind::NodePool), &[NODE_POOL], |raw| Some(PoolRecord::new(raw)));
+        let tunnels =
+            registry.add_kind(Kind::Tunnel, beside_proxies(), &[ADMIT_TUNNEL, PROXY, TUNNEL], TunnelRecord::new);
+        let functions = registry.add_kind(
+            Kind::Function,
+            selected(Kind::Function),
+            &[ADMIT_FUNCTION, FUNCTION],
+            FunctionRecord::new,
+        );
+        let node_pools = registry.add_kind(Kind::NodePool, selected(Kind::NodePool), &[NODE_POOL], PoolRecord::new);
         let nodes = registry.add(resource::<core::Node>(), Selection::default(), &[NODE_POOL], cluster::read_node);
         let namespaced = [ADMIT_PROXY, ADMIT_TUNNEL, ADMIT_FUNCTION, PROXY, TUNNEL, FUNCTION];
         let namespaces =
@@ -168,12 +166,12 @@ impl Caches {
         let mut children = |resource: ApiResource, selection, readers: &[Reader]| {
             let owners = owners.clone();
             let kind = resource.kind.clone();
-            let cache = registry.add(resource, selection, readers, move |raw| owners.read_child(&kind, raw));
+            let cache = registry.add_children(resource, selection, readers, move |raw| owners.read_child(&kind, raw));
             Children { client: client.clone(), cache, names: None }
         };
         let crd = |group, version, kind| ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
         let optional = |selection| Selection { is_optional: true, ..selection };
-        let (group, version, kind) = crate::render::cloud::PROVISIONER_KIND;
+        let (group, version, kind) = crate::cloud::PROVISIONER_KIND;
         Self {
             services: Children {
                 names: Some(service_names.clone()),
@@ -209,14 +207,9 @@ impl Caches {
         }
     }
 
-    pub fn children(&self) -> impl Iterator<Item = &Arc<Cache<Child>>> {
-        let proxies = [&self.deployments, &self.config_maps, &self.network_policies, &self.disruption_budgets];
-        let functions = [&self.autoscalers, &self.scaled_objects, &self.ingresses, &self.http_routes, &self.routes];
-        [&self.services, &self.jobs, &self.service_accounts, &self.provisioners]
-            .into_iter()
-            .chain(proxies)
-            .chain(functions)
-            .map(|children| &children.cache)
+    /// The Tunnels whose spec names this Proxy.
+    pub fn tunnels_of(&self, proxy: &Key) -> Vec<Arc<TunnelRecord>> {
+        self.tunnels.find(TunnelRecord::on_proxy(&proxy.namespace, &proxy.name))
     }
 
     /// Whether the object or its namespace is being deleted. The API server would refuse any new child.
@@ -236,16 +229,14 @@ impl Caches {
         }
     }
 
-    /// Reads a history that was skipped because its ConfigMap was listed before its Proxy.
+    /// Reads a history that was skipped because its ConfigMap was listed before its Proxy. The pass is then repeated.
     pub async fn load_port_history(&self, proxy: &Key) -> Result<(), write::Error> {
         let cache = &self.port_histories;
         let key = proxy.sibling(&proxy_child(&proxy.name));
-        let is_skipped = || matches!(cache.get(&key).as_deref(), Some(HistoryRecord::Skipped));
-        if is_skipped() && self.proxies.get(proxy).is_some() {
+        let is_skipped = matches!(cache.get(&key).as_deref(), Some(HistoryRecord::Skipped));
+        if is_skipped && self.proxies.get(proxy).is_some() {
             Target::new(&self.config_maps.client, &cache.resource, &key).get(|live| cache.reread(live)).await?;
-            if is_skipped() {
-                return Err(write::Error::Stale);
-            }
+            return Err(write::Retry::Outdated("the port history was not loaded").into());
         }
         Ok(())
     }

@@ -88,7 +88,7 @@ fn has_its_name(kind: &str, object: &RawObject<'_>, owner: &Owner) -> bool {
         ("Function", "Service") => name == parent || name == keda::bridge_name(parent),
         ("Function", "Deployment" | "HorizontalPodAutoscaler" | "HTTPScaledObject") => name == parent,
         ("Function", "Job") => build::is_job_name(parent, name),
-        ("Namespace", "ServiceAccount") => name == build::ACCOUNT,
+        (build::ACCOUNT_OWNER, "ServiceAccount") => name == build::ACCOUNT,
         // Karpenter's, which no tenant can write.
         ("NodePool", "NodePool") => true,
         _ => false,

@@ -14,7 +14,7 @@ use crate::{
         proxy::Proxy,
         settings::runtime::Scope,
         transit_port::{Grant, TransitPort},
-        tunnel::{Tunnel, proxy_name},
+        tunnel::{Tunnel, proxy_name, stored_grant},
     },
     runtime::{
         Key,
@@ -33,6 +33,12 @@ impl ProxyRecord {
     pub(super) fn new(raw: &RawObject<'_>) -> Self {
         let (mut stored, object) = Stored::new(raw);
         Self { proxy: Proxy::check(&raw.key.name, &object.spec, &mut stored.faults).into(), stored }
+    }
+}
+
+impl AsRef<Stored> for ProxyRecord {
+    fn as_ref(&self) -> &Stored {
+        &self.stored
     }
 }
 
@@ -98,7 +104,7 @@ impl TunnelRecord {
             tunnel: tunnel.map(Arc::new),
             // A terminating object's annotations pass no webhook.
             proposed_port: TransitPort::annotated(&object).filter(|_| !stored.is_terminating),
-            grant: Grant::of(&object),
+            grant: stored_grant(&object),
             status_names_proxy: object.status["proxy"].is_string(),
             withdrawn,
             stored,
@@ -148,6 +154,12 @@ impl TunnelRecord {
     }
 }
 
+impl AsRef<Stored> for TunnelRecord {
+    fn as_ref(&self) -> &Stored {
+        &self.stored
+    }
+}
+
 impl Record for TunnelRecord {
     fn unreadable_part(&self) -> Option<&'static str> {
         self.stored.oversized
@@ -173,7 +185,7 @@ impl Record for TunnelRecord {
 
 pub struct FunctionRecord {
     pub stored: Stored,
-    pub function: Function,
+    pub function: Arc<Function>,
     pub claim: Option<Claim>,
     held_host: Option<Box<str>>,
 }
@@ -183,13 +195,19 @@ impl FunctionRecord {
         let (mut stored, object) = Stored::new(raw);
         let function = Function::check(&raw.key.name, &object.spec, &mut stored.faults);
         let claim = function.expose.as_ref().map(|expose| expose.claim(&raw.key.namespace, &raw.key.name));
-        Self { stored, function, claim, held_host: object.status["host"].as_str().map(Box::from) }
+        Self { stored, function: function.into(), claim, held_host: object.status["host"].as_str().map(Box::from) }
     }
 
     /// Whether the status says that it has the host that the spec asks for.
     pub fn holds_host(&self, domain: Option<&Domain>) -> bool {
         let claimed = self.claim.as_ref().and_then(|claim| claim.host(domain));
         claimed.is_some() && claimed.as_deref() == self.held_host.as_deref()
+    }
+}
+
+impl AsRef<Stored> for FunctionRecord {
+    fn as_ref(&self) -> &Stored {
+        &self.stored
     }
 }
 
@@ -210,6 +228,10 @@ pub struct PoolRecord {
 }
 
 impl PoolRecord {
+    pub fn current_epoch(&self) -> Option<i64> {
+        self.epochs.last().map(|epoch| epoch.number)
+    }
+
     pub(super) fn new(raw: &RawObject<'_>) -> Self {
         let (mut stored, mut object) = Stored::new(raw);
         let epochs = object.status.get_mut("epochs").and_then(|epochs| serde_json::from_value(epochs.take()).ok());
@@ -218,6 +240,12 @@ impl PoolRecord {
             epochs: epochs.unwrap_or_default(),
             stored,
         }
+    }
+}
+
+impl AsRef<Stored> for PoolRecord {
+    fn as_ref(&self) -> &Stored {
+        &self.stored
     }
 }
 

@@ -6,10 +6,13 @@ use futures::{FutureExt, future::BoxFuture};
 use kube::{Client, api::ApiResource};
 use tokio::sync::watch;
 
+use super::stored::Stored;
 use crate::{
     api::Kind,
     runtime::{
+        Key,
         cache::{Cache, Record, Selection, State},
+        child::Child,
         raw::RawObject,
         write,
     },
@@ -80,9 +83,53 @@ struct Entry {
 pub struct Registry {
     entries: Vec<Entry>,
     after: Vec<Arc<dyn Watched>>,
+    kinds: Vec<(Kind, Arc<dyn KindCache>)>,
+    children: Vec<Arc<Cache<Child>>>,
+}
+
+/// The cache of one of our kinds.
+pub trait KindCache: Send + Sync {
+    fn keys(&self, namespace: Option<&str>) -> Vec<Key>;
+    fn count(&self, wanted: fn(&Stored) -> bool) -> usize;
+}
+
+impl<T: Record + AsRef<Stored>> KindCache for Cache<T> {
+    fn keys(&self, namespace: Option<&str>) -> Vec<Key> {
+        self.keys(namespace)
+    }
+
+    fn count(&self, wanted: fn(&Stored) -> bool) -> usize {
+        self.all().iter().filter(|record| wanted(T::as_ref(record))).count()
+    }
 }
 
 impl Registry {
+    /// Adds the cache of one of our kinds. Its objects are counted in the metrics, and woken when the settings change.
+    pub(super) fn add_kind<T: Record + AsRef<Stored>>(
+        &mut self,
+        kind: Kind,
+        selection: Selection,
+        readers: &[Reader],
+        read: fn(&RawObject<'_>) -> T,
+    ) -> Arc<Cache<T>> {
+        let cache = self.add(kind.resource(), selection, readers, move |raw| Some(read(raw)));
+        self.kinds.push((kind, cache.clone()));
+        cache
+    }
+
+    /// Adds the cache of a kind of children. A change to one wakes its owner.
+    pub(super) fn add_children(
+        &mut self,
+        resource: ApiResource,
+        selection: Selection,
+        readers: &[Reader],
+        read: impl Fn(&RawObject<'_>) -> Option<Child> + Send + Sync + 'static,
+    ) -> Arc<Cache<Child>> {
+        let cache = self.add(resource, selection, readers, read);
+        self.children.push(cache.clone());
+        cache
+    }
+
     pub(super) fn add<T: Record>(
         &mut self,
         resource: ApiResource,
@@ -102,6 +149,14 @@ impl Registry {
 
     pub fn all(&self) -> impl Iterator<Item = &dyn Watched> {
         self.entries.iter().map(|entry| &*entry.cache)
+    }
+
+    pub fn kinds(&self) -> impl Iterator<Item = (Kind, &dyn KindCache)> {
+        self.kinds.iter().map(|(kind, cache)| (*kind, &**cache))
+    }
+
+    pub fn children(&self) -> impl Iterator<Item = &Cache<Child>> {
+        self.children.iter().map(Arc::as_ref)
     }
 
     /// Each cache's name, and the task that keeps it current.
@@ -154,7 +209,7 @@ impl Registry {
 pub fn check(cache: &dyn Watched, namespace: &str) -> Result<(), write::Error> {
     match cache.state(namespace) {
         State::Loaded | State::Missing => Ok(()),
-        State::Loading => Err(write::Error::Stale),
+        State::Loading => Err(write::Retry::CacheLoading(cache.name()).into()),
         State::Failed(cause) => Err(write::Error::Unwatched { resource: cache.name(), cause: cause.to_string() }),
     }
 }

@@ -30,6 +30,9 @@ const MAX_DRAIN: Duration = Duration::from_secs(3600);
 /// What one ConfigMap holds with room to spare, and what the default memory limit is sized for.
 pub const MAX_TUNNELS: usize = 1000;
 
+/// Envoy serves readiness and statistics here, and nothing else of its admin interface.
+pub const ADMIN_PORT: u16 = 9901;
+
 pub const IMAGE_FIELD: &str = "spec.template.spec.envoy.image";
 const SERVICE_ACCOUNT_FIELD: &str = "spec.template.spec.serviceAccountName";
 const LABELS_FIELD: &str = "spec.template.metadata.labels";

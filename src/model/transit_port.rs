@@ -56,15 +56,6 @@ pub struct Grant {
     pub port: TransitPort,
 }
 
-impl Grant {
-    pub fn of(tunnel: &Object) -> Option<Self> {
-        let port = TransitPort::new(tunnel.status.get("transitPort")?.as_i64()?)?;
-        // ktunnels recorded no Proxy: its grant is on the one that the spec names.
-        let proxy = tunnel.status["proxy"].as_str().unwrap_or_else(|| super::tunnel::proxy_name(&tunnel.spec));
-        Some(Self { proxy: proxy.into(), port })
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use std::collections::BTreeSet;

@@ -3,10 +3,16 @@ use std::{sync::Arc, time::Duration};
 use serde_json::Value;
 
 use super::{
-    decode::decode, destination::Destination, domain::Domain, fault::Faults, load_balancer::LoadBalancer, names,
-    span::Span, transit_port::TransitPort,
+    decode::decode,
+    destination::Destination,
+    domain::Domain,
+    fault::Faults,
+    load_balancer::LoadBalancer,
+    names,
+    span::Span,
+    transit_port::{Grant, TransitPort},
 };
-use crate::api::tunnel::TunnelSpec;
+use crate::api::{Object, tunnel::TunnelSpec};
 
 pub const PROXY_FIELD: &str = "spec.proxy.name";
 pub const DEFAULT_PROXY: &str = "default";
@@ -58,6 +64,14 @@ impl Tunnel {
 /// The Proxy that a Tunnel names, whether or not the rest of it is valid.
 pub fn proxy_name(spec: &Value) -> &str {
     spec["proxy"]["name"].as_str().map(str::trim).filter(|name| !name.is_empty()).unwrap_or(DEFAULT_PROXY)
+}
+
+/// The grant in a Tunnel's status.
+pub fn stored_grant(tunnel: &Object) -> Option<Grant> {
+    let port = TransitPort::new(tunnel.status.get("transitPort")?.as_i64()?)?;
+    // ktunnels recorded no Proxy, so its grant is on the one that the spec names.
+    let proxy = tunnel.status["proxy"].as_str().unwrap_or_else(|| proxy_name(&tunnel.spec));
+    Some(Grant { proxy: proxy.into(), port })
 }
 
 /// A Tunnel as its Proxy serves it.

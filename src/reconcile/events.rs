@@ -12,7 +12,7 @@ use kube::{
 };
 use parking_lot::Mutex;
 
-use super::subject::Subject;
+use super::object::OwnObject;
 use crate::{
     api::Kind,
     runtime::Key,
@@ -43,21 +43,21 @@ impl Events {
     }
 
     /// Records one Event for a reason that has lasted. Until then it says how long is left.
-    pub async fn readiness(&self, subject: &Subject, ready: Option<&Finding>) -> Option<Duration> {
+    pub async fn readiness(&self, object: &OwnObject, ready: Option<&Finding>) -> Option<Duration> {
         let Some(finding) = ready.filter(|ready| !ready.is_true) else {
-            self.forget(subject.kind, &subject.key);
+            self.forget(object.kind, &object.key);
             return None;
         };
         {
             let mut unready = self.unready.lock();
             let fresh = || UnreadySince {
-                uid: subject.uid.clone(),
+                uid: object.uid.clone(),
                 reason: finding.reason,
                 since: Instant::now(),
                 recorded: false,
             };
-            let unready_since = unready.entry((subject.kind, subject.key.clone())).or_insert_with(fresh);
-            if unready_since.reason != finding.reason || unready_since.uid != subject.uid {
+            let unready_since = unready.entry((object.kind, object.key.clone())).or_insert_with(fresh);
+            if unready_since.reason != finding.reason || unready_since.uid != object.uid {
                 *unready_since = fresh();
             }
             if let Some(left) = EVENT_DELAY.checked_sub(unready_since.since.elapsed()) {
@@ -67,7 +67,7 @@ impl Events {
                 return None;
             }
         }
-        self.record(subject, EventType::Warning, &finding.reason.to_string(), &finding.message).await;
+        self.record(object, EventType::Warning, &finding.reason.to_string(), &finding.message).await;
         None
     }
 
@@ -76,20 +76,20 @@ impl Events {
     }
 
     /// An Event repeats what the status says, so losing one fails nothing.
-    pub async fn record(&self, subject: &Subject, type_: EventType, reason: &str, note: &str) {
+    pub async fn record(&self, object: &OwnObject, type_: EventType, reason: &str, note: &str) {
         let note = Some(note[..note.floor_char_boundary(MAX_NOTE_BYTES)].into());
         let event = Event { type_, reason: reason.into(), note, action: "Reconcile".into(), secondary: None };
         let reference = ObjectReference {
-            api_version: Some(subject.kind.resource().api_version),
-            kind: Some(subject.kind.name().into()),
-            namespace: Some(subject.key.namespace.to_string()).filter(|namespace| !namespace.is_empty()),
-            name: Some(subject.key.name.to_string()),
-            uid: Some(subject.uid.clone()),
+            api_version: Some(object.kind.resource().api_version),
+            kind: Some(object.kind.name().into()),
+            namespace: Some(object.key.namespace.to_string()).filter(|namespace| !namespace.is_empty()),
+            name: Some(object.key.name.to_string()),
+            uid: Some(object.uid.clone()),
             ..ObjectReference::default()
         };
         // A recorder that is kept folds later Events into the first, and their notes are lost.
         if let Err(error) = Recorder::new(self.client.clone(), "tollgate".into()).publish(&event, &reference).await {
-            tracing::debug!(object = %subject.key, %error, "cannot record an Event");
+            tracing::debug!(%error, "cannot record an Event");
         }
     }
 }

@@ -20,7 +20,7 @@ use crate::{
     model::fault::clip,
     runtime::{
         Key,
-        controller::{Failure, Flow, Outcome, Reconciler, Step},
+        controller::{Failure, Flow, Outcome, Reconciler, Requeue, Step, Why},
         raw::RawObject,
         response::{list_page, requests},
         write,
@@ -38,11 +38,13 @@ const PAUSE_FACTOR: u32 = 9;
 
 /// The current mount failure of each pod that has one, with the pod's uid.
 #[derive(Default)]
-pub struct MountFailures(Mutex<HashMap<Key, (String, String)>>);
+pub struct MountFailures {
+    by_pod: Mutex<HashMap<Key, (String, String)>>,
+}
 
 impl MountFailures {
     pub fn of(&self, pod: &PodRecord) -> Option<String> {
-        let failures = self.0.lock();
+        let failures = self.by_pod.lock();
         let (uid, message) = failures.get(&pod.key)?;
         (*uid == pod.uid && pod.may_lack_a_volume()).then(|| message.clone())
     }
@@ -54,31 +56,30 @@ pub struct MountController {
     paused: Mutex<HashMap<Arc<str>, Instant>>,
 }
 
-pub const STEPS: &[Step<MountController>] = &[("events", |this, pod| this.read_events(pod).boxed())];
-
 fn age_seconds(pod: &PodRecord) -> i64 {
     Timestamp::now().as_second() - pod.created
 }
 
 impl Reconciler for MountController {
+    const NAME: &str = "mounts";
+    const STEPS: &[Step<Self>] = &[("events", |this, pod| this.read_events(pod).boxed())];
     type Pass = Arc<PodRecord>;
 
-    fn read(&self, key: &Key) -> Option<Self::Pass> {
-        let caches = &self.context.caches;
-        let pod = caches.pods.get(key).filter(|pod| pod.may_lack_a_volume());
-        if pod.is_none() {
-            self.context.mount_failures.0.lock().remove(key);
-        }
-        pod
+    fn read(&self, key: &Key) -> Result<Self::Pass, Why> {
+        self.context.caches.pods.get(key).filter(|pod| pod.may_lack_a_volume()).ok_or_else(|| {
+            self.context.mount_failures.by_pod.lock().remove(key);
+            "the pod is gone, or not stuck"
+        })
     }
 
-    async fn report(&self, pod: Self::Pass, _: Option<&Failure>) -> Result<Option<Duration>, write::Error> {
-        Ok(Some(Duration::from_secs((age_seconds(&pod) / 4).clamp(2, MAX_INTERVAL_SECONDS).unsigned_abs())))
+    async fn report(&self, pod: Self::Pass, _: Option<&Failure>) -> Result<Option<Requeue>, write::Error> {
+        let after = Duration::from_secs((age_seconds(&pod) / 4).clamp(2, MAX_INTERVAL_SECONDS).unsigned_abs());
+        Ok(Some(Requeue { after, why: "the pod has not started" }))
     }
 }
 
 impl MountController {
-    pub fn new(context: Arc<Context>) -> Self {
+    pub(super) fn new(context: Arc<Context>) -> Self {
         Self { context, paused: Mutex::default() }
     }
 
@@ -114,8 +115,8 @@ impl MountController {
         })?;
         if let Some((_, message)) = last {
             let failure = (pod.uid.clone(), message);
-            if context.mount_failures.0.lock().insert(pod.key.clone(), failure.clone()) != Some(failure) {
-                context.wake_owner(Some(&pod.claimed_owner));
+            if context.mount_failures.by_pod.lock().insert(pod.key.clone(), failure.clone()) != Some(failure) {
+                context.wake.mount_failure_changed(pod);
             }
         }
         Ok(Flow::Continue)

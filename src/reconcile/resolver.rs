@@ -11,18 +11,30 @@ use hickory_resolver::{
 use tokio::time::timeout;
 
 use crate::{
+    cloud::provider,
     model::{
         destination::Resolution,
         settings::{Settings, cloud::Dns},
     },
-    render::cloud::provider,
 };
 
+/// With the lookup, the delivery and the listener's drain, a name is withdrawn within 30 s.
+pub const LOOKUP_INTERVAL: Duration = Duration::from_secs(15);
 const TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot set up DNS from /etc/resolv.conf: {0}")]
 pub struct Error(String);
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum LookupError {
+    #[error("no such name")]
+    NotFound,
+    #[error("no answer within {TIMEOUT:?}")]
+    TimedOut,
+    #[error("{0}")]
+    Failed(String),
+}
 
 /// Resolves a name as a pod in some namespace would.
 pub struct Resolver {
@@ -68,26 +80,33 @@ impl Resolver {
         Ok(Self { dns, search })
     }
 
-    pub async fn resolve(&self, namespace: &str, host: &str, settings: &Settings) -> Option<Resolution> {
-        timeout(TIMEOUT, self.first_answer(self.search.candidates(namespace, host, provider(settings).dns())))
-            .await
-            .ok()?
+    pub async fn resolve(&self, namespace: &str, host: &str, settings: &Settings) -> Result<Resolution, LookupError> {
+        let names = self.search.candidates(namespace, host, provider(settings).dns());
+        timeout(TIMEOUT, self.first_answer(names)).await.unwrap_or(Err(LookupError::TimedOut))
     }
 
-    async fn first_answer(&self, names: Vec<String>) -> Option<Resolution> {
+    async fn first_answer(&self, names: Vec<String>) -> Result<Resolution, LookupError> {
+        let mut failure = LookupError::NotFound;
         for name in names {
             // From raw labels, since the text parser refuses underscores in some places and Envoy does not.
             let Ok(query) = hickory_resolver::proto::rr::Name::from_labels(name.split('.').map(str::as_bytes)) else {
                 continue;
             };
-            let Ok(answer) = self.dns.lookup_ip(query).await else { continue };
+            let answer = match self.dns.lookup_ip(query).await {
+                Ok(answer) => answer,
+                Err(error) if error.is_no_records_found() => continue,
+                Err(error) => {
+                    failure = LookupError::Failed(error.to_string());
+                    continue;
+                }
+            };
             let mut addresses: Vec<_> = answer.iter().map(|address| address.to_canonical()).collect();
             addresses.sort();
             if !addresses.is_empty() {
-                return Some(Resolution { name, addresses });
+                return Ok(Resolution { name, addresses });
             }
         }
-        None
+        Err(failure)
     }
 }
 

@@ -1,191 +1,284 @@
-//! Which change wakes which reconciler.
+//! Which event wakes which controller. Nothing else can reach the controllers' queues.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
-use futures::{FutureExt, future::select_all};
+use futures::{
+    FutureExt,
+    future::{BoxFuture, select_all},
+};
+use parking_lot::RwLock;
 
-use super::Context;
+use super::{
+    mounts::MountController,
+    proxy::{AbandonedController, DeliveryController},
+    tunnel::{LookupController, Lookups},
+};
 use crate::{
     api::Kind,
-    caches::{owner, pods::PodRecord, records::TunnelRecord},
+    caches::{
+        Caches,
+        pods::PodRecord,
+        records::{FunctionRecord, PoolRecord, ProxyRecord, TunnelRecord},
+    },
+    config,
+    model::settings::runtime::{Runtime, Tuning},
     render::build,
     runtime::{
         Key,
         cache::{Cache, Record, Subscription},
-        child::{Child, Owner},
+        child::Owner,
+        controller::{Controller, ControllerMetrics, Reconciler},
+        queue::Queue,
     },
 };
 
-/// Queues what changes, and everything whenever the settings or the state of a cache do.
-pub async fn run(context: Arc<Context>) {
-    let _subscriptions = subscribe(&context);
-    let mut settings = context.settings.clone();
-    context.queues.lookup.add_all(context.caches.tunnels.keys(None));
-    context.queues.mounts.add_all(context.caches.pods.keys(None));
-    let mut states: Vec<_> = context.caches.registry.all().map(|cache| cache.state_changes()).collect();
-    loop {
-        context.wake_namespace(None);
-        context.wake_pools();
-        let config_maps = context.caches.config_maps.cache.all();
-        config_maps.iter().for_each(|config_map| context.wake_owner(config_map.owner.as_ref()));
-        let any_state = select_all(states.iter_mut().map(|state| state.changed().boxed()));
-        let changed = tokio::select! { changed = settings.changed() => changed, (changed, ..) = any_state => changed };
-        if changed.is_err() {
+/// A controller.
+#[derive(PartialEq, Eq, Hash)]
+enum To {
+    /// The one that writes this kind's status.
+    Kind(Kind),
+    Named(&'static str),
+}
+
+const TUNNEL: To = To::Kind(Kind::Tunnel);
+const PROXY: To = To::Kind(Kind::Proxy);
+const FUNCTION: To = To::Kind(Kind::Function);
+const NODE_POOL: To = To::Kind(Kind::NodePool);
+const LOOKUP: To = To::Named(LookupController::NAME);
+const DELIVERY: To = To::Named(DeliveryController::NAME);
+const ABANDONED: To = To::Named(AbandonedController::NAME);
+const MOUNTS: To = To::Named(MountController::NAME);
+
+#[derive(Clone)]
+pub struct Wake {
+    caches: Arc<Caches>,
+    lookups: Arc<Lookups>,
+    queues: Arc<RwLock<HashMap<To, Arc<Queue>>>>,
+}
+
+/// The events that controllers raise.
+impl Wake {
+    /// The Tunnel's host has had its first lookup, or resolves to something else.
+    pub fn lookup_changed(&self, tunnel: &TunnelRecord) {
+        self.queue(TUNNEL, [tunnel.stored.key.clone()]);
+        self.queue(PROXY, tunnel.current_grant().map(|_| tunnel.proxy.clone()));
+    }
+
+    /// The Proxy's ConfigMap or its readiness may have changed.
+    pub fn proxy_reconciled(&self, proxy: &Key) {
+        self.queue(DELIVERY, [proxy.clone()]);
+    }
+
+    /// What the Proxy's pods have loaded of these Tunnels has changed.
+    pub fn routes_changed(&self, proxy: &Key, tunnels: &[Arc<str>]) {
+        self.queue(TUNNEL, tunnels.iter().map(|name| proxy.sibling(name)));
+    }
+
+    /// Something has changed that the status or the Service of each of the Proxy's Tunnels shows.
+    pub fn all_routes_changed(&self, proxy: &Key) {
+        self.queue(TUNNEL, self.caches.tunnels_of(proxy).iter().map(|tunnel| tunnel.stored.key.clone()));
+    }
+
+    pub fn mount_failure_changed(&self, pod: &PodRecord) {
+        self.child_changed(&pod.claimed_owner);
+    }
+}
+
+/// The events that the caches raise.
+impl Wake {
+    fn subscribe(&self) -> Vec<Subscription> {
+        let caches = &self.caches;
+        let mut subscriptions = vec![
+            self.on(&caches.tunnels, Self::tunnel_changed),
+            self.on(&caches.proxies, Self::proxy_changed),
+            self.on(&caches.functions, Self::function_changed),
+            self.on(&caches.node_pools, Self::node_pool_changed),
+            self.on(&caches.pods, Self::pod_changed),
+            self.on_difference(&caches.proxy_names, |wake, key, _| wake.proxy_scope_changed(key)),
+            self.on_difference(&caches.replica_sets, |wake, _, set| wake.child_changed(&set.claimed_owner)),
+            self.on_difference(&caches.nodes, |wake, _, _| wake.node_changed()),
+            self.on_difference(&caches.namespaces, |wake, key, _| wake.all_objects(Some(&key.name))),
+            // A Service name that is freed ends a conflict.
+            self.on(&caches.service_names, |wake, key, _, new| {
+                [TUNNEL, FUNCTION].into_iter().for_each(|to| wake.queue(to, new.is_none().then(|| key.clone())));
+            }),
+        ];
+        subscriptions.extend(caches.registry.children().map(|cache| {
+            self.on(cache, |wake, _, old, new| {
+                old.into_iter().chain(new).flat_map(|child| &child.owner).for_each(|owner| wake.child_changed(owner));
+            })
+        }));
+        subscriptions
+    }
+
+    fn tunnel_changed(&self, key: &Key, old: Option<&TunnelRecord>, new: Option<&TunnelRecord>) {
+        self.queue(TUNNEL, [key.clone()]);
+        let spec_changed = differ(old, new, |record| (&record.tunnel, &record.proxy));
+        if spec_changed {
+            self.queue(LOOKUP, [key.clone()]);
+        }
+        if spec_changed || differ(old, new, |record| (record.holds_hostname, record.stored.is_terminating)) {
+            old.into_iter().chain(new).for_each(|record| self.hostname_claim_changed(record));
+        }
+        if spec_changed || differ(old, new, |record| (&record.grant, &record.withdrawn, record.stored.is_terminating)) {
+            // The first lookup of a new host wakes the Proxy, which then changes the route in one step.
+            let awaits_lookup = new.filter(|new| new.stored.status_is_stale && self.lookups.is_pending(new));
+            // A Tunnel that moves also wakes the Proxy that it left.
+            let granted = old.into_iter().chain(new).filter(|record| record.current_grant().is_some());
+            let proxies = granted.map(|record| record.proxy.clone());
+            self.queue(PROXY, proxies.filter(|proxy| awaits_lookup.is_none_or(|new| new.proxy != *proxy)));
+        }
+    }
+
+    /// A DNS name that is given up goes to another Tunnel that claims it.
+    fn hostname_claim_changed(&self, tunnel: &TunnelRecord) {
+        let claimants = tunnel.hostname().into_iter().flat_map(|hostname| self.caches.hostname_claimants(hostname));
+        self.queue(TUNNEL, claimants.map(|claimant| claimant.stored.key.clone()));
+    }
+
+    fn proxy_changed(&self, key: &Key, old: Option<&ProxyRecord>, new: Option<&ProxyRecord>) {
+        self.proxy_or_its_child_changed(key);
+        if differ(old, new, |record| (&record.proxy.allowed_destinations, record.stored.is_terminating)) {
+            self.all_routes_changed(key);
+        }
+    }
+
+    fn proxy_or_its_child_changed(&self, proxy: &Key) {
+        [PROXY, DELIVERY, ABANDONED].into_iter().for_each(|to| self.queue(to, [proxy.clone()]));
+    }
+
+    /// The Proxy has come into scope or left it, and its Tunnels with it.
+    fn proxy_scope_changed(&self, proxy: &Key) {
+        self.all_routes_changed(proxy);
+        self.queue(ABANDONED, [proxy.clone()]);
+        self.caches.tunnels_of(proxy).iter().for_each(|tunnel| self.hostname_claim_changed(tunnel));
+    }
+
+    fn function_changed(&self, key: &Key, old: Option<&FunctionRecord>, _: Option<&FunctionRecord>) {
+        self.queue(FUNCTION, [key.clone()]);
+        // A host that is given up goes to another Function that claims it.
+        let claimants = old.and_then(|old| old.claim.as_ref()).map(|claim| self.caches.host_claimants(claim));
+        self.queue(FUNCTION, claimants.iter().flatten().map(|claimant| claimant.stored.key.clone()));
+    }
+
+    fn node_pool_changed(&self, key: &Key, old: Option<&PoolRecord>, new: Option<&PoolRecord>) {
+        self.queue(NODE_POOL, [key.clone()]);
+        if old.and_then(PoolRecord::current_epoch) != new.and_then(PoolRecord::current_epoch) {
+            self.queue(PROXY, self.caches.proxies.keys(None));
+            self.queue(FUNCTION, self.caches.functions.keys(None));
+        }
+    }
+
+    fn node_changed(&self) {
+        self.queue(NODE_POOL, self.caches.node_pools.keys(None));
+        let exposed = self.caches.tunnels.find(TunnelRecord::exposed());
+        self.queue(TUNNEL, exposed.iter().map(|tunnel| tunnel.stored.key.clone()));
+    }
+
+    fn pod_changed(&self, key: &Key, old: Option<&PodRecord>, new: Option<&PodRecord>) {
+        if old == new {
             return;
         }
-        states.iter_mut().for_each(|state| state.mark_unchanged());
-    }
-}
-
-fn subscribe(context: &Arc<Context>) -> Vec<Subscription> {
-    let caches = &context.caches;
-    let mut subscriptions = vec![
-        on(context, &caches.tunnels, Context::tunnel_changed),
-        on(context, &caches.proxies, |context, key, old, new| {
-            context.wake_owner(Some(&owner(Kind::Proxy, key)));
-            let [old, new] = [old, new]
-                .map(|proxy| proxy.map(|proxy| (&proxy.proxy.allowed_destinations, proxy.stored.is_terminating)));
-            if old != new {
-                context.wake_tunnels_on(key);
-            }
-        }),
-        on(context, &caches.proxy_names, |context, key, old, new| {
-            if old != new {
-                context.wake_tunnels_on(key);
-                context.queues.abandoned.add(key.clone());
-                let tunnels = context.caches.tunnels.find(TunnelRecord::on_proxy(&key.namespace, &key.name));
-                tunnels.iter().for_each(|tunnel| context.wake_namesakes(tunnel));
-            }
-        }),
-        on(context, &caches.functions, |context, key, old, _| {
-            context.queues.function.add(key.clone());
-            // A host that is given up goes to the next in line.
-            let rivals = old.and_then(|old| old.claim.as_ref()).map(|claim| context.caches.host_claimants(claim));
-            context.queues.function.add_all(rivals.iter().flatten().map(|claimant| claimant.stored.key.clone()));
-        }),
-        on(context, &caches.replica_sets, |context, _, old, new| {
-            if old != new {
-                [old, new].into_iter().flatten().for_each(|set| context.wake_owner(Some(&set.claimed_owner)));
-            }
-        }),
-        on(context, &caches.node_pools, |context, key, old, new| {
-            context.queues.pool.add(key.clone());
-            let [old, new] = [old, new].map(|pool| pool.and_then(|pool| pool.epochs.last()).map(|epoch| epoch.number));
-            if old != new {
-                context.queues.proxy.add_all(context.caches.proxies.keys(None));
-                context.queues.function.add_all(context.caches.functions.keys(None));
-            }
-        }),
-        on(context, &caches.nodes, |context, _, old, new| {
-            if old != new {
-                context.wake_pools();
-                let exposed = context.caches.tunnels.find(TunnelRecord::exposed());
-                context.queues.tunnel.add_all(exposed.iter().map(|tunnel| tunnel.stored.key.clone()));
-            }
-        }),
-        on(context, &caches.namespaces, |context, key, old, new| {
-            if old != new {
-                context.wake_namespace(Some(&key.name));
-            }
-        }),
-        on(context, &caches.pods, |context, key, old, new| {
-            if old == new {
-                return;
-            }
-            [old, new].into_iter().flatten().for_each(|pod| context.wake_owner(Some(&pod.claimed_owner)));
-            if old.is_some_and(PodRecord::may_lack_a_volume) != new.is_some_and(PodRecord::may_lack_a_volume) {
-                context.queues.mounts.add(key.clone());
-            }
-            if old.is_some_and(|old| old.epoch.is_some()) {
-                context.wake_pools();
-            }
-        }),
-        // A name that is freed ends a conflict.
-        on(context, &caches.service_names, |context, key, _, new| {
-            if new.is_none() {
-                context.queues.tunnel.add(key.clone());
-                context.queues.function.add(key.clone());
-            }
-        }),
-    ];
-    subscriptions.extend(caches.children().map(|cache| on(context, cache, Context::child_changed)));
-    subscriptions
-}
-
-fn on<T: Record>(
-    context: &Arc<Context>,
-    cache: &Cache<T>,
-    wake: fn(&Context, &Key, Option<&T>, Option<&T>),
-) -> Subscription {
-    let context = context.clone();
-    cache.subscribe(move |key, old, new| wake(&context, key, old, new))
-}
-
-impl Context {
-    fn tunnel_changed(&self, key: &Key, old: Option<&TunnelRecord>, new: Option<&TunnelRecord>) {
-        self.queues.tunnel.add(key.clone());
-        let both = [old, new];
-        let [was, is] = both.map(|record| record.map(|record| (&record.tunnel, &record.proxy)));
-        if was != is {
-            self.queues.lookup.add(key.clone());
+        old.into_iter().chain(new).for_each(|pod| self.child_changed(&pod.claimed_owner));
+        if old.is_some_and(PodRecord::may_lack_a_volume) != new.is_some_and(PodRecord::may_lack_a_volume) {
+            self.queue(MOUNTS, [key.clone()]);
         }
-        let [held, holds] =
-            both.map(|record| record.map(|record| (record.holds_hostname, record.stored.is_terminating)));
-        if was != is || held != holds {
-            both.into_iter().flatten().for_each(|record| self.wake_namesakes(record));
-        }
-        // A Tunnel that moves wakes the Proxy that it left too.
-        let [had, has] =
-            both.map(|record| record.map(|record| (&record.grant, &record.withdrawn, record.stored.is_terminating)));
-        if was != is || had != has {
-            // The first lookup of a new host wakes the Proxy, which then changes the route in one step.
-            let woken_later =
-                new.filter(|new| new.stored.status_is_stale && self.lookups.is_pending(new)).map(|new| &new.proxy);
-            let granted = both.into_iter().flatten().filter(|record| record.current_grant().is_some());
-            self.queues
-                .proxy
-                .add_all(granted.map(|record| &record.proxy).filter(|proxy| Some(*proxy) != woken_later).cloned());
+        if old.is_some_and(|old| old.epoch.is_some()) {
+            self.queue(NODE_POOL, self.caches.node_pools.keys(None));
         }
     }
 
-    /// A DNS name that is given up goes to the next in line.
-    fn wake_namesakes(&self, tunnel: &TunnelRecord) {
-        let rivals = tunnel.hostname().into_iter().flat_map(|hostname| self.caches.hostname_claimants(hostname));
-        self.queues.tunnel.add_all(rivals.map(|claimant| claimant.stored.key.clone()));
-    }
-
-    fn child_changed(&self, _: &Key, old: Option<&Child>, new: Option<&Child>) {
-        [old, new].into_iter().flatten().for_each(|child| self.wake_owner(child.owner.as_ref()));
-    }
-
-    pub(super) fn wake_owner(&self, owner: Option<&Owner>) {
-        let Some(Owner { kind, key, .. }) = owner else { return };
+    fn child_changed(&self, Owner { kind, key, .. }: &Owner) {
         match Kind::ALL.into_iter().find(|ours| ours.name() == &**kind) {
-            Some(Kind::Tunnel) => self.queues.tunnel.add(key.clone()),
-            Some(Kind::Function) => self.queues.function.add(key.clone()),
-            Some(Kind::Proxy) => {
-                self.queues.proxy.add(key.clone());
-                self.queues.delivery.add(key.clone());
-                self.queues.abandoned.add(key.clone());
-            }
-            Some(Kind::NodePool) => self.queues.pool.add(key.clone()),
-            None if &**kind == build::POD_OWNER => self.queues.function.add(key.clone()),
+            Some(Kind::Proxy) => self.proxy_or_its_child_changed(key),
+            Some(kind) => self.queue(To::Kind(kind), [key.clone()]),
+            None if &**kind == build::POD_OWNER => self.queue(FUNCTION, [key.clone()]),
             None => {}
         }
     }
 
-    pub(super) fn wake_tunnels_on(&self, proxy: &Key) {
-        let tunnels = self.caches.tunnels.find(TunnelRecord::on_proxy(&proxy.namespace, &proxy.name));
-        self.queues.tunnel.add_all(tunnels.iter().map(|tunnel| tunnel.stored.key.clone()));
+    /// Every object of our kinds in `namespace`, or in the cluster.
+    fn all_objects(&self, namespace: Option<&str>) {
+        for (kind, cache) in self.caches.registry.kinds() {
+            self.queue(To::Kind(kind), cache.keys(namespace));
+        }
+    }
+}
+
+impl Wake {
+    pub fn new(caches: Arc<Caches>, lookups: Arc<Lookups>) -> Self {
+        Self { caches, lookups, queues: Arc::default() }
     }
 
-    fn wake_pools(&self) {
-        self.queues.pool.add_all(self.caches.node_pools.keys(None));
+    /// Adds the controller of one of our kinds, and gives the task that runs it.
+    pub fn add_for_kind<R: Reconciler>(
+        &self,
+        kind: Kind,
+        reconciler: R,
+        runtime: &Runtime,
+        metrics: &ControllerMetrics,
+    ) -> BoxFuture<'static, ()> {
+        self.register(To::Kind(kind), Controller::new(reconciler, runtime.tuning(kind).clone(), metrics))
     }
 
-    fn wake_namespace(&self, namespace: Option<&str>) {
-        self.queues.proxy.add_all(self.caches.proxies.keys(namespace));
-        self.queues.function.add_all(self.caches.functions.keys(namespace));
-        self.queues.tunnel.add_all(self.caches.tunnels.keys(namespace));
+    /// Adds any other controller.
+    pub fn add<R: Reconciler>(
+        &self,
+        reconciler: R,
+        tuning: Tuning,
+        metrics: &ControllerMetrics,
+    ) -> BoxFuture<'static, ()> {
+        self.register(To::Named(R::NAME), Controller::new(reconciler, tuning, metrics))
     }
+
+    fn register<R: Reconciler>(&self, to: To, controller: Arc<Controller<R>>) -> BoxFuture<'static, ()> {
+        self.queues.write().insert(to, controller.queue.clone());
+        controller.run().boxed()
+    }
+
+    /// Queues each change, and every object whenever the settings or the state of a cache change.
+    pub async fn run(&self, mut settings: config::Current) {
+        let _subscriptions = self.subscribe();
+        self.queue(LOOKUP, self.caches.tunnels.keys(None));
+        self.queue(MOUNTS, self.caches.pods.keys(None));
+        let mut states: Vec<_> = self.caches.registry.all().map(|cache| cache.state_changes()).collect();
+        loop {
+            self.all_objects(None);
+            let config_maps = self.caches.config_maps.cache.all();
+            config_maps.iter().flat_map(|config_map| &config_map.owner).for_each(|owner| self.child_changed(owner));
+            let any_state = select_all(states.iter_mut().map(|state| state.changed().boxed()));
+            let changed =
+                tokio::select! { changed = settings.changed() => changed, (changed, ..) = any_state => changed };
+            if changed.is_err() {
+                return;
+            }
+            states.iter_mut().for_each(|state| state.mark_unchanged());
+        }
+    }
+
+    fn queue(&self, to: To, keys: impl IntoIterator<Item = Key>) {
+        let queue = self.queues.read().get(&to).cloned();
+        debug_assert!(queue.is_some(), "a controller was not added");
+        if let Some(queue) = queue {
+            queue.add_all(keys);
+        }
+    }
+
+    fn on<T: Record>(&self, cache: &Cache<T>, handle: fn(&Self, &Key, Option<&T>, Option<&T>)) -> Subscription {
+        let wake = self.clone();
+        cache.subscribe(move |key, old, new| handle(&wake, key, old, new))
+    }
+
+    /// Calls `handle` with the old record and with the new one, if they differ.
+    fn on_difference<T: Record + PartialEq>(&self, cache: &Cache<T>, handle: fn(&Self, &Key, &T)) -> Subscription {
+        let wake = self.clone();
+        cache.subscribe(move |key, old, new| {
+            old.into_iter().chain(new).filter(|_| old != new).for_each(|record| handle(&wake, key, record));
+        })
+    }
+}
+
+/// Whether `part` differs between two versions of a record. An absent record differs from any other.
+fn differ<'a, T, P: PartialEq>(old: Option<&'a T>, new: Option<&'a T>, part: impl Fn(&'a T) -> P) -> bool {
+    old.map(&part) != new.map(&part)
 }

@@ -1,32 +1,44 @@
-//! The Job that builds a Function's image. Each step is one program with its arguments, and no user's text becomes shell code.
+//! The Job that builds a Function's image. Each step is one program with its arguments, so no user's text becomes shell code.
 
-use serde_json::{Value, json};
+use k8s_openapi::{
+    api::{
+        batch::v1::{Job, JobSpec},
+        core::v1::{
+            Container, EmptyDirVolumeSource, EnvVar, KeyToPath, PodSecurityContext, PodSpec, PodTemplateSpec,
+            SecretVolumeSource, ServiceAccount, Volume, VolumeMount,
+        },
+    },
+    apimachinery::pkg::{api::resource::Quantity, apis::meta::v1::ObjectMeta},
+};
 
-use super::{Parent, cloud};
+use super::{Parent, map, pod, unless_empty};
 use crate::{
-    api::keys,
+    api::{Map, keys},
+    cloud::{BuildPod, RegistryLogin},
     model::{
-        decode::drop_nulls,
         function::BuildSource,
         image::Image,
         names::{MAX_LABEL, hex_digest, shorten},
+        placement::Placement,
         settings::Settings,
     },
 };
 
 const DEFAULT_GIT_IMAGE: &str = "docker.io/alpine/git:latest";
 const DEFAULT_BUILDAH_IMAGE: &str = "quay.io/buildah/stable:latest";
-const DEADLINE_SECONDS: u32 = 3600;
+const DEADLINE_SECONDS: i64 = 3600;
 
-/// The provider supplies this volume.
-pub const WORK_VOLUME: &str = "work";
-pub const WORK: &str = "/work";
+const WORK_VOLUME: &str = "work";
+const WORK: &str = "/work";
 const CHECKOUT: &str = "/work/source";
-/// What a build's pods give as their owner's kind. With the Function's own, its Service would select them.
-pub const POD_OWNER: &str = "Build";
+const BUILDAH: [&str; 4] = ["buildah", "--storage-driver=vfs", "--root=/work/storage", "--runroot=/work/run"];
 
-/// The service account that a provider can give builds.
+/// The owner kind in the labels of a build's pods. With `Function` there, the Function's Service would select them.
+pub const POD_OWNER: &str = "Build";
+/// The service account of builds, where the cloud provider needs one.
 pub const ACCOUNT: &str = "tollgate-build";
+/// The owner kind of that service account, which all Functions of a namespace share.
+pub const ACCOUNT_OWNER: &str = "Namespace";
 
 pub fn job_name(function: &str, source: &BuildSource) -> String {
     job_name_with(function, &source.fingerprint())
@@ -43,86 +55,144 @@ fn job_name_with(function: &str, fingerprint: &str) -> String {
     shorten(function, MAX_LABEL - suffix.len()) + &suffix
 }
 
-pub fn job(parent: &Parent<'_>, source: &BuildSource, settings: &Settings) -> Value {
-    let images = &settings.builds;
-    let git = |name, arguments: &[&str]| {
-        step(name, images.git_image.as_ref().map_or(DEFAULT_GIT_IMAGE, Image::as_str), "git", arguments)
+pub fn service_account(namespace: &str, annotations: Map) -> ServiceAccount {
+    let metadata = ObjectMeta {
+        name: Some(ACCOUNT.into()),
+        namespace: Some(namespace.into()),
+        labels: Some(map([(keys::OWNER_KIND, ACCOUNT_OWNER), (keys::OWNER_NAME, namespace)])),
+        annotations: Some(annotations),
+        ..ObjectMeta::default()
     };
-    let buildah = |name, arguments: &[&str]| {
-        let mut step = step(
-            name,
-            images.buildah_image.as_ref().map_or(DEFAULT_BUILDAH_IMAGE, Image::as_str),
-            "buildah",
-            arguments,
-        );
-        step["command"] = json!(["buildah", "--storage-driver=vfs", "--root=/work/storage", "--runroot=/work/run"]);
-        mount_secret(step, source, "registry", "/work/.docker")
-    };
-    let fetch = git(
-        "fetch",
-        &[
-            // A redirect could lead to a host that the policy denies.
-            "-c",
-            "http.followRedirects=false",
-            "-c",
-            "credential.helper=store --file=/credentials/git-credentials",
-            "-C",
-            CHECKOUT,
-            "fetch",
-            "--depth=1",
-            "--",
-            &source.url,
-            &source.reference,
-        ],
-    );
-    let image = source.push_to.as_str();
-    let context = format!("{CHECKOUT}/{}", source.context_dir);
-    let volumes = source.secret.as_ref().map(|secret| {
-        let registry = json!({"secretName": secret, "optional": true, "items": [{"key": ".dockerconfigjson", "path": "config.json"}]});
-        json!([{"name": "git", "secret": {"secretName": secret}}, {"name": "registry", "secret": registry}])
-    });
-    let mut template = json!({
-        "metadata": {"labels": {keys::OWNER_KIND: POD_OWNER, keys::OWNER_NAME: parent.name}},
-        "spec": {
-            "restartPolicy": "Never",
-            "automountServiceAccountToken": false,
-            "enableServiceLinks": false,
-            // Root in the container, with no added capability: Pod Security `baseline`.
-            "securityContext": {"runAsUser": 0, "runAsGroup": 0},
-            "initContainers": [
-                git("init", &["init", "--quiet", CHECKOUT]),
-                mount_secret(fetch, source, "git", "/credentials"),
-                git("checkout", &["-C", CHECKOUT, "checkout", "--quiet", "FETCH_HEAD"]),
-                buildah("build", &["build", "--isolation=chroot", "--tag", image, &context]),
-            ],
-            // The digest comes back as the container's termination message.
-            "containers": [buildah("push", &["push", "--digestfile=/dev/termination-log", image, &format!("docker://{image}")])],
-            "volumes": volumes,
-        },
-    });
-    drop_nulls(&mut template);
-    let provider = cloud::provider(settings);
-    provider.transform_pod(&mut template["spec"], None);
-    provider.transform_build(&mut template, source);
-    let spec = json!({"backoffLimit": 0, "activeDeadlineSeconds": DEADLINE_SECONDS, "template": template});
-    parent.child(&job_name(parent.name, source), json!({"apiVersion": "batch/v1", "kind": "Job", "spec": spec}))
+    ServiceAccount { metadata, ..ServiceAccount::default() }
 }
 
-pub(super) fn step(name: &str, image: &str, program: &str, arguments: &[&str]) -> Value {
-    json!({
-        "name": name,
-        "image": image,
-        "command": [program],
-        "args": arguments,
-        "env": [{"name": "HOME", "value": WORK}],
-        "terminationMessagePolicy": "FallbackToLogsOnError",
-        "volumeMounts": [{"name": WORK_VOLUME, "mountPath": WORK}],
-    })
+pub fn job(parent: &Parent<'_>, source: &BuildSource, cloud: &BuildPod, settings: &Settings) -> Job {
+    let steps = Steps { source, cloud, settings };
+    let pod = PodSpec {
+        restart_policy: Some("Never".into()),
+        automount_service_account_token: Some(false),
+        service_account_name: cloud.service_account.as_ref().map(|_| ACCOUNT.into()),
+        // Root in the container, with no added capability, passes Pod Security `baseline`.
+        security_context: Some(PodSecurityContext {
+            run_as_user: Some(0),
+            run_as_group: Some(0),
+            ..Default::default()
+        }),
+        init_containers: Some(cloud.login.iter().map(login).chain(steps.check_out()).chain([steps.build()]).collect()),
+        containers: vec![steps.push()],
+        volumes: Some(volumes(source, cloud)),
+        ..pod::base_spec(&Placement::default(), None, settings)
+    };
+    let metadata = ObjectMeta {
+        labels: Some(map([(keys::OWNER_KIND, POD_OWNER), (keys::OWNER_NAME, parent.name)])),
+        annotations: unless_empty(cloud.annotations.clone()),
+        ..ObjectMeta::default()
+    };
+    let spec = JobSpec {
+        backoff_limit: Some(0),
+        active_deadline_seconds: Some(DEADLINE_SECONDS),
+        template: PodTemplateSpec { metadata: Some(metadata), spec: Some(pod) },
+        ..JobSpec::default()
+    };
+    Job { metadata: parent.metadata(&job_name(parent.name, source)), spec: Some(spec), status: None }
 }
 
-fn mount_secret(mut step: Value, source: &BuildSource, volume: &str, path: &str) -> Value {
-    if let (Some(mounts), Some(_)) = (step["volumeMounts"].as_array_mut(), &source.secret) {
-        mounts.push(json!({"name": volume, "mountPath": path, "readOnly": true}));
+fn volumes(source: &BuildSource, cloud: &BuildPod) -> Vec<Volume> {
+    let named = |name: &str| Volume { name: name.into(), ..Volume::default() };
+    let mut volumes = Vec::new();
+    if source.secret.is_some() {
+        let whole = SecretVolumeSource { secret_name: source.secret.clone(), ..SecretVolumeSource::default() };
+        let config = KeyToPath { key: ".dockerconfigjson".into(), path: "config.json".into(), mode: None };
+        let registry = SecretVolumeSource { optional: Some(true), items: Some(vec![config]), ..whole.clone() };
+        volumes.push(Volume { secret: Some(whole), ..named("git") });
+        volumes.push(Volume { secret: Some(registry), ..named("registry") });
     }
-    step
+    let size_limit = cloud.work_volume_limit.map(|limit| Quantity(limit.into()));
+    volumes.push(Volume { empty_dir: Some(EmptyDirVolumeSource { medium: None, size_limit }), ..named(WORK_VOLUME) });
+    volumes
+}
+
+struct Steps<'a> {
+    source: &'a BuildSource,
+    cloud: &'a BuildPod,
+    settings: &'a Settings,
+}
+
+impl Steps<'_> {
+    fn check_out(&self) -> [Container; 3] {
+        let image = self.settings.builds.git_image.as_ref().map_or(DEFAULT_GIT_IMAGE, Image::as_str);
+        let git = |name, arguments: &[&str]| step(name, image, &["git"], arguments);
+        // A redirect could lead to a host that the policy denies.
+        let options =
+            ["-c", "http.followRedirects=false", "-c", "credential.helper=store --file=/credentials/git-credentials"];
+        let fetch = ["-C", CHECKOUT, "fetch", "--depth=1", "--", &self.source.url, &self.source.reference];
+        [
+            git("init", &["init", "--quiet", CHECKOUT]),
+            Container {
+                volume_mounts: self.mounts("git", "/credentials"),
+                ..git("fetch", &[&options[..], &fetch].concat())
+            },
+            git("checkout", &["-C", CHECKOUT, "checkout", "--quiet", "FETCH_HEAD"]),
+        ]
+    }
+
+    fn build(&self) -> Container {
+        let context = format!("{CHECKOUT}/{}", self.source.context_dir);
+        self.buildah("build", &["build", "--isolation=chroot", "--tag", self.source.push_to.as_str(), &context])
+    }
+
+    /// The digest comes back as the container's termination message.
+    fn push(&self) -> Container {
+        let image = self.source.push_to.as_str();
+        let push: &[&str] = if self.cloud.pushes_without_tls { &["push", "--tls-verify=false"] } else { &["push"] };
+        self.buildah(
+            "push",
+            &[push, &["--digestfile=/dev/termination-log", image, &format!("docker://{image}")]].concat(),
+        )
+    }
+
+    fn buildah(&self, name: &str, arguments: &[&str]) -> Container {
+        let image = self.settings.builds.buildah_image.as_ref().map_or(DEFAULT_BUILDAH_IMAGE, Image::as_str);
+        let auth_file = self.cloud.login.iter().map(|login| variable("REGISTRY_AUTH_FILE", &auth_file(login)));
+        Container {
+            env: Some([variable("HOME", WORK)].into_iter().chain(auth_file).collect()),
+            volume_mounts: self.mounts("registry", "/work/.docker"),
+            ..step(name, image, &BUILDAH, arguments)
+        }
+    }
+
+    /// The work volume, and one of the Secret's volumes if there is a Secret.
+    fn mounts(&self, secret_volume: &str, path: &str) -> Option<Vec<VolumeMount>> {
+        let secret = self.source.secret.as_ref().map(|_| pod::read_only_mount(secret_volume, path));
+        Some([pod::mount(WORK_VOLUME, WORK)].into_iter().chain(secret).collect())
+    }
+}
+
+fn login(login: &RegistryLogin) -> Container {
+    let file = auth_file(login);
+    let mut arguments = vec!["-c", login.script, login.name];
+    arguments.extend(login.arguments.iter().chain([&file]).map(String::as_str));
+    step(login.name, &login.image, &["sh"], &arguments)
+}
+
+fn auth_file(login: &RegistryLogin) -> String {
+    format!("{WORK}/{}", login.file_name)
+}
+
+fn step(name: &str, image: &str, command: &[&str], arguments: &[&str]) -> Container {
+    let strings = |words: &[&str]| Some(words.iter().map(ToString::to_string).collect());
+    Container {
+        name: name.into(),
+        image: Some(image.into()),
+        command: strings(command),
+        args: strings(arguments),
+        env: Some(vec![variable("HOME", WORK)]),
+        termination_message_policy: Some(pod::LOG_ON_ERROR.into()),
+        volume_mounts: Some(vec![pod::mount(WORK_VOLUME, WORK)]),
+        ..Container::default()
+    }
+}
+
+fn variable(name: &str, value: &str) -> EnvVar {
+    EnvVar { name: name.into(), value: Some(value.into()), value_from: None }
 }

@@ -1,25 +1,27 @@
-//! The objects that Tollgate makes. Rendering reads no clock and draws no random value.
+//! The objects that Tollgate makes. Nothing edits an object after it is rendered.
 
 pub mod build;
-pub mod cloud;
 pub mod envoy;
 pub mod exposure;
 pub mod function;
 pub mod keda;
+pub mod node_pool;
+mod pod;
 pub mod proxy;
 pub mod tunnel;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta, OwnerReference};
 use serde_json::{Value, json};
 
 use crate::{
     api::{Kind, Map, keys},
-    model::decoration::Decoration,
-    model::{decode::drop_nulls, settings::Settings},
+    model::{decode::drop_nulls, decoration::Decoration},
 };
 
 /// The object that children are rendered for.
 pub struct Parent<'a> {
     pub kind: Kind,
+    /// Empty for a kind that has none.
     pub namespace: &'a str,
     pub name: &'a str,
     pub uid: &'a str,
@@ -27,83 +29,65 @@ pub struct Parent<'a> {
 }
 
 impl Parent<'_> {
-    /// The labels by which caches find our children and pods.
+    /// The labels by which the caches find children and pods.
     fn owner_labels(&self) -> Map {
-        Map::from([(keys::OWNER_KIND.into(), self.kind.name().into()), (keys::OWNER_NAME.into(), self.name.into())])
+        map([(keys::OWNER_KIND, self.kind.name()), (keys::OWNER_NAME, self.name)])
     }
 
-    /// `body` with the name, labels and owner of a child. A null in it stands for an absent field.
-    fn child(&self, name: &str, mut body: Value) -> Value {
-        let mut labels = self.decoration.labels.clone();
+    /// The metadata of a child called `name`.
+    fn metadata(&self, name: &str) -> ObjectMeta {
+        self.metadata_with(name, Map::new(), Map::new())
+    }
+
+    /// The same, with more labels and annotations. The parent's own win.
+    fn metadata_with(&self, name: &str, mut labels: Map, mut annotations: Map) -> ObjectMeta {
+        labels.extend(self.decoration.labels.clone());
         labels.extend(self.owner_labels());
-        let metadata = json!({"metadata": {
-            "name": name,
-            "namespace": self.namespace,
-            "labels": labels,
-            "annotations": self.decoration.annotations,
-            "ownerReferences": [{
-                "apiVersion": self.kind.resource().api_version,
-                "kind": self.kind,
-                "name": self.name,
-                "uid": self.uid,
-                "controller": true,
-                "blockOwnerDeletion": true,
-            }],
-        }});
-        json_patch::merge(&mut body, &metadata);
-        drop_nulls(&mut body);
-        body
+        annotations.extend(self.decoration.annotations.clone());
+        ObjectMeta {
+            name: Some(name.into()),
+            namespace: Some(self.namespace.into()),
+            labels: Some(labels),
+            annotations: Some(annotations),
+            owner_references: Some(vec![OwnerReference {
+                api_version: self.kind.resource().api_version,
+                kind: self.kind.name().into(),
+                name: self.name.into(),
+                uid: self.uid.into(),
+                controller: Some(true),
+                block_owner_deletion: Some(true),
+            }]),
+            ..ObjectMeta::default()
+        }
     }
 
-    /// A child that the garbage collector cannot or must not delete. Only labels say whose it is, and a finalizer removes it.
-    fn unowned_child(&self, namespace: &str, name: &str, body: Value) -> Value {
-        let mut child = self.child(name, body);
-        let present = |namespace: &str| Some(namespace.to_string()).filter(|namespace| !namespace.is_empty());
-        let labels = json!({keys::OWNER_NAMESPACE: present(self.namespace)});
-        json_patch::merge(
-            &mut child["metadata"],
-            &json!({"namespace": present(namespace), "ownerReferences": null, "labels": labels}),
-        );
-        child
+    /// The metadata of a child that the garbage collector cannot or must not delete. Only its labels name
+    /// its owner, whose finalizer removes it.
+    fn unowned_metadata(&self, namespace: Option<&str>, name: &str, mut labels: Map) -> ObjectMeta {
+        if !self.namespace.is_empty() {
+            labels.insert(keys::OWNER_NAMESPACE.into(), self.namespace.into());
+        }
+        let owned = self.metadata_with(name, labels, Map::new());
+        ObjectMeta { namespace: namespace.map(String::from), owner_references: None, ..owned }
     }
 }
 
-/// Null for an empty list or map, which the API server would not store.
-fn unless_empty(value: impl serde::Serialize) -> Value {
-    match json!(value) {
-        Value::Array(items) if items.is_empty() => Value::Null,
-        Value::Object(fields) if fields.is_empty() => Value::Null,
-        value => value,
-    }
+/// An object of another project's kind. A null in `spec` is an absent field.
+fn custom_object(api_version: &str, kind: &str, metadata: ObjectMeta, mut spec: Value) -> Value {
+    drop_nulls(&mut spec);
+    json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec})
 }
 
-fn references(names: &[String]) -> Value {
-    unless_empty(names.iter().map(|name| json!({"name": name})).collect::<Vec<_>>())
+fn map<'a>(entries: impl IntoIterator<Item = (&'a str, &'a str)>) -> Map {
+    entries.into_iter().map(|(key, value)| (key.into(), value.into())).collect()
 }
 
-/// With `restricted_container`, what Pod Security `restricted` asks for.
-fn restricted_pod(user: u32, settings: &Settings) -> Value {
-    // The kubelet can verify `runAsNonRoot` only for a number.
-    let user = (!settings.pods.platform_assigns_user).then_some(user);
-    json!({"runAsNonRoot": true, "runAsUser": user, "runAsGroup": user, "seccompProfile": {"type": "RuntimeDefault"}})
+fn matching(labels: Map) -> LabelSelector {
+    LabelSelector { match_labels: Some(labels), match_expressions: None }
 }
 
-/// New pods that never become ready, as on an epoch without nodes, then cost no old one.
-fn surge_only() -> Value {
-    json!({"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": 0, "maxSurge": "25%"}})
+/// The API server does not store an empty list or map.
+fn unless_empty<T, C: FromIterator<T>>(items: impl IntoIterator<Item = T>) -> Option<C> {
+    let mut items = items.into_iter().peekable();
+    items.peek().is_some().then(|| items.collect())
 }
-
-fn restricted_container() -> Value {
-    json!({"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}})
-}
-
-/// Long enough for Services to stop sending new connections to a pod that is going.
-const ENDPOINT_REMOVAL_SECONDS: u64 = 5;
-
-/// The kubelet does the sleeping, as the image may have no shell.
-fn shutdown_delay(seconds: u64) -> Value {
-    json!({"preStop": {"sleep": {"seconds": seconds}}})
-}
-
-#[cfg(test)]
-mod tests;

@@ -1,16 +1,32 @@
-use serde_json::{Value, json};
+//! A Proxy's ConfigMap, Deployment, PodDisruptionBudget and NetworkPolicy.
 
-use super::{
-    ENDPOINT_REMOVAL_SECONDS, Parent, envoy, references, restricted_container, restricted_pod, shutdown_delay,
-    unless_empty,
+use k8s_openapi::{
+    api::{
+        apps::v1::{Deployment, DeploymentSpec},
+        core::v1::{
+            ConfigMap, ConfigMapVolumeSource, Container, PodSpec, PodTemplateSpec, Probe, SecurityContext,
+            TopologySpreadConstraint, Volume,
+        },
+        networking::v1::{
+            NetworkPolicy, NetworkPolicyIngressRule, NetworkPolicyPeer, NetworkPolicyPort, NetworkPolicySpec,
+        },
+        policy::v1::{PodDisruptionBudget, PodDisruptionBudgetSpec},
+    },
+    apimachinery::pkg::{
+        apis::meta::v1::{LabelSelector, ObjectMeta},
+        util::intstr::IntOrString,
+    },
 };
+
+use super::{Parent, envoy, map, matching, pod, unless_empty};
 use crate::{
     api::{Map, keys},
     model::{
         image::Image,
         names::{hex_digest, proxy_child},
+        node_pool::EpochId,
         port_history::PortHistory,
-        proxy::Proxy,
+        proxy::{ADMIN_PORT, Proxy},
         quantity,
         resources::Resources,
         settings::{self, DEFAULT_ENVOY_IMAGE, Settings},
@@ -19,114 +35,121 @@ use crate::{
 
 /// How long the connections of a changed or deleted Tunnel stay open.
 const LISTENER_DRAIN_SECONDS: u32 = 5;
-/// What Envoy gets to exit in, once it has drained.
-const EXIT_SECONDS: u64 = 10;
+/// How long Envoy has to exit, once it has drained.
+const EXIT_SECONDS: i64 = 10;
 /// The user of distroless images.
-const USER: u32 = 65532;
+const USER: i64 = 65532;
+const CONFIG_VOLUME: &str = "envoy-config";
 
-pub fn config_map(parent: &Parent<'_>, config: &envoy::Config, ports: &PortHistory) -> Value {
-    parent.child(
-        &proxy_child(parent.name),
-        json!({
-            "apiVersion": "v1",
-            "kind": "ConfigMap",
-            "metadata": {"annotations": {keys::PORT_HISTORY: ports.annotation()}},
-            "data": {
-                envoy::BOOTSTRAP_FILE: config.bootstrap,
-                envoy::CLUSTERS_FILE: config.clusters,
-                envoy::LISTENERS_FILE: config.listeners,
-            },
-        }),
-    )
+pub fn config_map(parent: &Parent<'_>, config: &envoy::Config, ports: &PortHistory) -> ConfigMap {
+    let history = ports.annotation().map(|history| (keys::PORT_HISTORY.into(), history));
+    ConfigMap {
+        metadata: parent.metadata_with(&proxy_child(parent.name), Map::new(), history.into_iter().collect()),
+        data: Some(map([
+            (envoy::BOOTSTRAP_FILE, config.bootstrap.as_str()),
+            (envoy::CLUSTERS_FILE, &config.clusters),
+            (envoy::LISTENERS_FILE, &config.listeners),
+        ])),
+        ..ConfigMap::default()
+    }
 }
 
-/// The pod template holds no decoration and nothing about Tunnels, so neither can restart a pod.
-pub fn deployment(parent: &Parent<'_>, proxy: &Proxy, settings: &Settings, bootstrap: &str) -> Value {
-    let name = proxy_child(parent.name);
+/// What a Proxy's Deployment depends on, apart from its spec and the settings.
+pub struct DeploymentOptions<'a> {
+    pub envoy: envoy::Pod,
+    pub epoch: Option<EpochId<'a>>,
+    pub min_ready_seconds: Option<i32>,
+}
+
+/// The pod template holds no decoration and nothing about Tunnels, so that neither can restart a pod.
+pub fn deployment(
+    parent: &Parent<'_>,
+    proxy: &Proxy,
+    settings: &Settings,
+    options: &DeploymentOptions<'_>,
+) -> Deployment {
     let mut labels = proxy.labels.clone();
-    let mut annotations = proxy.annotations.clone();
-    let placement = &proxy.placement;
-    annotations.insert(keys::BOOTSTRAP.into(), hex_digest(bootstrap));
-    let spread = placement.spread.iter().map(|constraint| {
-        let mut constraint = json!(constraint);
-        if constraint["labelSelector"].is_null() {
-            constraint["labelSelector"] = selector(parent);
-        }
-        constraint
-    });
     labels.extend(parent.owner_labels());
     labels.insert(keys::PROXY_SELECTOR.into(), parent.name.into());
-    parent.child(
-        &name,
-        json!({
-            "apiVersion": "apps/v1",
-            "kind": "Deployment",
-            "spec": {
-                "replicas": proxy.replicas,
-                "selector": selector(parent),
-                "strategy": super::surge_only(),
-                "template": {
-                    "metadata": {"labels": labels, "annotations": annotations},
-                    "spec": {
-                        "automountServiceAccountToken": false,
-                        // Otherwise every Tunnel's Service adds seven variables to the environment.
-                        "enableServiceLinks": false,
-                        "imagePullSecrets": references(&proxy.image_pull_secrets),
-                        "serviceAccountName": proxy.service_account,
-                        "nodeSelector": unless_empty(&placement.node_selector),
-                        "tolerations": unless_empty(&placement.tolerations),
-                        "affinity": placement.affinity,
-                        "topologySpreadConstraints": unless_empty(spread.collect::<Vec<_>>()),
-                        "priorityClassName": placement.priority_class,
-                        "terminationGracePeriodSeconds": drain_seconds(proxy) + EXIT_SECONDS,
-                        "securityContext": restricted_pod(USER, settings),
-                        "containers": [container(proxy, &settings.envoy)],
-                        "volumes": [{"name": "envoy-config", "configMap": {"name": name}}],
-                    },
-                },
-            },
-        }),
-    )
+    let mut annotations = proxy.annotations.clone();
+    annotations.insert(keys::BOOTSTRAP.into(), hex_digest(envoy::bootstrap(options.envoy)));
+    let template = PodTemplateSpec {
+        metadata: Some(ObjectMeta { labels: Some(labels), annotations: Some(annotations), ..ObjectMeta::default() }),
+        spec: Some(pod_spec(parent, proxy, settings, options.epoch)),
+    };
+    let spec = DeploymentSpec {
+        replicas: Some(proxy.replicas),
+        min_ready_seconds: options.min_ready_seconds,
+        selector: selector(parent),
+        strategy: Some(pod::surge_only()),
+        template,
+        ..DeploymentSpec::default()
+    };
+    Deployment { metadata: parent.metadata(&proxy_child(parent.name)), spec: Some(spec), status: None }
 }
 
-fn selector(parent: &Parent<'_>) -> Value {
-    json!({"matchLabels": {keys::PROXY_SELECTOR: parent.name}})
-}
-
-fn drain_seconds(proxy: &Proxy) -> u64 {
-    proxy.drain.map_or(ENDPOINT_REMOVAL_SECONDS, |drain| drain.as_secs())
-}
-
-/// With one pod, a budget would either allow everything or block the draining of its node.
-pub fn disruption_budget(parent: &Parent<'_>, proxy: &Proxy) -> Option<Value> {
-    let spec = json!({"maxUnavailable": 1, "unhealthyPodEvictionPolicy": "AlwaysAllow", "selector": selector(parent)});
-    let body = json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "spec": spec});
-    (proxy.replicas >= 2).then(|| parent.child(&proxy_child(parent.name), body))
-}
-
-/// A port-forward enters the pod from the inside, and so passes whatever this says.
-pub fn network_policy(parent: &Parent<'_>, proxy: &Proxy, tollgate_namespace: &str) -> Option<Value> {
-    let peers = proxy.allow_from.as_ref()?;
-    let tollgate = json!({
-        "from": [{
-            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": tollgate_namespace}},
-            "podSelector": {"matchLabels": {keys::APP_NAME: "tollgate"}},
-        }],
-        "ports": [{"protocol": "TCP", "port": envoy::ADMIN_PORT}],
+fn pod_spec(parent: &Parent<'_>, proxy: &Proxy, settings: &Settings, epoch: Option<EpochId<'_>>) -> PodSpec {
+    let spread = proxy.placement.spread.iter().cloned().map(|constraint| TopologySpreadConstraint {
+        label_selector: constraint.label_selector.or_else(|| Some(selector(parent))),
+        ..constraint
     });
-    // A rule with an empty `from` would admit everyone.
-    let rules: Vec<_> = [tollgate].into_iter().chain((!peers.is_empty()).then(|| json!({"from": peers}))).collect();
-    let spec = json!({"podSelector": selector(parent), "policyTypes": ["Ingress"], "ingress": rules});
-    Some(parent.child(
-        &proxy_child(parent.name),
-        json!({"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "spec": spec}),
-    ))
+    let config_map = ConfigMapVolumeSource { name: proxy_child(parent.name), ..ConfigMapVolumeSource::default() };
+    PodSpec {
+        automount_service_account_token: Some(false),
+        image_pull_secrets: pod::references(&proxy.image_pull_secrets),
+        service_account_name: proxy.service_account.clone(),
+        topology_spread_constraints: unless_empty(spread),
+        termination_grace_period_seconds: Some(drain_seconds(proxy) + EXIT_SECONDS),
+        security_context: Some(pod::restricted_pod(USER, settings)),
+        containers: vec![container(proxy, &settings.envoy)],
+        volumes: Some(vec![Volume { name: CONFIG_VOLUME.into(), config_map: Some(config_map), ..Volume::default() }]),
+        ..pod::base_spec(&proxy.placement, epoch, settings)
+    }
+}
+
+fn container(proxy: &Proxy, settings: &settings::Envoy) -> Container {
+    let image = proxy.image.as_ref().or(settings.image.as_ref()).map_or(DEFAULT_ENVOY_IMAGE, Image::as_str);
+    let options = [
+        ("--config-path", format!("{}/{}", envoy::DIRECTORY, envoy::BOOTSTRAP_FILE)),
+        ("--concurrency", settings.workers.to_string()),
+        ("--drain-time-s", LISTENER_DRAIN_SECONDS.to_string()),
+        ("--log-level", "warn".into()),
+    ];
+    let args = options.into_iter().flat_map(|(flag, value)| [flag.into(), value]);
+    Container {
+        name: "envoy".into(),
+        image: Some(image.into()),
+        args: Some(args.chain(["--disable-hot-restart".into()]).collect()),
+        ports: Some(vec![pod::tcp_port("admin", ADMIN_PORT)]),
+        resources: Some(pod::requirements(&resources(proxy))),
+        readiness_probe: Some(Probe {
+            period_seconds: Some(2),
+            failure_threshold: Some(5),
+            ..pod::http_probe("/ready", "admin")
+        }),
+        lifecycle: Some(pod::sleep_before_stop(drain_seconds(proxy))),
+        security_context: Some(SecurityContext {
+            read_only_root_filesystem: Some(true),
+            ..pod::restricted_container()
+        }),
+        termination_message_policy: Some(pod::LOG_ON_ERROR.into()),
+        volume_mounts: Some(vec![pod::read_only_mount(CONFIG_VOLUME, envoy::DIRECTORY)]),
+        ..Container::default()
+    }
+}
+
+fn selector(parent: &Parent<'_>) -> LabelSelector {
+    matching(map([(keys::PROXY_SELECTOR, parent.name)]))
+}
+
+fn drain_seconds(proxy: &Proxy) -> i64 {
+    proxy.drain.map_or(pod::ENDPOINT_REMOVAL_SECONDS, |drain| drain.as_secs() as i64)
 }
 
 fn resources(proxy: &Proxy) -> Resources {
     proxy.resources.clone().unwrap_or_else(|| Resources {
-        requests: Map::from([("cpu".into(), "10m".into()), ("memory".into(), "64Mi".into())]),
-        limits: Map::from([("memory".into(), "256Mi".into())]),
+        requests: map([("cpu", "10m"), ("memory", "64Mi")]),
+        limits: map([("memory", "256Mi")]),
     })
 }
 
@@ -136,27 +159,38 @@ pub fn envoy_pod(proxy: &Proxy, ipv6: bool) -> envoy::Pod {
     envoy::Pod { ipv6, memory: envoy::Memory(limit.map(|bytes| bytes as u64).filter(|bytes| *bytes > 0)) }
 }
 
-fn container(proxy: &Proxy, settings: &settings::Envoy) -> Value {
-    let image = proxy.image.as_ref().or(settings.image.as_ref()).map_or(DEFAULT_ENVOY_IMAGE, Image::as_str);
-    let mut security = restricted_container();
-    security["readOnlyRootFilesystem"] = true.into();
-    let ready = json!({"path": "/ready", "port": "admin"});
-    json!({
-        "name": "envoy",
-        "image": image,
-        "args": [
-            "--config-path", format!("{}/{}", envoy::DIRECTORY, envoy::BOOTSTRAP_FILE),
-            "--concurrency", settings.workers.to_string(),
-            "--drain-time-s", LISTENER_DRAIN_SECONDS.to_string(),
-            "--log-level", "warn",
-            "--disable-hot-restart",
-        ],
-        "ports": [{"name": "admin", "containerPort": envoy::ADMIN_PORT, "protocol": "TCP"}],
-        "resources": resources(proxy),
-        "readinessProbe": {"httpGet": ready, "periodSeconds": 2, "timeoutSeconds": 3, "failureThreshold": 5},
-        "lifecycle": shutdown_delay(drain_seconds(proxy)),
-        "securityContext": security,
-        "terminationMessagePolicy": "FallbackToLogsOnError",
-        "volumeMounts": [{"name": "envoy-config", "mountPath": envoy::DIRECTORY, "readOnly": true}],
-    })
+pub fn disruption_budget(parent: &Parent<'_>) -> PodDisruptionBudget {
+    let spec = PodDisruptionBudgetSpec {
+        max_unavailable: Some(IntOrString::Int(1)),
+        min_available: None,
+        unhealthy_pod_eviction_policy: Some("AlwaysAllow".into()),
+        selector: Some(selector(parent)),
+    };
+    PodDisruptionBudget { metadata: parent.metadata(&proxy_child(parent.name)), spec: Some(spec), status: None }
+}
+
+/// A port-forward starts inside the pod, so no NetworkPolicy applies to it.
+pub fn network_policy(parent: &Parent<'_>, peers: &[NetworkPolicyPeer], tollgate_namespace: &str) -> NetworkPolicy {
+    let tcp = |port: u16| NetworkPolicyPort {
+        protocol: Some("TCP".into()),
+        port: Some(IntOrString::Int(port.into())),
+        end_port: None,
+    };
+    let from_tollgate = NetworkPolicyIngressRule {
+        from: Some(vec![NetworkPolicyPeer {
+            namespace_selector: Some(matching(map([("kubernetes.io/metadata.name", tollgate_namespace)]))),
+            pod_selector: Some(matching(map([(keys::APP_NAME, "tollgate")]))),
+            ip_block: None,
+        }]),
+        ports: Some(vec![tcp(ADMIN_PORT)]),
+    };
+    // A rule with an empty `from` would admit everyone.
+    let from_peers = (!peers.is_empty()).then(|| NetworkPolicyIngressRule { from: Some(peers.into()), ports: None });
+    let spec = NetworkPolicySpec {
+        pod_selector: selector(parent).into(),
+        policy_types: Some(vec!["Ingress".into()]),
+        ingress: Some([from_tollgate].into_iter().chain(from_peers).collect()),
+        egress: None,
+    };
+    NetworkPolicy { metadata: parent.metadata(&proxy_child(parent.name)), spec: Some(spec) }
 }

@@ -1,48 +1,72 @@
-use serde_json::{Value, json};
+//! A Tunnel's Services.
 
-use super::{Parent, cloud::CloudProvider};
+use k8s_openapi::{
+    api::core::v1::{Service, ServicePort, ServiceSpec},
+    apimachinery::pkg::util::intstr::IntOrString,
+};
+
+use super::{Parent, map, unless_empty};
 use crate::{
     api::{Kind, keys},
+    cloud::ExternalService,
     model::{
-        load_balancer::LoadBalancer,
+        domain::Domain,
         names::{MAX_LABEL, shorten},
         transit_port::Grant,
-        tunnel::Tunnel,
     },
 };
 
-/// The Service that `kubectl port-forward` is pointed at. `only_ours` passes over the pods that ktunnels left.
-pub fn service(parent: &Parent<'_>, tunnel: &Tunnel, grant: &Grant, only_ours: bool) -> Value {
-    parent.child(
-        parent.name,
-        json!({
-            "apiVersion": "v1",
-            "kind": "Service",
-            "spec": {
-                "type": "ClusterIP",
-                "selector": {keys::PROXY_SELECTOR: grant.proxy, keys::OWNER_KIND: only_ours.then_some(Kind::Proxy)},
-                "ports": [{
-                    "name": "proxy",
-                    "protocol": "TCP",
-                    "port": tunnel.destination.port,
-                    "targetPort": grant.port.number(),
-                }],
-            },
-        }),
-    )
+/// Where a Tunnel's Services lead.
+pub struct Backend<'a> {
+    /// The Service's own port.
+    pub port: u16,
+    pub grant: &'a Grant,
+    /// Whether to leave out the pods that ktunnels left.
+    pub only_our_pods: bool,
 }
 
-/// A copy of the Tunnel's `service` that is reached from outside the cluster.
-pub fn external_service(mut service: Value, wanted: &LoadBalancer, port: u16, provider: &dyn CloudProvider) -> Value {
-    service["metadata"]["name"] = external_name(service["metadata"]["name"].as_str().unwrap_or_default()).into();
-    if let Some(hostname) = &wanted.hostname {
-        // external-dns reads the first from v0.22, and the second before.
-        for prefix in ["external-dns.kubernetes.io", "external-dns.alpha.kubernetes.io"] {
-            service["metadata"]["annotations"][format!("{prefix}/hostname")] = hostname.as_str().into();
+impl Backend<'_> {
+    fn service_spec(&self, type_: &str) -> ServiceSpec {
+        let only_ours = self.only_our_pods.then_some((keys::OWNER_KIND, Kind::Proxy.name()));
+        ServiceSpec {
+            type_: Some(type_.into()),
+            selector: Some(map([(keys::PROXY_SELECTOR, self.grant.proxy.as_str())].into_iter().chain(only_ours))),
+            ports: Some(vec![ServicePort {
+                name: Some("proxy".into()),
+                protocol: Some("TCP".into()),
+                port: self.port.into(),
+                target_port: Some(IntOrString::Int(self.grant.port.number().into())),
+                ..ServicePort::default()
+            }]),
+            ..ServiceSpec::default()
         }
     }
-    provider.expose(&mut service, wanted, port);
-    service
+}
+
+/// The Service that `kubectl port-forward` is pointed at.
+pub fn service(parent: &Parent<'_>, backend: &Backend<'_>) -> Service {
+    Service { metadata: parent.metadata(parent.name), spec: Some(backend.service_spec("ClusterIP")), status: None }
+}
+
+/// The Service that is reached from outside the cluster.
+pub fn external_service(
+    parent: &Parent<'_>,
+    backend: &Backend<'_>,
+    hostname: Option<&Domain>,
+    cloud: ExternalService,
+) -> Service {
+    let mut metadata = parent.metadata(&external_name(parent.name));
+    // external-dns reads the first from v0.22, and the second before.
+    let dns_keys = ["external-dns.kubernetes.io/hostname", "external-dns.alpha.kubernetes.io/hostname"];
+    let dns = map(hostname.into_iter().flat_map(|hostname| dns_keys.map(|key| (key, hostname.as_str()))));
+    metadata.annotations.get_or_insert_default().extend(dns.into_iter().chain(cloud.annotations));
+    let spec = ServiceSpec {
+        load_balancer_class: cloud.load_balancer_class,
+        allocate_load_balancer_node_ports: cloud.allocate_node_ports,
+        load_balancer_source_ranges: unless_empty(cloud.source_ranges),
+        ..backend.service_spec(cloud.type_)
+    };
+    Service { metadata, spec: Some(spec), status: None }
 }
 
 pub fn external_name(tunnel: &str) -> String {

@@ -1,8 +1,7 @@
 //! What the caches keep of objects that are not of our kinds.
 
-use std::sync::atomic::AtomicU64;
-
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
+use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::{
@@ -72,8 +71,8 @@ pub struct Child {
     pub is_terminating: bool,
     /// Whether someone else has set fields that only the owner should.
     pub has_foreign_fields: bool,
-    /// The digest of a manifest that this version is known to satisfy.
-    pub satisfies: AtomicU64,
+    /// The digest of a manifest that this version is known to match.
+    matches: Mutex<Option<u64>>,
     pub(super) content: Content,
     has_unreadable_managed_fields: bool,
 }
@@ -98,7 +97,7 @@ impl Child {
             is_terminating: object.is_terminating(),
             has_unreadable_managed_fields: managed_fields.is_err(),
             has_foreign_fields: managed_fields.ok().and_then(ownership::reclaim).is_some(),
-            satisfies: AtomicU64::new(0),
+            matches: Mutex::default(),
             content: match max_bytes.map(|max_bytes| object.without_managed_fields(max_bytes)) {
                 Some(Some(content)) => Content::Kept(Packed::new(&content)),
                 Some(None) => Content::TooLarge,
@@ -110,6 +109,14 @@ impl Child {
     /// Reads an object that no tenant can write, such as Tollgate's own Secret.
     pub fn whole(object: &RawObject<'_>) -> Option<Self> {
         Some(Self::new(object, None, Some(usize::MAX)))
+    }
+
+    pub fn is_known_to_match(&self, digest: u64) -> bool {
+        *self.matches.lock() == Some(digest)
+    }
+
+    pub fn note_match(&self, digest: u64) {
+        *self.matches.lock() = Some(digest);
     }
 
     pub fn is_kept(&self) -> bool {

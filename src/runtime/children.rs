@@ -1,12 +1,13 @@
 //! Makes the children of one kind match their manifests. It touches only what the owner owns,
 //! and writes nothing that is unchanged.
 
-use std::sync::{Arc, atomic::Ordering::Relaxed};
+use std::sync::Arc;
 
 use kube::{
     Client,
     api::{ApiResource, GroupVersionKind},
 };
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{
@@ -14,7 +15,7 @@ use super::{
     cache::{Cache, State},
     child::{Child, Content, Name, Owner, managed_fields},
     ownership,
-    write::{Error, Target},
+    write::{Error, Retry, Target},
 };
 use crate::{
     api::keys,
@@ -38,11 +39,15 @@ pub enum ForeignFields {
 
 impl Children {
     /// It fails if the cache lags, as the pass would go on to report the old child's readiness as the new one's.
-    pub async fn apply(&self, owner: &Owner, manifest: Value) -> Result<(), Error> {
+    pub async fn apply(&self, owner: &Owner, manifest: impl Serialize) -> Result<(), Error> {
+        self.apply_json(owner, json!(manifest)).await
+    }
+
+    async fn apply_json(&self, owner: &Owner, manifest: Value) -> Result<(), Error> {
         let key = key_of(&manifest);
-        let is_cached = self.apply_with(owner, manifest, ForeignFields::Remove).await?;
+        let is_cached = self.write(owner, manifest, ForeignFields::Remove).await?;
         match self.cache.get(&key).as_ref().map(|child| &child.content) {
-            _ if !is_cached => Err(Error::Stale),
+            _ if !is_cached => Err(Retry::CacheLags(self.cache.name()).into()),
             Some(Content::TooLarge) => {
                 Err(Error::TooLarge { kind: self.cache.resource.kind.clone(), name: key.name.to_string() })
             }
@@ -50,17 +55,22 @@ impl Children {
         }
     }
 
-    /// Gives whether the cache has caught up with the write.
+    /// Unlike `apply`, it succeeds even if the cache lags.
     pub async fn apply_with(
         &self,
         owner: &Owner,
-        mut manifest: Value,
-        foreign_fields: ForeignFields,
-    ) -> Result<bool, Error> {
+        manifest: impl Serialize,
+        foreign: ForeignFields,
+    ) -> Result<(), Error> {
+        self.write(owner, json!(manifest), foreign).await.map(drop)
+    }
+
+    /// Gives whether the cache has caught up with the write.
+    async fn write(&self, owner: &Owner, mut manifest: Value, foreign_fields: ForeignFields) -> Result<bool, Error> {
         let key = key_of(&manifest);
         match self.cache.state(&key.namespace) {
             State::Loaded => {}
-            State::Loading | State::Missing => return Err(Error::Stale),
+            State::Loading | State::Missing => return Err(Retry::CacheLoading(self.cache.name()).into()),
             State::Failed(cause) => {
                 return Err(Error::Unwatched { resource: self.cache.name(), cause: cause.to_string() });
             }
@@ -73,9 +83,9 @@ impl Children {
         let cached = self.cache.get(&key);
         if let Some(child) = &cached {
             self.check_owner(owner, &key, child.owner.as_ref())?;
-            let is_satisfied = || child.satisfies.load(Relaxed) == wanted || contains(&child.value(), &manifest, false);
+            let is_satisfied = || child.is_known_to_match(wanted) || contains(&child.value(), &manifest, false);
             if is_clean(child) && !matches!(child.content, Content::Skipped) && is_satisfied() {
-                child.satisfies.store(wanted, Relaxed);
+                child.note_match(wanted);
                 return Ok(true);
             }
             if child.owner.as_ref().is_some_and(Owner::is_by_label) {
@@ -100,13 +110,17 @@ impl Children {
     }
 
     /// Leaves the owner with these children of the kind, and no others.
-    pub async fn sync(&self, owner: &Owner, manifests: impl IntoIterator<Item = Value>) -> Result<(), Error> {
+    pub async fn sync(&self, owner: &Owner, manifests: impl IntoIterator<Item = impl Serialize>) -> Result<(), Error> {
         let mut kept = Vec::new();
-        for manifest in manifests {
+        for manifest in Vec::from_iter(manifests.into_iter().map(|manifest| json!(manifest))) {
             kept.push(key_of(&manifest));
-            self.apply(owner, manifest).await?;
+            self.apply_json(owner, manifest).await?;
         }
         self.prune_unless(owner, |key| kept.contains(key)).await
+    }
+
+    pub async fn remove_all(&self, owner: &Owner) -> Result<(), Error> {
+        self.prune_unless(owner, |_| false).await
     }
 
     pub async fn prune_unless(&self, owner: &Owner, is_kept: impl Fn(&Key) -> bool) -> Result<(), Error> {
@@ -160,7 +174,7 @@ impl Children {
             return false;
         }
         if let Some(child) = self.cache.get(key).filter(|child| child.version == version) {
-            child.satisfies.store(wanted, Relaxed);
+            child.note_match(wanted);
         }
         true
     }
@@ -172,7 +186,7 @@ impl Children {
         let Some((group, version)) = text("apiVersion").split_once('/') else { return Ok(()) };
         let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, text("kind")));
         let stays = Target::new(&self.client, &resource, &owner.key).stays(text("uid")).await?;
-        if stays { Ok(()) } else { Err(Error::Stale) }
+        if stays { Ok(()) } else { Err(Retry::OwnerTerminating.into()) }
     }
 
     fn check_owner(&self, owner: &Owner, key: &Key, claimed: Option<&Owner>) -> Result<(), Error> {

@@ -17,8 +17,8 @@ pub const FIELD_MANAGER: &str = "tollgate";
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("the object changed after it was read")]
-    Stale,
+    #[error(transparent)]
+    Retry(#[from] Retry),
     #[error("{kind} {name} exists and is not Tollgate's; delete it, or choose another name")]
     Foreign { kind: String, name: String },
     #[error("{kind} {name} has grown too large to read; delete it, and Tollgate makes it again")]
@@ -27,6 +27,23 @@ pub enum Error {
     Unwatched { resource: String, cause: String },
     #[error("cannot {action} {kind} {name}: {cause}")]
     Call { action: &'static str, kind: String, name: String, cause: String },
+}
+
+/// Why a pass must be repeated. None of these is a fault, so none is reported in a status.
+#[derive(Debug, thiserror::Error)]
+pub enum Retry {
+    #[error("{kind} {name} changed after it was read")]
+    Conflict { kind: String, name: String },
+    #[error("{kind} {name} was deleted after it was read")]
+    Deleted { kind: String, name: String },
+    #[error("the cache of {0} is loading")]
+    CacheLoading(String),
+    #[error("the cache of {0} does not show a write yet")]
+    CacheLags(String),
+    #[error("the owner is being deleted, and its children orphaned")]
+    OwnerTerminating,
+    #[error("the snapshot is out of date: {0}")]
+    Outdated(&'static str),
 }
 
 /// One object on the API server.
@@ -114,11 +131,17 @@ impl<'a> Target<'a> {
     }
 
     fn patch_error(&self, action: &'static str, error: &response::Error) -> Error {
-        if error.code() == Some(404) { Error::Stale } else { self.error(action, error) }
+        match error.code() {
+            Some(404) => Retry::Deleted { kind: self.resource.kind.clone(), name: self.name.into() }.into(),
+            _ => self.error(action, error),
+        }
     }
 
     fn error(&self, action: &'static str, error: &response::Error) -> Error {
-        if error.code() == Some(409) { Error::Stale } else { self.failed(action, error) }
+        match error.code() {
+            Some(409) => Retry::Conflict { kind: self.resource.kind.clone(), name: self.name.into() }.into(),
+            _ => self.failed(action, error),
+        }
     }
 
     fn failed(&self, action: &'static str, cause: &impl ToString) -> Error {

@@ -8,7 +8,7 @@ use crate::model::{fault::clip, function::expose::Exposure};
 /// The host, once it is admitted.
 pub fn admitted(exposure: &Exposure, object: &Value) -> Result<String, Finding> {
     let status = &object["status"];
-    let kind = object["kind"].as_str().unwrap_or("route");
+    let kind = exposure.router().kind();
     let pending =
         |hint: &str| Finding::no(Reason::NotAdmitted, format!("no router has admitted the {kind} yet; {hint}"));
     let refused = |condition: &Value| {

@@ -1,11 +1,9 @@
 //! What to say about an object, worked out from what was observed.
 
 pub mod conditions;
-pub mod delivery;
 pub mod exposure;
 pub mod job;
 pub mod pod;
 pub mod reason;
 pub mod rollout;
-pub mod tunnel;
 pub mod workload;

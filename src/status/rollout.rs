@@ -1,6 +1,6 @@
 //! The state of a Deployment's rollout, by kubectl's rules.
 
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 use serde_json::Value;
 
 use super::conditions::condition;
@@ -9,10 +9,8 @@ use crate::api::keys;
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Rollout {
-    /// Whether the Deployment's controller has seen the current spec.
-    pub observed: bool,
-    pub complete: bool,
-    pub deadline_exceeded: bool,
+    #[serde(flatten)]
+    pub state: State,
     pub detail: String,
     /// Init containers first.
     pub images: Vec<String>,
@@ -25,6 +23,28 @@ pub struct Rollout {
     pub max_surge: i64,
     pub readiness_probes: usize,
 }
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum State {
+    /// The Deployment's controller has not seen the current spec.
+    NotObserved,
+    Progressing,
+    DeadlineExceeded,
+    Complete,
+}
+
+/// `rollout status -o json` gives the state as three flags.
+impl Serialize for State {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map([
+            ("observed", *self != Self::NotObserved),
+            ("complete", *self == Self::Complete),
+            ("deadlineExceeded", *self == Self::DeadlineExceeded),
+        ])
+    }
+}
+
+const NOT_OBSERVED: &str = "the update is not observed yet";
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Replicas {
@@ -49,15 +69,20 @@ impl Rollout {
         };
         let Replicas { wanted, current, updated, available, .. } = replicas;
         let observed = deployment["metadata"]["generation"].as_i64().unwrap_or(0) <= count("observedGeneration");
-        let deadline_exceeded = observed
-            && condition(deployment, "Progressing").is_some_and(|found| found["reason"] == "ProgressDeadlineExceeded");
-        let pending = match () {
-            () if !observed => Some("the update is not observed yet".into()),
-            () if deadline_exceeded => Some("the progress deadline was exceeded".into()),
-            () if updated < wanted => Some(format!("{updated} of {wanted} new replicas are updated")),
-            () if current > updated => Some(format!("{} old replicas are pending termination", current - updated)),
-            () if available < updated => Some(format!("{available} of {updated} updated replicas are available")),
-            () => None,
+        let is_late =
+            condition(deployment, "Progressing").is_some_and(|found| found["reason"] == "ProgressDeadlineExceeded");
+        let (state, detail) = if !observed {
+            (State::NotObserved, NOT_OBSERVED.into())
+        } else if is_late {
+            (State::DeadlineExceeded, "the progress deadline was exceeded".into())
+        } else if updated < wanted {
+            (State::Progressing, format!("{updated} of {wanted} new replicas are updated"))
+        } else if current > updated {
+            (State::Progressing, format!("{} old replicas are pending termination", current - updated))
+        } else if available < updated {
+            (State::Progressing, format!("{available} of {updated} updated replicas are available"))
+        } else {
+            (State::Complete, format!("rolled out, with {available} of {wanted} replicas available"))
         };
 
         let strategy = spec["strategy"]["type"].as_str().unwrap_or("RollingUpdate");
@@ -67,10 +92,8 @@ impl Rollout {
         let containers =
             || ["initContainers", "containers"].into_iter().filter_map(|list| pod[list].as_array()).flatten();
         Self {
-            observed,
-            complete: pending.is_none(),
-            deadline_exceeded,
-            detail: pending.unwrap_or_else(|| format!("rolled out, with {available} of {wanted} replicas available")),
+            state,
+            detail,
             images: containers().filter_map(|container| container["image"].as_str()).map(String::from).collect(),
             restarted_at: spec["template"]["metadata"]["annotations"][keys::RESTARTED_AT].as_str().map(String::from),
             replicas,
@@ -80,6 +103,15 @@ impl Rollout {
             max_surge,
             readiness_probes: containers().filter(|container| container["readinessProbe"].is_object()).count(),
         }
+    }
+
+    /// The rollout of a Deployment whose owner has a newer spec that Tollgate has not applied yet.
+    pub fn outdated(self) -> Self {
+        Self { state: State::NotObserved, detail: NOT_OBSERVED.into(), ..self }
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.state == State::Complete
     }
 
     /// Why a restart would not be graceful.
@@ -133,7 +165,8 @@ mod tests {
         ] {
             let rollout = Rollout::of(&value(&format!("{{metadata: {{generation: 2}}, status: {{{status}}}}}")));
             assert!(rollout.detail.starts_with(detail), "{status}: {}", rollout.detail);
-            assert_eq!((rollout.complete, rollout.deadline_exceeded), (complete, deadline_exceeded), "{status}");
+            let printed = serde_json::json!(rollout);
+            assert_eq!([&printed["complete"], &printed["deadlineExceeded"]], [complete, deadline_exceeded], "{status}");
         }
     }
 

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::{
     conditions::{AVAILABLE, ConditionWriter, Finding, PROGRESSING, condition},
     reason::Reason,
-    rollout::Rollout,
+    rollout::{Rollout, State},
 };
 use crate::{api::condition::Condition, model::fault::clip};
 
@@ -60,23 +60,27 @@ impl Workload {
     }
 
     fn is_replacing_pods(&self) -> bool {
-        !self.rollout.observed || self.rollout.replicas.current > self.rollout.replicas.updated
+        self.rollout.state == State::NotObserved || self.rollout.replicas.current > self.rollout.replicas.updated
     }
 
     /// As on a Deployment, it is false only once the deadline has passed.
     fn progressing(&self) -> Finding {
-        let Rollout { detail, complete, deadline_exceeded, .. } = &self.rollout;
+        let Rollout { detail, state, .. } = &self.rollout;
         let explained = self.problem.as_ref().map_or_else(|| detail.clone(), |problem| format!("{detail}: {problem}"));
-        match (complete, deadline_exceeded) {
-            (true, _) => Finding::yes(Reason::RolledOut, detail),
-            (_, true) => Finding::no(Reason::ProgressDeadlineExceeded, explained),
-            _ => Finding::yes(Reason::RollingOut, explained),
+        match state {
+            State::Complete => Finding::yes(Reason::RolledOut, detail),
+            State::DeadlineExceeded => Finding::no(Reason::ProgressDeadlineExceeded, explained),
+            State::NotObserved | State::Progressing => Finding::yes(Reason::RollingOut, explained),
         }
     }
 
-    pub fn stamp(workload: Option<&Self>, stamp: ConditionWriter<'_>, conditions: &mut Option<Vec<Condition>>) {
-        stamp.set(conditions, AVAILABLE, Some(&Self::available(workload)));
-        stamp.set(conditions, PROGRESSING, workload.map(Self::progressing).as_ref());
+    pub fn set_conditions(
+        workload: Option<&Self>,
+        writer: ConditionWriter<'_>,
+        conditions: &mut Option<Vec<Condition>>,
+    ) {
+        writer.set(conditions, AVAILABLE, Some(&Self::available(workload)));
+        writer.set(conditions, PROGRESSING, workload.map(Self::progressing).as_ref());
     }
 }
 

@@ -102,7 +102,7 @@ impl Managed {
             futures::future::join_all(caches.iter().map(|cache| cache.synced())).await;
             loop {
                 match self.converge().await {
-                    Ok(()) | Err(Error::Write(write::Error::Stale)) => {}
+                    Ok(()) | Err(Error::Write(write::Error::Retry(_))) => {}
                     Err(error) => tracing::warn!(%error, "cannot keep the certificate current"),
                 }
                 let _ = tokio::time::timeout(Duration::from_secs(1), changed.notified()).await;

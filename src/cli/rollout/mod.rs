@@ -15,7 +15,10 @@ use super::{
     Output, cluster,
     terminal::{Progress, plain},
 };
-use crate::status::{job, rollout::Rollout};
+use crate::status::{
+    job,
+    rollout::{Rollout, State},
+};
 
 const POLL: Duration = Duration::from_millis(500);
 
@@ -111,11 +114,13 @@ async fn wait(client: &Client, common: &Common, stamp: Option<&str>) -> Result<(
     let target = if stamp.is_some() { common.target.deployment()? } else { common.target.clone() };
     let mut rollout = target.rollout(client).await?;
     loop {
-        let end = match () {
-            () if stamp.is_some() && rollout.restarted_at.as_deref() != stamp => Some(End::Superseded),
-            () if rollout.complete => Some(End::Done),
-            () if rollout.deadline_exceeded => Some(End::DeadlineExceeded),
-            () => common.timeout.filter(|timeout| started.elapsed() >= *timeout).map(|_| End::TimedOut),
+        let end = match rollout.state {
+            _ if stamp.is_some() && rollout.restarted_at.as_deref() != stamp => Some(End::Superseded),
+            State::Complete => Some(End::Done),
+            State::DeadlineExceeded => Some(End::DeadlineExceeded),
+            State::NotObserved | State::Progressing => {
+                common.timeout.filter(|timeout| started.elapsed() >= *timeout).map(|_| End::TimedOut)
+            }
         };
         if let Some(end) = end {
             return Ok((end, rollout));

@@ -137,16 +137,13 @@ impl Target {
 
     pub async fn rollout(&self, client: &Client) -> Result<Rollout> {
         let is_current = self.is_deployed(client).await?;
-        let mut deployment = match self.read_deployment(client).await {
+        let deployment = match self.read_deployment(client).await {
             // Just after `kubectl apply` the object is there and its Deployment is not.
             Err(error) if error.is::<Refused>() && !is_current => Value::Null,
             other => other?,
         };
-        if !is_current {
-            deployment["metadata"]["generation"] = i64::MAX.into();
-        }
-        let mut rollout = Rollout::of(&deployment);
-        if !rollout.complete
+        let mut rollout = if is_current { Rollout::of(&deployment) } else { Rollout::of(&deployment).outdated() };
+        if !rollout.is_complete()
             && let Some(cause) = pod_problem(client, &deployment).await.or_else(|| refused_pod(&deployment))
         {
             rollout.detail = format!("{}: {cause}", rollout.detail);

@@ -12,7 +12,7 @@ use tokio::{
 use super::{Directory, ProxyPod, Target};
 use crate::{
     client::forward::{End, Forward, Outcome},
-    render::envoy::ADMIN_PORT,
+    model::proxy::ADMIN_PORT,
 };
 
 const STATS_PATH: &str = "/stats?filter=(membership_total%7Cupstream_cx_.*)$";

@@ -35,6 +35,14 @@ pub enum Router {
 
 impl Router {
     pub const ALL: [Self; 3] = [Self::HttpRoute, Self::Ingress, Self::Route];
+
+    pub fn kind(self) -> &'static str {
+        match self {
+            Self::HttpRoute => "HTTPRoute",
+            Self::Ingress => "Ingress",
+            Self::Route => "Route",
+        }
+    }
 }
 
 /// A Function's claim to a host, in a form that does not depend on the settings.

@@ -1,11 +1,19 @@
-//! One build for each change of a Function's source.
+//! Runs one build for each change of a Function's source.
 
-use super::{Functions, Pass};
+use super::{FunctionController, Pass};
 use crate::{
-    api::{function::FunctionStatus, keys},
-    model::{destination::Host, function::BuildSource, image::Image},
-    reconcile::findings::enforce,
-    render::{self, build::POD_OWNER},
+    api::function::FunctionStatus,
+    model::{
+        destination::Host,
+        function::{BuildSource, Function},
+        image::Image,
+    },
+    plan::{
+        Verdict,
+        function::{Build, BuildState, BuiltImage},
+    },
+    reconcile::{object::OwnObject, resolver::LOOKUP_INTERVAL},
+    render::build::{ACCOUNT_OWNER, POD_OWNER, job_name},
     runtime::{
         Key,
         child::{Child, Owner},
@@ -15,99 +23,101 @@ use crate::{
     status::{conditions::Finding, job::State, reason::Reason},
 };
 
-/// The last image that was built, and how the build of the current source is going.
-#[derive(Default)]
-pub struct Build {
-    /// With the fingerprint of its source.
-    pub image: Option<(String, Image)>,
-    pub finding: Option<Finding>,
-}
+impl FunctionController {
+    pub(super) fn read_build(&self, object: &OwnObject, function: &Function) -> Build {
+        let Some(source) = &function.pod.source else { return Build::default() };
+        let FunctionStatus { built_source, built_image, .. } = object.status();
+        let recorded = built_source.zip(built_image.and_then(|image| image.try_into().ok()));
+        let mut image = recorded.map(|(source_fingerprint, image)| BuiltImage { source_fingerprint, image });
 
-impl Build {
-    pub fn recorded(status: FunctionStatus) -> Self {
-        Self {
-            image: status.built_source.zip(status.built_image.and_then(|image| image.try_into().ok())),
-            finding: None,
-        }
+        let source_fingerprint = source.fingerprint();
+        let job = self.context.caches.jobs.owned(&object.owner, &job_key(object, source));
+        let outcome = match (&image, job) {
+            (Some(built), _) if built.source_fingerprint == source_fingerprint => Ok(built.image.clone()),
+            (_, Some(job)) => self.job_outcome(&object.key, &job, source),
+            (_, None) => return Build { state: BuildState::NotStarted, image },
+        };
+        let built = outcome.map_or_else(
+            |finding| finding,
+            |new| {
+                Finding::yes(
+                    Reason::BuildSucceeded,
+                    image.insert(BuiltImage { source_fingerprint, image: new }).image.as_str(),
+                )
+            },
+        );
+        Build { state: BuildState::Started(built), image }
     }
-}
 
-impl Functions {
     pub(super) async fn build(&self, pass: &mut Pass) -> Outcome {
-        let jobs = &self.0.caches.jobs;
-        let record = pass.record.clone();
-        let Some(source) = &record.function.pod.source else {
-            pass.build = Build::default();
-            return jobs.sync(&pass.subject.owner, []).await.map(|()| Flow::Continue);
-        };
-        let key = pass.subject.key.sibling(&render::build::job_name(&pass.subject.key.name, source));
-        jobs.prune_unless(&pass.subject.owner, |job| *job == key).await?;
-
-        let fingerprint = source.fingerprint();
-        let outcome = match (&pass.build.image, jobs.owned(&pass.subject.owner, &key)) {
-            (Some((built, image)), _) if *built == fingerprint => Ok(image.clone()),
-            (_, Some(job)) => self.outcome(&pass.subject.key, &job, source),
-            // A Job cannot be changed, so one that exists is never applied again.
-            (_, None) => Err(self.start(pass, source).await?),
-        };
-        pass.build.finding = Some(match outcome {
-            Ok(image) => Finding::yes(Reason::BuildSucceeded, pass.build.image.insert((fingerprint, image)).1.as_str()),
-            Err(finding) => finding,
-        });
+        let function = pass.record.function.clone();
+        let wanted_job = function.pod.source.as_ref().map(|source| job_key(&pass.object, source));
+        self.context.caches.jobs.prune_unless(&pass.object.owner, |job| Some(job) == wanted_job.as_ref()).await?;
+        let mut build = pass.snapshot.build.clone();
+        if let (Some(source), BuildState::NotStarted) = (&function.pod.source, &build.state) {
+            build.state = BuildState::Started(self.start(pass, source).await?);
+        }
+        pass.build = Some(build);
         Ok(Flow::Continue)
     }
 
+    /// Gives the Built condition.
     async fn start(
         &self,
-        Pass { subject, settings, .. }: &mut Pass,
+        Pass { object, snapshot, children, .. }: &mut Pass,
         source: &BuildSource,
     ) -> Result<Finding, write::Error> {
-        let namespace = subject.key.namespace.clone();
+        let caches = &self.context.caches;
+        let namespace = object.key.namespace.clone();
         if let Host::Name(host) = &source.server.host {
-            let resolution = self.0.resolver.resolve(&namespace, host, settings).await;
-            if let Err(denied) =
-                enforce(source.judge(&settings.policy, &namespace, resolution.as_ref()), Reason::ResolvesToDenied)
-            {
-                subject.again_after(crate::reconcile::lookup::INTERVAL);
+            let answer = self.context.resolver.resolve(&namespace, host, &snapshot.settings).await;
+            let resolution =
+                answer.inspect_err(|error| tracing::warn!(host, %error, "cannot resolve the git host")).ok();
+            let violation = source.judge(&snapshot.settings.policy, &namespace, resolution.as_ref());
+            if let Verdict::Refused(denied) = Verdict::of_violation(violation, Reason::ResolvesToDenied) {
+                object.requeue(LOOKUP_INTERVAL, "the git host may resolve to another address");
                 return Ok(denied);
             }
         }
-        if let Some(mut account) = render::cloud::provider(settings).build_account() {
-            // It belongs to the namespace, as all of its Functions share it. One that someone else made is used as it is.
-            let owner = Owner { group: None, kind: "Namespace".into(), key: subject.key.sibling(&namespace) };
-            account["metadata"]["namespace"] = (*namespace).into();
-            account["metadata"]["labels"] =
-                serde_json::json!({keys::OWNER_KIND: owner.kind, keys::OWNER_NAME: namespace});
-            match self.0.caches.service_accounts.apply(&owner, account).await {
+        if let Some(account) = &children.build_account {
+            let owner = Owner { group: None, kind: ACCOUNT_OWNER.into(), key: object.key.sibling(&namespace) };
+            match caches.service_accounts.apply(&owner, account).await {
+                // A service account that someone else made is used as it is.
                 Ok(()) | Err(write::Error::Foreign { .. }) => {}
                 Err(error) => return Err(error),
             }
         }
-        self.0.caches.jobs.apply(&subject.owner, render::build::job(&subject.parent(), source, settings)).await?;
+        caches.jobs.sync(&object.owner, &children.build_job).await?;
         Ok(Finding::no(Reason::Building, "its Job is starting"))
     }
 
-    fn outcome(&self, function: &Key, job: &Child, source: &BuildSource) -> Result<Image, Finding> {
+    fn job_outcome(&self, function: &Key, job: &Child, source: &BuildSource) -> Result<Image, Finding> {
         let pods =
-            self.0.caches.pods.find(Owner { group: None, kind: POD_OWNER.into(), key: function.clone() }.index());
+            self.context.caches.pods.find(Owner { group: None, kind: POD_OWNER.into(), key: function.clone() }.index());
         let pod = pods.iter().find(|pod| pod.controller.uid == job.uid);
         let name = &job.key.name;
-        let termination_message = pod.and_then(|pod| pod.termination_message.as_deref());
+        let message = pod.and_then(|pod| pod.termination_message.as_deref());
         let failed = |what: &str| Finding::no(Reason::BuildFailed, format!("Job {name} {what}"));
         match State::of(&job.value()) {
-            State::Complete => termination_message
+            State::Complete => message
                 .and_then(|digest| source.push_to.at_digest(digest.trim()))
                 .ok_or_else(|| failed("left no digest; delete it to build again")),
             state @ State::Failed { .. } => {
-                Err(failed(&format!("{state}; delete it to build again. {}", termination_message.unwrap_or_default())))
+                Err(failed(&format!("{state}; delete it to build again. {}", message.unwrap_or_default())))
             }
             state => {
                 let hint = match pod {
-                    Some(pod) => self.0.problem(pod).map(|problem| format!("; its pod {problem}")).unwrap_or_default(),
+                    Some(pod) => {
+                        self.context.pod_problem(pod).map(|problem| format!("; its pod {problem}")).unwrap_or_default()
+                    }
                     None => "; if no pod appears, check that the namespace allows Pod Security baseline".into(),
                 };
                 Err(Finding::no(Reason::Building, format!("Job {name} is {state}{hint}")))
             }
         }
     }
+}
+
+fn job_key(object: &OwnObject, source: &BuildSource) -> Key {
+    object.key.sibling(&job_name(&object.key.name, source))
 }

@@ -1,115 +1,119 @@
-//! Exposing a Function, and leaving nothing behind.
+//! Applies a Function's route, and removes the routes that it no longer wants.
 
 use serde_json::Value;
 
-use super::{Functions, Pass};
+use super::{FunctionController, Pass};
 use crate::{
     api::keys,
     caches::{records::FunctionRecord, registry},
-    model::{
-        fault::Faults,
-        function::expose::{Exposure, Router, claimed_by},
-        settings::Settings,
+    model::{function::expose::Router, settings::Settings},
+    plan::{
+        Verdict,
+        function::{Route, WantedRoute},
     },
-    reconcile::{findings::unusable, subject::Subject},
-    render,
+    reconcile::{failure, object::OwnObject},
     runtime::{
         Key,
         cache::State,
-        children::key_of,
         controller::{Flow, Outcome},
-        write,
+        write::{self, Retry},
     },
-    status::{conditions::Finding, exposure, reason::Reason},
+    status::conditions::Finding,
 };
 
-pub struct Wanted {
-    pub exposure: Exposure,
-    pub key: Key,
-    manifest: Value,
+fn key_of(route: &WantedRoute) -> Key {
+    Key::new(&route.location.namespace, &route.location.name)
 }
 
-impl Pass {
-    pub(super) fn wanted(&self) -> Option<&Wanted> {
-        self.exposure.as_ref()?.as_ref().ok()
-    }
-}
-
-impl Functions {
-    pub(super) fn wanted_exposure(
-        &self,
-        subject: &Subject,
-        record: &FunctionRecord,
-        settings: &Settings,
-    ) -> Option<Result<Wanted, Finding>> {
-        let expose = record.function.expose.as_ref().filter(|_| !record.stored.is_terminating)?;
-        let mut faults = Faults::default();
-        let Some(exposure) =
-            expose.resolve(&subject.key.namespace, &subject.key.name, &settings.functions, &mut faults)
-        else {
-            return Some(Err(Finding::no(Reason::Denied, faults.to_string())));
-        };
-        // Two replicas can admit the same host at once.
-        let holder = record.claim.as_ref().and_then(|claim| self.0.caches.host_holder(claim));
-        if let Some(holder) = holder.filter(|holder| *holder != subject.key) {
-            return Some(Err(Finding::no(Reason::Conflict, claimed_by(&holder).to_string())));
+impl FunctionController {
+    pub(super) fn read_route(&self, object: &OwnObject, record: &FunctionRecord, settings: &Settings) -> Route {
+        if record.stored.is_terminating {
+            return Route::Terminating;
         }
-        let manifest =
-            render::exposure::render(&subject.parent(), &exposure, record.function.deployer, &settings.functions);
-        Some(Ok(Wanted { exposure, key: key_of(&manifest), manifest }))
+        let holder = record.claim.as_ref().and_then(|claim| self.context.caches.host_holder(claim));
+        let other_holder = holder.filter(|holder| *holder != object.key).map(|holder| holder.to_string());
+        let mut route = Route::new(&object.parent(), &record.function, settings, other_holder);
+        if let Route::Wanted(wanted) = &mut route {
+            wanted.live = self.live_route(object, wanted);
+        }
+        route
     }
 
-    /// Removes every exposing object but the one that is wanted. One in another namespace has
-    /// no owner reference, so a finalizer is set before it is made and lifted after it is gone.
+    pub(super) fn live_route(&self, object: &OwnObject, route: &WantedRoute) -> Result<Option<Value>, Finding> {
+        let router = route.exposure.router();
+        let routes = self.context.caches.routes_of(router);
+        let project = if router == Router::Route { "OpenShift's router" } else { "the Gateway API" };
+        failure::check_usable(&*routes.cache, &route.location.namespace, project)?;
+        Ok(routes.owned(&object.owner, &key_of(route)).map(|child| child.value()))
+    }
+
+    /// A route in another namespace has no owner reference. So the Function gets a finalizer before such a
+    /// route is made, and loses it after the route is gone.
     pub(super) async fn unexpose(&self, pass: &mut Pass) -> Outcome {
-        let caches = &self.0.caches;
-        let stored = &pass.record.stored;
-        // An invalid spec says nothing reliable about what is wanted, and a route that cannot be replaced must stay.
-        if (!stored.faults.is_empty() || pass.obstacle.is_some() && pass.wanted().is_some()) && !stored.is_terminating {
-            return Ok(Flow::Stop);
-        }
-        let keda_namespace = &pass.settings.functions.keda_namespace.0;
-        for router in Router::ALL {
-            let keep =
-                pass.wanted().filter(|wanted| wanted.exposure.router() == router).map(|wanted| wanted.key.clone());
-            // When the Function is deleted, the garbage collector decides about what it owns.
-            let is_kept = |key: &Key| {
-                keep.as_ref() == Some(key) || (stored.is_terminating && key.namespace == stored.key.namespace)
-            };
-            // Outside these, a tenant may have made the object, and must not be able to fail this Function with it.
-            let is_at_home = |key: &Key| key.namespace == stored.key.namespace || *key.namespace == **keda_namespace;
-            let routes_of = caches.routes_of(router);
-            routes_of.prune_unless(&pass.subject.owner, |key| is_kept(key) || !is_at_home(key)).await?;
-            if let Err(error) = routes_of.prune_unless(&pass.subject.owner, is_at_home).await {
-                tracing::warn!(object = %stored.key, error = ?error.to_string(), "cannot remove a route outside KEDA's namespace");
+        let Pass { object, record, snapshot, .. } = pass;
+        let wanted = snapshot.route.wanted();
+        let flow = match (record.stored.is_terminating, &snapshot.verdict, snapshot.refusal()) {
+            (true, ..) => Flow::Stop("it is terminating"),
+            (_, Verdict::Invalid(_), _) => {
+                return Ok(Flow::Stop("its spec is invalid, so the wanted route is unknown"));
             }
-        }
-        let is_distant = pass.wanted().is_some_and(|wanted| wanted.key.namespace != stored.key.namespace);
-        let flow = if stored.is_terminating || pass.obstacle.is_some() { Flow::Stop } else { Flow::Continue };
-        if !is_distant && stored.finalizer.is_set() {
-            match self.check_pruned(&pass.record, keda_namespace) {
-                // The finalizer is in nobody's way until the Function is deleted.
-                Err(write::Error::Unwatched { .. }) if !stored.is_terminating => return Ok(flow),
+            (_, _, Some(_)) if wanted.is_some() => {
+                return Ok(Flow::Stop("it is refused, so its route cannot be replaced"));
+            }
+            (_, _, Some(_)) => Flow::Stop("it is refused"),
+            (_, _, None) => Flow::Continue,
+        };
+        let keda_namespace = &snapshot.settings.functions.keda_namespace.0;
+        self.prune_routes(object, record, wanted, keda_namespace).await?;
+
+        let needs_finalizer = wanted.is_some_and(|route| route.location.namespace != *object.key.namespace);
+        if !needs_finalizer && record.stored.finalizer.is_set() {
+            match self.check_pruned(record, keda_namespace) {
+                // The finalizer does no harm until the Function is deleted.
+                Err(write::Error::Unwatched { .. }) if !record.stored.is_terminating => return Ok(flow),
                 result => result?,
             }
         }
-        pass.subject
-            .set_finalizer(&self.0, &caches.functions, keys::EXPOSURE_FINALIZER, is_distant)
-            .await
-            .map(|()| flow)
+        object.set_finalizer(&self.context.caches.functions, keys::EXPOSURE_FINALIZER, needs_finalizer).await?;
+        Ok(flow)
     }
 
-    /// Fails if KEDA's namespace may hold a route that the caches do not show. Only the finalizer leads back to it.
+    async fn prune_routes(
+        &self,
+        object: &OwnObject,
+        record: &FunctionRecord,
+        wanted: Option<&WantedRoute>,
+        keda_namespace: &str,
+    ) -> Result<(), write::Error> {
+        let is_local = |key: &Key| key.namespace == object.key.namespace;
+        let is_expected = |key: &Key| is_local(key) || *key.namespace == *keda_namespace;
+        for router in Router::ALL {
+            let routes = self.context.caches.routes_of(router);
+            let wanted = wanted.filter(|route| route.exposure.router() == router).map(key_of);
+            // The garbage collector deletes what a terminating Function owns, unless it is to be orphaned.
+            let is_kept = |key: &Key| wanted.as_ref() == Some(key) || (record.stored.is_terminating && is_local(key));
+            routes.prune_unless(&object.owner, |key| is_kept(key) || !is_expected(key)).await?;
+            // A tenant may have made a route in any other namespace, and must not be able to fail this Function with it.
+            if let Err(error) = routes.prune_unless(&object.owner, is_expected).await {
+                tracing::warn!(error = ?error.to_string(), "cannot remove a route outside KEDA's namespace");
+            }
+        }
+        Ok(())
+    }
+
+    /// Fails if KEDA's namespace may hold a route that the caches do not show. Without the finalizer it would stay for ever.
     fn check_pruned(&self, record: &FunctionRecord, keda_namespace: &str) -> Result<(), write::Error> {
-        let caches = &self.0.caches;
+        let caches = &self.context.caches;
         if caches.namespaces.get(&Key::new("", keda_namespace)).is_none_or(|namespace| namespace.is_terminating) {
             return Ok(());
         }
         for router in Router::ALL {
             let cache = &*caches.routes_of(router).cache;
+            if cache.is_lagging() {
+                return Err(Retry::CacheLags(cache.name()).into());
+            }
             let may_be_used = record.function.expose.as_ref().is_none_or(|expose| expose.router == router);
             match registry::check(cache, keda_namespace) {
-                _ if cache.is_lagging() => return Err(write::Error::Stale),
                 Err(write::Error::Unwatched { .. }) if !may_be_used => {}
                 result => result?,
             }
@@ -117,29 +121,15 @@ impl Functions {
         Ok(())
     }
 
-    pub(super) async fn expose(&self, router: Router, pass: &mut Pass) -> Outcome {
-        let routes_of = self.0.caches.routes_of(router);
-        if let Some(wanted) = pass.wanted().filter(|wanted| {
-            wanted.exposure.router() == router && routes_of.cache.state(&wanted.key.namespace) == State::Loaded
-        }) {
-            routes_of.apply(&pass.subject.owner, wanted.manifest.clone()).await?;
+    /// If the router's CRD cannot be used, the status says so.
+    pub(super) async fn expose(&self, router: Router, Pass { object, snapshot, children, .. }: &mut Pass) -> Outcome {
+        let routes = self.context.caches.routes_of(router);
+        if let (Some(wanted), Some(route)) = (snapshot.route.wanted(), &children.route)
+            && wanted.exposure.router() == router
+            && routes.cache.state(&wanted.location.namespace) == State::Loaded
+        {
+            routes.apply(&object.owner, route).await?;
         }
         Ok(Flow::Continue)
-    }
-
-    /// The host that a router has admitted, or why there is none. `None` if the Function is cluster-local.
-    pub(super) fn admitted<'a>(&self, pass: &'a Pass) -> Option<Result<(String, &'a Wanted), Finding>> {
-        Some(pass.exposure.as_ref()?.as_ref().map_err(Finding::clone).and_then(|wanted| {
-            let routes_of = self.0.caches.routes_of(wanted.exposure.router());
-            let project =
-                if wanted.exposure.router() == Router::Route { "OpenShift's router" } else { "the Gateway API" };
-            if let Some(finding) = unusable(&*routes_of.cache, &wanted.key.namespace, project) {
-                return Err(finding);
-            }
-            let object = routes_of
-                .owned(&pass.subject.owner, &wanted.key)
-                .map_or_else(|| wanted.manifest.clone(), |child| child.value());
-            exposure::admitted(&wanted.exposure, &object).map(|host| (host, wanted))
-        }))
     }
 }

@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
-use super::{ADMIN_PORT, CLUSTERS_FILE, DIRECTORY, LISTENERS_FILE, Pod, listen_address};
-use crate::model::decode::drop_nulls;
+use super::{CLUSTERS_FILE, DIRECTORY, LISTENERS_FILE, Pod, listen_address};
+use crate::model::{decode::drop_nulls, proxy::ADMIN_PORT};
 
 /// An abstract Unix socket. A TCP port would be open to any port-forward, and to any Tunnel
 /// whose host resolves to loopback.

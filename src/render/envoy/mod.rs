@@ -16,9 +16,6 @@ pub const BOOTSTRAP_FILE: &str = "envoy.json";
 pub const CLUSTERS_FILE: &str = "clusters.yaml";
 pub const LISTENERS_FILE: &str = "listeners.yaml";
 
-/// Serves readiness and statistics, and nothing else of the admin interface.
-pub const ADMIN_PORT: u16 = 9901;
-
 /// A ConfigMap holds 1 MiB. The rest is left for the bootstrap and the files' headers.
 const MAX_ROUTE_BYTES: usize = (1 << 20) - (16 << 10);
 
@@ -88,3 +85,6 @@ fn listen_address(port: u16, ipv6: bool) -> Value {
         false => json!({"address": "0.0.0.0", "port_value": port}),
     }})
 }
+
+#[cfg(test)]
+mod tests;

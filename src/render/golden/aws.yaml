@@ -1,3 +1,4 @@
+expose: {enabled: true, public: true, domains: [vpn.example.com]}
 cloud:
   provider: aws
   aws: {buildRoleArn: "arn:aws:iam::111122223333:role/builds"}

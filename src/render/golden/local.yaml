@@ -1,3 +1,4 @@
+expose: {enabled: true, public: true, domains: [vpn.example.com]}
 cloud:
   local:
     dns: {searches: [corp.example.com], ndots: 2}

@@ -2,9 +2,10 @@
 
 use std::net::SocketAddr;
 
-use serde_json::{Value, json};
+use k8s_openapi::api::core::v1::Toleration;
+use serde_json::Value;
 
-use super::{CloudProvider, Machines, push, select_nodes};
+use super::{BuildPod, CloudProvider, ExternalService, Machines};
 use crate::{
     api::node_pool::{Epoch, EpochState},
     model::{
@@ -14,15 +15,14 @@ use crate::{
         node_pool::{EpochId, Node, NodePool},
         settings::cloud::{Dns, Local},
     },
-    render::{Parent, build},
 };
 
-/// Every node answers, and a client needs only a few.
+/// Every node serves a node port, and a client needs only a few addresses.
 const MAX_ENDPOINTS: usize = 10;
 
 impl CloudProvider for Local {
-    fn expose(&self, service: &mut Value, _: &LoadBalancer, _: u16) {
-        service["spec"]["type"] = "NodePort".into();
+    fn external_service(&self, _: &LoadBalancer, _: u16) -> ExternalService {
+        ExternalService { type_: "NodePort", ..ExternalService::default() }
     }
 
     fn expose_warning(&self) -> Option<&'static str> {
@@ -41,43 +41,29 @@ impl CloudProvider for Local {
 
     fn check_pool(&self, _: &NodePool, _: &mut Faults) {}
 
-    fn machines(&self, pool: &Parent<'_>, epoch: &Epoch, nodes: &[&Node]) -> Machines {
-        let label = EpochId { pool: pool.name, number: epoch.number }.label();
+    fn machines(&self, pool: &str, epoch: &Epoch, nodes: &[&Node]) -> Machines {
+        let label = EpochId { pool, number: epoch.number }.label();
         let is_member = |node: &Node| node.epoch_labels.contains(&label);
         let mut chosen = nodes.to_vec();
         match epoch.state {
             EpochState::Retiring => chosen.retain(|node| is_member(node)),
             EpochState::Current => chosen.retain(|node| node.instance_type.as_ref() == Some(&epoch.instance_type)),
         }
-        // Members stay even while they are not ready, as a firewall may list their addresses.
+        // A node stays in its epoch while it is not ready, as a firewall may list its address.
         chosen.sort_by_key(|node| (!is_member(node), !node.ready, &node.name));
         Machines::Labelled(chosen.iter().take(epoch.size.max(0) as usize).map(|node| node.name.clone()).collect())
     }
 
-    fn transform_pod(&self, pod: &mut Value, epoch: Option<EpochId<'_>>) {
-        select_nodes(pod, epoch);
-        for domain in &self.dns.searches {
-            push(&mut pod["dnsConfig"]["searches"], domain.as_str().into());
-        }
-        if let Some(ndots) = self.dns.ndots {
-            push(&mut pod["dnsConfig"]["options"], json!({"name": "ndots", "value": ndots.to_string()}));
-        }
+    fn pool_toleration(&self, _: &str) -> Option<Toleration> {
+        None
     }
 
     fn dns(&self) -> Option<&Dns> {
         Some(&self.dns)
     }
 
-    fn transform_build(&self, template: &mut Value, source: &BuildSource) {
-        push(&mut template["spec"]["volumes"], json!({"name": build::WORK_VOLUME, "emptyDir": {}}));
-        if self.insecure_registries.iter().any(|registry| registry.covers(&source.push_to))
-            && let Some(arguments) = template["spec"]["containers"][0]["args"].as_array_mut()
-        {
-            arguments.insert(1, "--tls-verify=false".into());
-        }
-    }
-
-    fn build_account(&self) -> Option<Value> {
-        None
+    fn build_pod(&self, source: &BuildSource) -> BuildPod {
+        let pushes_without_tls = self.insecure_registries.iter().any(|registry| registry.covers(&source.push_to));
+        BuildPod { pushes_without_tls, ..BuildPod::default() }
     }
 }

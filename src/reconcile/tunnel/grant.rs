@@ -16,7 +16,9 @@ use crate::{
 /// What the leader knows of ports that the caches do not show yet. One lock covers both parts, so
 /// that no port is granted between a Proxy's reading its Tunnels and its recording them.
 #[derive(Default)]
-pub struct Grants(Mutex<Ports>);
+pub struct Grants {
+    ports: Mutex<Ports>,
+}
 
 #[derive(Default)]
 struct Ports {
@@ -47,20 +49,20 @@ impl Grants {
     pub fn reserve(&self, record: &TunnelRecord, caches: &Caches, now: i64) -> Option<Grant> {
         let users =
             |port| caches.tunnels.find(TunnelRecord::on_port(&record.proxy.namespace, &record.proxy.name, port));
-        let mut ports = self.0.lock();
+        let mut ports = self.ports.lock();
         let history = ports.history(&record.proxy, caches);
         ports.reserve(record, users, &history, now)
     }
 
     /// Call once the cache shows the grant, or the Tunnel is gone.
     pub fn release(&self, key: &Key) {
-        self.0.lock().pending.remove(key);
+        self.ports.lock().pending.remove(key);
     }
 
     /// The Proxy's Tunnels, and its history with their ports recorded.
     pub fn record(&self, proxy: &Key, caches: &Caches, now: i64) -> (Vec<Arc<TunnelRecord>>, Arc<PortHistory>) {
-        let mut ports = self.0.lock();
-        let records = caches.tunnels.find(TunnelRecord::on_proxy(&proxy.namespace, &proxy.name));
+        let mut ports = self.ports.lock();
+        let records = caches.tunnels_of(proxy);
         let holders =
             records.iter().filter_map(|record| Some(record.as_holder_of(held(record, &caches.tunnels)?.port)));
         let mut history = ports.history(proxy, caches);
@@ -70,13 +72,13 @@ impl Grants {
     }
 
     pub fn redirected(&self, record: &TunnelRecord, port: TransitPort, caches: &Caches, now: i64) -> Option<i64> {
-        let history = self.0.lock().history(&record.proxy, caches);
+        let history = self.ports.lock().history(&record.proxy, caches);
         history.redirected(record.as_holder_of(port), now)
     }
 
     /// Call once the Proxy and its pods are gone.
     pub fn forget(&self, proxy: &Key) {
-        self.0.lock().histories.remove(proxy);
+        self.ports.lock().histories.remove(proxy);
     }
 }
 

@@ -43,6 +43,8 @@ pub enum RouteState {
     /// The ConfigMap has no room for the route.
     LeftOut,
     NotLoaded,
+    /// Not loaded, and the API server refuses the nudge for this reason.
+    NudgeRefused(Arc<str>),
     /// A pod has the route's cluster, but refused its listener.
     Refused,
     /// A pod cannot be asked, and the kubelet may not have synced yet.
@@ -56,9 +58,9 @@ pub enum RouteState {
 pub enum PodAnswers {
     /// Each pod by uid, with its answer.
     Asked(Vec<(String, Answer)>),
-    None,
-    /// They were not asked: some are ktunnels', which say nothing of what they serve, or nothing is published yet.
-    Foreign,
+    NoReadyPod,
+    /// Some pods are ktunnels', which do not report what they serve, or nothing is published yet.
+    NotAsked,
 }
 
 /// The Tunnels whose status is now out of date.
@@ -71,8 +73,10 @@ pub enum Changed {
 pub struct Delivery {
     /// Why the Proxy is not ready, as its own status says.
     pub problem: Option<String>,
-    /// Whether Services should pass over the pods that ktunnels left.
-    pub handover: bool,
+    /// Whether Services should leave out the pods that ktunnels left.
+    pub is_taking_over: bool,
+    /// Why the API server refused the last nudge of the published version.
+    nudge_refusal: Option<Arc<str>>,
     /// The state of every route, published or not, while no pod is ready.
     stopped: Option<RouteState>,
     published: Option<(String, Instant)>,
@@ -98,7 +102,8 @@ struct PublishedRoute {
 
 #[derive(Default)]
 struct Pod {
-    report: Report,
+    /// `None` until it has loaded a first version.
+    report: Option<Report>,
     is_unreachable: bool,
     first_asked: Option<Instant>,
     nudges: u32,
@@ -106,8 +111,12 @@ struct Pod {
 }
 
 impl Pod {
+    fn has_loaded(&self, version: &str) -> bool {
+        self.report.as_ref().is_some_and(|report| report.version == version)
+    }
+
     fn has_yet_to_report(&self, now: Instant) -> bool {
-        self.report.version.is_empty() && self.first_asked.is_some_and(|at| now < at + FIRST_REPORT)
+        self.report.is_none() && self.first_asked.is_some_and(|at| now < at + FIRST_REPORT)
     }
 
     fn has_nudges_left(&self) -> bool {
@@ -151,6 +160,7 @@ impl Delivery {
             self.clusters = Some(Arc::new(self.routes.values().map(|tracked| tracked.cluster.clone()).collect()));
             self.published = Some((version.into(), now));
             self.settled = false;
+            self.nudge_refusal = None;
             self.pods.values_mut().for_each(|pod| (pod.nudges, pod.nudged) = (0, None));
         }
         left_out
@@ -165,7 +175,7 @@ impl Delivery {
     }
 
     fn is_behind(&self, pod: &Pod) -> bool {
-        self.version().is_some_and(|version| pod.report.version != version)
+        self.version().is_some_and(|version| !pod.has_loaded(version))
     }
 
     /// Whether to hold back a newer version. It gathers a burst of changes into few writes,
@@ -183,7 +193,7 @@ impl Delivery {
         let first_wait = FIRST_RENUDGE + Duration::from_millis(self.routes.len() as u64);
         let mut nudges = Vec::new();
         for (uid, pod) in &mut self.pods {
-            if pod.report.version != *version && pod.is_due(first_wait, now) {
+            if !pod.has_loaded(version) && pod.is_due(first_wait, now) {
                 (pod.nudges, pod.nudged) = (pod.nudges + 1, Some(now));
                 nudges.push((uid.clone(), format!("{version}/{}", pod.nudges)));
             }
@@ -191,22 +201,27 @@ impl Delivery {
         nudges
     }
 
-    /// Takes in what the pods said.
+    /// Returns whether that changes it.
+    pub fn set_nudge_refusal(&mut self, refusal: Option<String>) -> bool {
+        std::mem::replace(&mut self.nudge_refusal, refusal.map(Arc::from)) != self.nudge_refusal
+    }
+
+    /// Records what the pods answered.
     pub fn observe(&mut self, answers: PodAnswers, unconfirmed_after: Duration, now: Instant) -> Changed {
         // While the Proxy counts as ready, pods that we cannot see may be serving: ktunnels', during a takeover.
-        let why = self.problem.as_deref().filter(|_| matches!(answers, PodAnswers::None));
+        let why = self.problem.as_deref().filter(|_| matches!(answers, PodAnswers::NoReadyPod));
         let stopped = why.map(|why| RouteState::NoReadyPod(why.into()));
         let all_changed = std::mem::replace(&mut self.stopped, stopped) != self.stopped;
         let mut before = std::mem::take(&mut self.pods);
         let shared = match answers {
-            PodAnswers::None | PodAnswers::Foreign => Some(RouteState::Unknown),
+            PodAnswers::NoReadyPod | PodAnswers::NotAsked => Some(RouteState::Unknown),
             PodAnswers::Asked(answers) => {
                 for (uid, answer) in answers {
                     let mut pod = before.remove(&uid).unwrap_or_default();
                     pod.first_asked.get_or_insert(now);
                     pod.is_unreachable = matches!(answer, Answer::Unreachable);
                     if let Answer::Report(report) = answer {
-                        pod.report = report;
+                        pod.report = Some(report);
                     }
                     self.pods.insert(uid, pod);
                 }
@@ -239,7 +254,10 @@ impl Delivery {
 
     pub fn state(&self, route: &Route) -> RouteState {
         let tracked = self.routes.get(&route.name).filter(|tracked| tracked.route == *route);
-        self.stopped.as_ref().or(tracked.map(|tracked| &tracked.state)).cloned().unwrap_or(RouteState::Unknown)
+        match (self.stopped.as_ref().or(tracked.map(|tracked| &tracked.state)), &self.nudge_refusal) {
+            (Some(RouteState::NotLoaded), Some(refusal)) => RouteState::NudgeRefused(refusal.clone()),
+            (state, _) => state.cloned().unwrap_or(RouteState::Unknown),
+        }
     }
 }
 
@@ -255,10 +273,13 @@ impl PublishedRoute {
         let mut is_unreachable = false;
         let mut awaits_first_report = false;
         for pod in pods.values() {
-            let lacks_listener = pod.report.partial.as_ref().is_some_and(|ports| !ports.contains(&self.route.port));
-            match pod.report.clusters.get(&self.cluster) {
+            let report = pod.report.as_ref();
+            let lacks_listener = report
+                .and_then(|report| report.partial.as_ref())
+                .is_some_and(|ports| !ports.contains(&self.route.port));
+            match report.and_then(|report| report.clusters.get(&self.cluster)) {
                 Some(_) if lacks_listener => return RouteState::Refused,
-                // A hidden pod's last report still counts for what was confirmed then.
+                // An unreachable pod's last report still counts for what was confirmed then.
                 Some(found) if !pod.is_unreachable || self.confirmed.is_some() => {
                     upstream.resolved |= found.resolved;
                     upstream.healthy |= found.healthy;

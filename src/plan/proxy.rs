@@ -1,0 +1,104 @@
+//! A Proxy has a ConfigMap with its Tunnels' routes, and a Deployment of Envoy.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::{
+    apps::v1::Deployment, core::v1::ConfigMap, networking::v1::NetworkPolicy, policy::v1::PodDisruptionBudget,
+};
+
+use super::{CurrentEpoch, Report, Verdict, Wanted};
+use crate::{
+    api::{keys, proxy::ProxyStatus},
+    model::{node_pool::EpochId, port_history::PortHistory, proxy::Proxy, settings::Settings, tunnel::Route},
+    render::{self, Parent, envoy, proxy::DeploymentOptions},
+    status::{
+        conditions::{ConditionWriter, Finding, POLICY_WARNING, READY},
+        workload::Workload,
+    },
+};
+
+pub struct Snapshot {
+    pub proxy: Arc<Proxy>,
+    pub settings: Arc<Settings>,
+    pub verdict: Verdict,
+    pub epoch: CurrentEpoch,
+    /// Whether the cluster's Services are IPv6.
+    pub ipv6_cluster: bool,
+    pub tollgate_namespace: Arc<str>,
+    /// `None` while the ConfigMap must not change.
+    pub routes: Option<Routes>,
+    /// Set while ktunnels' pods are being replaced.
+    pub min_ready_seconds: Option<i32>,
+}
+
+pub struct Routes {
+    /// The oldest Tunnel's first.
+    pub routes: Vec<Route>,
+    pub history: Arc<PortHistory>,
+}
+
+#[derive(Default)]
+pub struct Children {
+    pub config: Option<Config>,
+    pub network_policy: Wanted<NetworkPolicy>,
+    /// `None` leaves the Deployment as it is.
+    pub deployment: Option<Deployment>,
+    pub disruption_budget: Wanted<PodDisruptionBudget>,
+}
+
+pub struct Config {
+    pub config_map: ConfigMap,
+    /// What Envoy reports once it has loaded it.
+    pub version: String,
+    /// How many of the routes it had room for.
+    pub routes: usize,
+}
+
+/// A Proxy that is invalid or refused still gets its ConfigMap, so that its pods lose the Tunnels that are withdrawn.
+pub fn children(parent: &Parent<'_>, snapshot: &Snapshot) -> Children {
+    let Snapshot { proxy, settings, .. } = snapshot;
+    let envoy = render::proxy::envoy_pod(proxy, settings.envoy.ipv6.unwrap_or(snapshot.ipv6_cluster));
+    let config = snapshot.routes.as_ref().map(|Routes { routes, history }| {
+        let config = envoy::Config::new(routes, envoy);
+        let config_map = render::proxy::config_map(parent, &config, history);
+        Config { config_map, version: config.version, routes: config.routes }
+    });
+    let mut children = Children { config, ..Children::default() };
+    if !matches!(snapshot.verdict, Verdict::Invalid(_)) {
+        let policy = |peers| render::proxy::network_policy(parent, peers, &snapshot.tollgate_namespace);
+        children.network_policy = proxy.allow_from.as_deref().map(policy).into();
+    }
+    if let (None, Ok(number)) = (snapshot.verdict.refusal(), &snapshot.epoch) {
+        let epoch = proxy.node_pool.as_deref().zip(*number).map(|(pool, number)| EpochId { pool, number });
+        let options = DeploymentOptions { envoy, epoch, min_ready_seconds: snapshot.min_ready_seconds };
+        children.deployment = Some(render::proxy::deployment(parent, proxy, settings, &options));
+        // With one pod, a budget would either allow every eviction or block the drain of its node.
+        children.disruption_budget = (proxy.replicas >= 2).then(|| render::proxy::disruption_budget(parent)).into();
+    }
+    children
+}
+
+pub struct Applied {
+    /// Why a step failed.
+    pub failure: Option<Finding>,
+    pub workload: Option<Workload>,
+}
+
+pub fn status(
+    name: &str,
+    snapshot: &Snapshot,
+    Applied { failure, workload }: Applied,
+    mut status: ProxyStatus,
+    conditions: ConditionWriter<'_>,
+) -> Report<ProxyStatus> {
+    let refusal = snapshot.verdict.refusal().or(snapshot.epoch.as_ref().err()).cloned();
+    let ready = refusal.or(failure).unwrap_or_else(|| Workload::available(workload.as_ref()));
+    status.ready = Some(ready.is_true);
+    status.replicas = Some(workload.as_ref().map_or(0, |workload| workload.rollout.replicas.current));
+    status.selector = Some(format!("{}={name}", keys::PROXY_SELECTOR));
+    status.observed_generation = Some(conditions.generation);
+    conditions.set(&mut status.conditions, READY, Some(&ready));
+    Workload::set_conditions(workload.as_ref(), conditions, &mut status.conditions);
+    conditions.set(&mut status.conditions, POLICY_WARNING, snapshot.verdict.warning());
+    Report { status, ready: Some(ready) }
+}

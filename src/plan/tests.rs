@@ -1,0 +1,166 @@
+//! A golden case is a file in `render/golden/`: optional settings, then objects, with Tunnels before their Proxy.
+//! The e2e tests load each case's output into the real Envoy.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::*;
+use crate::{
+    admission::{Request, decorate::Chain, offline::Offline},
+    api::{Kind, Map, Object},
+    delivery::RouteState,
+    model::{
+        function::{Function, expose::Exposure},
+        node_pool::NodePool,
+        proxy::Proxy,
+        settings::Settings,
+        transit_port::{Grant, TransitPort},
+        tunnel::{Route, Tunnel, proxy_name},
+        yaml,
+    },
+    render::Parent,
+};
+
+/// A cluster in which every port is granted, every NodePool is in its first epoch, and every router admits.
+#[derive(Default)]
+struct Cluster {
+    settings: Arc<Settings>,
+    routes: Vec<Route>,
+    faults: Faults,
+    children: Vec<Value>,
+}
+
+impl Cluster {
+    fn add(&mut self, children: impl IntoIterator<Item = impl Serialize>) {
+        self.children.extend(children.into_iter().map(|child| json!(child)));
+    }
+
+    fn add_wanted(&mut self, child: Wanted<impl Serialize>) {
+        if let Wanted::Present(child) = child {
+            self.add([child]);
+        }
+    }
+
+    fn apply(&mut self, value: Value) {
+        let Ok(kind) = serde_json::from_value(value["kind"].clone()) else {
+            self.settings = crate::testing::settings(&value.to_string()).into();
+            return;
+        };
+        let settings = &self.settings;
+        let neighbours = &Offline::default();
+        let request = Request { kind, namespace: "dev", user: Some("creator"), old: None, settings, neighbours };
+        let mut object = request.mutate(&serde_json::from_value(value).unwrap());
+        let decoration = &Chain::new(kind, "dev", &Map::new(), settings).run(&mut object);
+        let parent = Parent { kind, namespace: "dev", name: object.metadata.name().unwrap(), uid: "uid", decoration };
+        match kind {
+            Kind::Tunnel => self.tunnel(&parent, &object),
+            Kind::Proxy => self.proxy(&parent, &object.spec),
+            Kind::NodePool => self.node_pool(&Parent { namespace: "", ..parent }, &object.spec),
+            Kind::Function => self.function(&parent, &object.spec),
+        }
+        assert_eq!(self.faults.to_string(), "");
+    }
+
+    fn tunnel(&mut self, parent: &Parent<'_>, object: &Object) {
+        let checked = Arc::new(Tunnel::check(parent.name, &object.spec, &mut self.faults).unwrap());
+        let port = TransitPort::annotated(object).unwrap();
+        self.routes.push(Route { name: parent.name.into(), port, tunnel: checked.clone() });
+        let snapshot = tunnel::Snapshot {
+            tunnel: Some(checked),
+            settings: self.settings.clone(),
+            verdict: Verdict::Allowed,
+            port: tunnel::Port::Held(Grant { proxy: proxy_name(&object.spec).into(), port }),
+            proxy: tunnel::ProxyState::Present,
+            route: RouteState::Unknown,
+            hostname: tunnel::HostnameClaim::Allowed,
+        };
+        let tunnel::Children { service, external_service } = tunnel::children(parent, &snapshot);
+        self.add(service.into_iter().chain(external_service));
+    }
+
+    fn proxy(&mut self, parent: &Parent<'_>, spec: &Value) {
+        let snapshot = proxy::Snapshot {
+            proxy: Proxy::check(parent.name, spec, &mut self.faults).into(),
+            settings: self.settings.clone(),
+            verdict: Verdict::Allowed,
+            epoch: Ok(Some(1)),
+            ipv6_cluster: false,
+            tollgate_namespace: "tollgate-system".into(),
+            routes: Some(proxy::Routes { routes: self.routes.clone(), history: Arc::default() }),
+            min_ready_seconds: None,
+        };
+        let proxy::Children { config, network_policy, deployment, disruption_budget } =
+            proxy::children(parent, &snapshot);
+        self.add(config.map(|config| config.config_map));
+        self.add(deployment);
+        self.add_wanted(disruption_budget);
+        self.add_wanted(network_policy);
+    }
+
+    fn node_pool(&mut self, parent: &Parent<'_>, spec: &Value) {
+        let snapshot = node_pool::Snapshot {
+            settings: self.settings.clone(),
+            lifecycle: node_pool::Lifecycle::Active,
+            epochs: NodePool::check(parent.name, spec, &mut self.faults).advance(Vec::new()),
+            epochs_in_use: Vec::new(),
+            nodes: Vec::new(),
+        };
+        self.add(node_pool::children(parent, &snapshot).provisioners);
+    }
+
+    fn function(&mut self, parent: &Parent<'_>, spec: &Value) {
+        let checked = Arc::new(Function::check(parent.name, spec, &mut self.faults));
+        let mut route = function::Route::new(parent, &checked, &self.settings, None);
+        if let function::Route::Wanted(wanted) = &mut route {
+            wanted.live = Ok(Some(admitted(&wanted.exposure)));
+        }
+        let snapshot = function::Snapshot {
+            function: checked,
+            settings: self.settings.clone(),
+            verdict: Verdict::Allowed,
+            epoch: Ok(Some(1)),
+            build: function::Build { state: function::BuildState::NotStarted, image: None },
+            route,
+        };
+        let function::Children { build_account, build_job, deployment, services, autoscaler, scaled_object, route } =
+            function::children(parent, &snapshot).unwrap();
+        self.add(build_account);
+        self.add(build_job);
+        self.add(deployment);
+        self.add(services);
+        self.add(autoscaler);
+        self.add(scaled_object);
+        self.add(route);
+    }
+}
+
+/// A status that says yes for every kind of route.
+fn admitted(exposure: &Exposure) -> Value {
+    let gateway = if let Exposure::HttpRoute { gateway, .. } = exposure { Some(gateway) } else { None };
+    let conditions = ["Accepted", "ResolvedRefs", "Admitted"].map(|type_| json!({"type": type_, "status": "True"}));
+    json!({"status": {
+        "loadBalancer": {"ingress": [{}]},
+        "parents": [{"parentRef": gateway, "conditions": conditions}],
+        "ingress": [{"host": exposure.host().unwrap_or("assigned.example.com"), "conditions": conditions}],
+    }})
+}
+
+#[test]
+fn children_match_their_golden_files() {
+    insta::glob!("../render", "golden/*.yaml", |path| {
+        let mut cluster = Cluster::default();
+        yaml::read(&std::fs::read(path).unwrap())
+            .unwrap()
+            .into_iter()
+            .for_each(|document| cluster.apply(document.value));
+        let output = serde_saphyr::to_string_multiple(&cluster.children).unwrap();
+        let name = path.file_stem().unwrap().to_str().unwrap();
+        let mut settings = insta::Settings::new();
+        settings.set_snapshot_path("../render/golden");
+        settings.set_prepend_module_to_snapshot(false);
+        settings.set_omit_expression(true);
+        settings.bind(|| insta::assert_snapshot!(name, output));
+    });
+}

@@ -1,0 +1,147 @@
+//! A Function's Deployment, Service and autoscaler, named and labelled as Knative's `func` does.
+
+mod container;
+
+use k8s_openapi::{
+    api::{
+        apps::v1::{Deployment, DeploymentSpec},
+        autoscaling::v2::{
+            CrossVersionObjectReference, HorizontalPodAutoscaler, HorizontalPodAutoscalerSpec, MetricSpec,
+            MetricTarget, ResourceMetricSource,
+        },
+        core::v1::{PodSecurityContext, PodSpec, PodTemplateSpec, Service, ServicePort, ServiceSpec},
+    },
+    apimachinery::pkg::{apis::meta::v1::ObjectMeta, util::intstr::IntOrString},
+};
+use serde_json::json;
+
+use super::{Parent, map, matching, pod, unless_empty};
+use crate::{
+    api::{Map, keys},
+    model::{
+        decoration::Decoration,
+        function::{Function, Scale},
+        image::Image,
+        node_pool::EpochId,
+        placement::Placement,
+        settings::Settings,
+    },
+};
+
+/// The user that `func`'s own images run as.
+const USER: i64 = 1001;
+const TARGET_CPU_PERCENT: i32 = 80;
+pub(super) const PORT_NAME: &str = "http";
+pub(super) const SERVICE_PORT: u16 = 80;
+
+/// The labels and annotations of the Deployment, its pods and the Service: the decorators', the spec's and `func`'s.
+fn decoration(parent: &Parent<'_>, function: &Function) -> Decoration {
+    let mut decoration = Decoration {
+        labels: function.pod.labels.clone(),
+        annotations: function.pod.annotations.clone(),
+        ..Decoration::default()
+    };
+    decoration.add_missing(parent.decoration);
+    decoration.labels.extend(func_labels(parent.name));
+    decoration.labels.extend(function.runtime.clone().map(|runtime| (keys::FUNC_RUNTIME.into(), runtime)));
+    decoration
+        .annotations
+        .insert(keys::FUNC_DEPLOYER.into(), json!(function.deployer).as_str().unwrap_or_default().into());
+    decoration
+}
+
+fn metadata(parent: &Parent<'_>, function: &Function, annotations: Map) -> ObjectMeta {
+    Parent { decoration: &decoration(parent, function), ..*parent }.metadata_with(parent.name, Map::new(), annotations)
+}
+
+pub(super) fn func_labels(name: &str) -> Map {
+    map([(keys::FUNC, "true"), (keys::FUNC_NAME, name)])
+}
+
+pub fn deployment(
+    parent: &Parent<'_>,
+    function: &Function,
+    image: &Image,
+    epoch: Option<EpochId<'_>>,
+    settings: &Settings,
+) -> Deployment {
+    let for_pods = Parent { decoration: &parent.decoration.for_pods(), ..*parent };
+    let Decoration { mut labels, mut annotations, .. } = decoration(&for_pods, function);
+    labels.extend(parent.owner_labels());
+    // These annotations change before the build ends, and would roll the old image under the new revision's name.
+    annotations.retain(|key, _| !key.starts_with(keys::OPENSHIFT_VCS));
+    let template = PodTemplateSpec {
+        metadata: Some(ObjectMeta { labels: Some(labels), annotations: Some(annotations), ..ObjectMeta::default() }),
+        spec: Some(pod_spec(function, image, epoch, settings)),
+    };
+    let spec = DeploymentSpec {
+        // Absent unless the scale is fixed, so that an autoscaler's choice is never undone.
+        replicas: function.fixed_replicas(),
+        // A selector is immutable, so it has only the labels that never change.
+        selector: matching(parent.owner_labels()),
+        strategy: Some(pod::surge_only()),
+        template,
+        ..DeploymentSpec::default()
+    };
+    let annotations = map(spec.replicas.map(|_| (keys::FIXED_SCALE, "true")));
+    Deployment { metadata: metadata(parent, function, annotations), spec: Some(spec), status: None }
+}
+
+fn pod_spec(function: &Function, image: &Image, epoch: Option<EpochId<'_>>, settings: &Settings) -> PodSpec {
+    let security = pod::restricted_pod(USER, settings);
+    let volumes = function.pod.container.volumes.iter().map(|(path, source)| container::volume(path, source));
+    PodSpec {
+        service_account_name: function.pod.service_account.clone(),
+        automount_service_account_token: function.pod.service_account.is_none().then_some(false),
+        image_pull_secrets: pod::references(&function.pod.image_pull_secrets),
+        security_context: Some(PodSecurityContext { fs_group: security.run_as_user, ..security }),
+        containers: vec![container::render(function, image)],
+        volumes: unless_empty(volumes),
+        ..pod::base_spec(&Placement::default(), epoch, settings)
+    }
+}
+
+/// A route that a router has admitted.
+pub struct AdmittedRoute<'a> {
+    pub host: &'a str,
+    pub namespace: &'a str,
+}
+
+pub fn service(parent: &Parent<'_>, function: &Function, route: Option<AdmittedRoute<'_>>) -> Service {
+    let route = route.map(|route| [(keys::FUNC_ROUTE_HOST, route.host), (keys::FUNC_ROUTE_NAMESPACE, route.namespace)]);
+    let spec = ServiceSpec {
+        type_: Some("ClusterIP".into()),
+        selector: Some(parent.owner_labels()),
+        ports: Some(vec![ServicePort {
+            name: Some(PORT_NAME.into()),
+            protocol: Some("TCP".into()),
+            port: SERVICE_PORT.into(),
+            // By name, so that old and new pods both serve while the port changes.
+            target_port: Some(IntOrString::String(PORT_NAME.into())),
+            ..ServicePort::default()
+        }]),
+        ..ServiceSpec::default()
+    };
+    Service { metadata: metadata(parent, function, map(route.into_iter().flatten())), spec: Some(spec), status: None }
+}
+
+pub fn autoscaler(parent: &Parent<'_>, scale: Scale) -> HorizontalPodAutoscaler {
+    let target = MetricTarget {
+        type_: "Utilization".into(),
+        average_utilization: Some(TARGET_CPU_PERCENT),
+        ..MetricTarget::default()
+    };
+    let cpu = ResourceMetricSource { name: "cpu".into(), target };
+    let spec = HorizontalPodAutoscalerSpec {
+        scale_target_ref: CrossVersionObjectReference {
+            api_version: Some("apps/v1".into()),
+            kind: "Deployment".into(),
+            name: parent.name.into(),
+        },
+        min_replicas: Some(scale.min),
+        max_replicas: scale.max,
+        metrics: Some(vec![MetricSpec { type_: "Resource".into(), resource: Some(cpu), ..MetricSpec::default() }]),
+        behavior: None,
+    };
+    HorizontalPodAutoscaler { metadata: parent.metadata(parent.name), spec: spec.into(), status: None }
+}

@@ -1,0 +1,119 @@
+//! The parts of a pod and its Deployment that several kinds share.
+
+use k8s_openapi::{
+    api::{
+        apps::v1::{DeploymentStrategy, RollingUpdateDeployment},
+        core::v1::{
+            Capabilities, ContainerPort, HTTPGetAction, Lifecycle, LifecycleHandler, LocalObjectReference,
+            PodDNSConfig, PodDNSConfigOption, PodSecurityContext, PodSpec, Probe, ResourceRequirements, SeccompProfile,
+            SecurityContext, SleepAction, VolumeMount,
+        },
+    },
+    apimachinery::pkg::{api::resource::Quantity, util::intstr::IntOrString},
+};
+
+use super::unless_empty;
+use crate::{
+    api::Map,
+    cloud::provider,
+    model::{node_pool::EpochId, placement::Placement, resources::Resources, settings::Settings},
+};
+
+/// Long enough for Services to stop sending new connections to a terminating pod.
+pub const ENDPOINT_REMOVAL_SECONDS: i64 = 5;
+pub const LOG_ON_ERROR: &str = "FallbackToLogsOnError";
+
+/// A pod's spec with its placement and DNS, including what the epoch and the cloud provider add.
+pub fn base_spec(placement: &Placement, epoch: Option<EpochId<'_>>, settings: &Settings) -> PodSpec {
+    let provider = provider(settings);
+    let epoch_label = epoch.map(|epoch| (epoch.label(), "true".into()));
+    let pool_toleration = epoch.and_then(|epoch| provider.pool_toleration(epoch.pool));
+    let dns_config = provider.dns().map(|dns| PodDNSConfig {
+        nameservers: None,
+        searches: unless_empty(dns.searches.iter().map(|domain| domain.as_str().to_string())),
+        options: dns
+            .ndots
+            .map(|ndots| vec![PodDNSConfigOption { name: Some("ndots".into()), value: Some(ndots.to_string()) }]),
+    });
+    PodSpec {
+        node_selector: unless_empty(placement.node_selector.clone().into_iter().chain(epoch_label)),
+        tolerations: unless_empty(placement.tolerations.iter().cloned().chain(pool_toleration)),
+        affinity: placement.affinity.clone(),
+        priority_class_name: placement.priority_class.clone(),
+        dns_config: dns_config.filter(|config| *config != PodDNSConfig::default()),
+        // Otherwise every Tunnel's Service adds seven variables to the environment.
+        enable_service_links: Some(false),
+        ..PodSpec::default()
+    }
+}
+
+/// With `restricted_container`, what Pod Security `restricted` asks for.
+pub fn restricted_pod(user: i64, settings: &Settings) -> PodSecurityContext {
+    // The kubelet can verify `runAsNonRoot` only for a numeric user.
+    let user = (!settings.pods.platform_assigns_user).then_some(user);
+    PodSecurityContext {
+        run_as_non_root: Some(true),
+        run_as_user: user,
+        run_as_group: user,
+        seccomp_profile: Some(SeccompProfile { type_: "RuntimeDefault".into(), localhost_profile: None }),
+        ..PodSecurityContext::default()
+    }
+}
+
+pub fn restricted_container() -> SecurityContext {
+    SecurityContext {
+        allow_privilege_escalation: Some(false),
+        capabilities: Some(Capabilities { add: None, drop: Some(vec!["ALL".into()]) }),
+        ..SecurityContext::default()
+    }
+}
+
+/// An old pod stops only after a new one is ready, so a rollout that never finishes costs no pod.
+pub fn surge_only() -> DeploymentStrategy {
+    DeploymentStrategy {
+        type_: Some("RollingUpdate".into()),
+        rolling_update: Some(RollingUpdateDeployment {
+            max_unavailable: Some(IntOrString::Int(0)),
+            max_surge: Some(IntOrString::String("25%".into())),
+        }),
+    }
+}
+
+/// The kubelet sleeps, as the image may have no shell.
+pub fn sleep_before_stop(seconds: i64) -> Lifecycle {
+    let sleep = LifecycleHandler { sleep: Some(SleepAction { seconds }), ..LifecycleHandler::default() };
+    Lifecycle { pre_stop: Some(sleep), ..Lifecycle::default() }
+}
+
+pub fn references(names: &[String]) -> Option<Vec<LocalObjectReference>> {
+    unless_empty(names.iter().map(|name| LocalObjectReference { name: name.clone() }))
+}
+
+pub fn requirements(resources: &Resources) -> ResourceRequirements {
+    let amounts =
+        |amounts: &Map| unless_empty(amounts.iter().map(|(name, text)| (name.clone(), Quantity(text.clone()))));
+    ResourceRequirements { requests: amounts(&resources.requests), limits: amounts(&resources.limits), claims: None }
+}
+
+pub fn tcp_port(name: &str, port: u16) -> ContainerPort {
+    ContainerPort {
+        name: Some(name.into()),
+        container_port: port.into(),
+        protocol: Some("TCP".into()),
+        ..ContainerPort::default()
+    }
+}
+
+pub fn http_probe(path: &str, port_name: &str) -> Probe {
+    let port = IntOrString::String(port_name.into());
+    let http_get = HTTPGetAction { path: Some(path.into()), port, ..HTTPGetAction::default() };
+    Probe { http_get: Some(http_get), timeout_seconds: Some(3), ..Probe::default() }
+}
+
+pub fn mount(volume: &str, path: &str) -> VolumeMount {
+    VolumeMount { name: volume.into(), mount_path: path.into(), ..VolumeMount::default() }
+}
+
+pub fn read_only_mount(volume: &str, path: &str) -> VolumeMount {
+    VolumeMount { read_only: Some(true), ..mount(volume, path) }
+}
