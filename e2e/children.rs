@@ -168,3 +168,32 @@ fn decorations_reach_children_but_no_selector_or_pod() {
         label(service, "tier") == "mine" && service["metadata"]["annotations"]["example.com/audited"].is_null()
     });
 }
+
+#[test]
+fn a_refused_nudge_shows_in_the_tunnels_status() {
+    let sandbox = Sandbox::new("nudge").with_database();
+    let policy = |kind: &str, spec: Value| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": sandbox.name}, "spec": spec});
+    let updates = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["pods"]});
+    let here = json!({"matchLabels": {"kubernetes.io/metadata.name": sandbox.name}});
+    let rule = json!({
+        "matchConstraints": {"resourceRules": [updates], "namespaceSelector": here},
+        "validations": [{"expression": "false", "message": "pods are frozen"}],
+    });
+    let binding = json!({"policyName": sandbox.name, "validationActions": ["Deny"]});
+    sandbox.apply(&format!(
+        "{}{}",
+        policy("ValidatingAdmissionPolicy", rule),
+        policy("ValidatingAdmissionPolicyBinding", binding)
+    ));
+
+    // The policy takes a moment to apply, and the kubelet's own sync may load a Tunnel first.
+    let is_reported = (1..30).any(|port| {
+        sandbox.apply(&tunnel(&format!("new-{port}"), NODE, port));
+        let is_frozen = |tunnel: &Value| condition(tunnel, "Ready")["message"].to_string().contains("pods are frozen");
+        is_frozen(
+            &sandbox
+                .until(&format!("tunnel/new-{port}"), |tunnel| tunnel["status"]["ready"] == true || is_frozen(tunnel)),
+        )
+    });
+    assert!(is_reported);
+}

@@ -94,6 +94,8 @@ fn new_connections_follow_a_dns_failover_and_an_outage_cuts_none() {
     set_host("failover.test", None);
     sandbox.apply(&(proxy("default", "{}") + &tunnel("db", "failover.test", port)));
     sandbox.reason("tunnel/db", "HostNotResolved", "check spec.host");
+    let logged = format!("object={}/db}}: tollgate::reconcile::tunnel::lookup: cannot resolve the host", sandbox.name);
+    assert_contains(&tollgate::leader().log(), &[&logged]);
     set_host("failover.test", Some(NODE));
     sandbox.reason("tunnel/db", "Loaded", "");
     let forward = sandbox.forward("db");
