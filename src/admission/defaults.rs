@@ -11,7 +11,7 @@ pub fn fill(kind: Kind, spec: &mut Value) {
         Kind::Proxy => set(spec, &["replicas"], DEFAULT_REPLICAS.into()),
         Kind::Tunnel => set(spec, &["proxy", "name"], DEFAULT_PROXY.into()),
         Kind::NodePool => {}
-        // Not `scale`, whose defaults depend on the deployer and must follow a change of it.
+        // `scale` is left out, because its defaults must follow a change of the deployer.
         Kind::Function => {
             set(spec, &["port"], DEFAULT_PORT.into());
             set(spec, &["deployer"], json!(Deployer::default()));

@@ -88,7 +88,7 @@ pub fn validate(request: &Request<'_>, name: &str, object: &Object, verdict: &mu
 }
 
 fn check_hostname(request: &Request<'_>, name: &str, hostname: &Domain, verdict: &mut Verdict) {
-    // A holder keeps its name even if a race let a rival in.
+    // A Tunnel keeps its DNS name even if a race admitted another with the same.
     let old = request.old.and_then(|old| Tunnel::check(name, &old.spec, &mut Faults::default()));
     if old.is_some_and(|old| old.hostname() == Some(hostname)) {
         return;

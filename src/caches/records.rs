@@ -48,7 +48,7 @@ impl Record for ProxyRecord {
     }
 }
 
-/// That a Proxy exists, whether or not the scope selects it.
+/// A Proxy that exists, whether or not the scope selects it.
 #[derive(PartialEq)]
 pub struct ProxyName {
     pub is_selected: bool,
@@ -76,7 +76,7 @@ pub struct TunnelRecord {
     pub tunnel: Option<Arc<Tunnel>>,
     /// The port that admission allocated.
     pub proposed_port: Option<TransitPort>,
-    /// It may be on a Proxy that the Tunnel has just left.
+    /// The grant in the status. It may be on a Proxy that the Tunnel has just left.
     pub grant: Option<Grant>,
     /// Whether the status names the granting Proxy, as ktunnels' did not.
     pub status_names_proxy: bool,

@@ -74,7 +74,7 @@ fn the_shipped_crds_are_what_the_binary_prints() {
     }
 }
 
-/// So that Helm refuses a misspelt setting before any pod fails on it.
+/// With this schema, Helm refuses a misspelt setting before any pod fails on it.
 #[test]
 fn the_charts_schema_of_the_settings_is_current() {
     fn without_descriptions(schema: &mut schemars::Schema) {
@@ -103,12 +103,12 @@ fn the_api_reference_is_current() {
         let about = schema["description"].as_str().unwrap();
         format!("## {kind}\n\n`apiVersion: {}`\n\n{about}\n\n{}\n", kind.resource().api_version, fields(schema))
     });
-    page("docs/api.md", "API", &sections.concat());
+    page("docs/api.md", "API", &("Look up a field of a manifest here.\n\n".to_string() + &sections.concat()));
 }
 
 #[test]
 fn the_settings_reference_is_current() {
-    let about = "One YAML file, named by `--config`. In a cluster it is the key `config.yaml` of the ConfigMap \
+    let about = "Look up a setting here. The settings are one YAML file, named by `--config`. In a cluster it is the key `config.yaml` of the ConfigMap \
                  `tollgate`. Every key is optional, and an unknown one is refused.";
     page("docs/settings.md", "Settings", &format!("{about}\n\n{}", fields(&schema_of::<Settings>())));
 }
@@ -116,7 +116,7 @@ fn the_settings_reference_is_current() {
 #[test]
 fn the_troubleshooting_page_is_current() {
     let mut body = String::from(
-        "`kubectl get tollgate` shows each object's reason, and `kubectl describe` its message. \
+        "If an object is not Ready, look up its reason here. `kubectl get tollgate` shows each object's reason, and `kubectl describe` its message. \
          An object that is not ready for one reason for 5 s also gets an Event.\n\n| reason | meaning and remedy |\n|---|---|\n",
     );
     for reason in schema_of::<Reason>()["oneOf"].as_array().unwrap() {
@@ -139,7 +139,7 @@ fn the_cli_reference_is_current() {
             .for_each(|command| describe(command, out));
     }
     let mut command = Cli::command();
-    let mut body = String::new();
+    let mut body = String::from("Look up a command or a flag here.\n\n");
     command.build();
     describe(&mut command, &mut body);
     page("docs/cli.md", "Command line", &body);
@@ -148,7 +148,7 @@ fn the_cli_reference_is_current() {
 #[tokio::test]
 async fn the_metrics_reference_is_current() {
     let mut body = String::from(
-        "Each replica serves these at `/metrics` on port 8080, beside the usual `process_` metrics. Reconcile and queue \
+        "Look up a metric here, to write a query or an alert. Each replica serves these at `/metrics` on port 8080, beside the usual `process_` metrics. Reconcile and queue \
          metrics move on the leader only, and the counts of objects are the same on every replica.\n\n\
          | metric | type | labels | meaning |\n|---|---|---|---|\n",
     );

@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 const METADATA: &str = "a cloud metadata service";
 
-/// Those outside the link-local ranges, which hold the better-known 169.254.169.254.
+/// The metadata addresses that are not link-local. The link-local rule already covers 169.254.169.254.
 const METADATA_ADDRESSES: [IpAddr; 7] = [
     IpAddr::V4(Ipv4Addr::new(100, 100, 100, 200)), // Alibaba Cloud
     IpAddr::V4(Ipv4Addr::new(168, 63, 129, 16)),   // Azure WireServer

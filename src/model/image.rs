@@ -48,7 +48,7 @@ impl TryFrom<String> for Image {
     }
 }
 
-/// As container runtimes read it: the first part is a registry only if it looks like a host.
+/// The registry, as container runtimes read it: the first part is a registry only if it looks like a host.
 fn split_registry(reference: &str) -> (&str, &str) {
     match reference.split_once('/') {
         Some((first, path)) if is_host_like(first) => (first, path),

@@ -9,7 +9,7 @@ use crate::api::{Map, Object, keys};
 pub const MAX_LABEL_BYTES: usize = 16 << 10;
 /// Keys and values together, without kubectl's copy of the manifest.
 pub const MAX_ANNOTATION_BYTES: usize = 64 << 10;
-/// As JSON.
+/// The length of the spec's JSON.
 pub const MAX_SPEC_BYTES: usize = 128 << 10;
 /// Fields and list items at any depth. Parsed, each takes up to a few hundred bytes.
 pub const MAX_SPEC_ENTRIES: usize = 2048;

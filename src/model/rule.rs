@@ -34,7 +34,7 @@ pub struct Rule {
 impl Rule {
     pub const UNBOUNDED: &str = "would allow everything; give hosts, cidrs or ports";
 
-    /// As a rule is when its last entry is commented out.
+    /// True if the rule has no hosts, ranges or ports.
     pub fn is_unbounded(&self) -> bool {
         self.covers_any_host() && self.ports.is_empty()
     }

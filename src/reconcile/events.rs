@@ -19,7 +19,7 @@ use crate::{
     status::{conditions::Finding, reason::Reason},
 };
 
-/// Everything is briefly not ready when it is new, and that is not worth a write.
+/// Every new object is briefly not ready, which is not worth an Event.
 const EVENT_DELAY: Duration = Duration::from_secs(5);
 /// An Event's note holds 1,024 bytes.
 const MAX_NOTE_BYTES: usize = 1024;
@@ -29,7 +29,7 @@ pub struct Events {
     unready: Mutex<HashMap<(Kind, Key), UnreadySince>>,
 }
 
-/// A time of not being ready for one reason.
+/// Since when an object has been not ready for one reason.
 struct UnreadySince {
     uid: String,
     reason: Reason,

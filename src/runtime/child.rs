@@ -149,7 +149,7 @@ impl Record for Child {
     }
 }
 
-/// That a name is taken, and by whom.
+/// A name that is in use, and the owner of the object that has it.
 pub struct Name {
     pub owner: Option<Owner>,
 }

@@ -38,7 +38,7 @@ pub enum ForeignFields {
 }
 
 impl Children {
-    /// It fails if the cache lags, as the pass would go on to report the old child's readiness as the new one's.
+    /// Fails if the cache does not show the write, or the pass would report the old child's readiness for the new one.
     pub async fn apply(&self, owner: &Owner, manifest: impl Serialize) -> Result<(), Error> {
         self.apply_json(owner, json!(manifest)).await
     }

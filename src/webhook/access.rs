@@ -1,4 +1,4 @@
-//! Tollgate lends no one its rights: whoever decides what a pod runs must be able to create one.
+//! The access review: a user who decides what a pod runs must be allowed to create pods.
 
 use std::time::Duration;
 

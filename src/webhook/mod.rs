@@ -77,7 +77,7 @@ impl Webhook {
             )?,
             waived: metrics.counter("tollgate_policy_warnings_total", "Refusals waived by mode: warn.", &["kind"])?,
         };
-        // A series that is born at 1 shows no increase, so an alert would miss the first error.
+        // A series that starts at 1 shows no increase, so an alert would miss the first error.
         webhook.rejected.with_label_values(&["400"]);
         for kind in Kind::ALL {
             webhook.waived.with_label_values(&[kind.name()]);

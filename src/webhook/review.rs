@@ -117,7 +117,8 @@ impl<'a> Review<'a> {
         };
         let (spec, old_spec) = match new.spec() {
             Ok(spec) => (spec, old.spec().unwrap_or_default()),
-            // An update that leaves the spec alone is never refused. A stand-in that no default can go into says so.
+            // An update that leaves the spec alone is never refused. Both specs become `false`, which
+            // compares as unchanged and takes no defaults.
             Err(_) if old.spec.map(RawValue::get) == new.spec.map(RawValue::get) => (false.into(), false.into()),
             Err(fault) => return Err(fault),
         };

@@ -70,7 +70,7 @@ fn variable_name(name: &str) -> Result<(), String> {
     if is_data_key(name) && !name.starts_with(|first: char| first.is_ascii_digit()) {
         return Ok(());
     }
-    // Not repeated, as it may be NAME=secret.
+    // The message leaves out the name, which may be NAME=secret.
     Err("is not a variable's name; use letters, digits, '_', '-' and '.', not starting with a digit".into())
 }
 

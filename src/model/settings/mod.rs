@@ -77,7 +77,7 @@ pub struct Envoy {
     pub workers: NonZeroU32,
     /// Listen on IPv6 as well as IPv4. Defaults to true where the cluster's Services are IPv6.
     pub ipv6: Option<bool>,
-    /// How long the kubelet may take to sync a ConfigMap by itself. Where port 9901 is hidden,
+    /// How long the kubelet may take to sync a ConfigMap by itself. Where port 9901 is unreachable,
     /// a Tunnel turns Ready after this long. Defaults to 100s.
     pub unconfirmed_after: Span,
 }

@@ -101,7 +101,7 @@ impl Ports {
         let reserved: Vec<_> = reserved.map(|(_, reserved)| reserved.port).collect();
         let is_kept = |port| reserved.contains(&port) || history.is_kept_from(&key.name, port, now);
         let is_taken = |port| is_kept(port) || others(port).next().is_some();
-        // Of two that wish for one port the same one always wins, so a new leader decides as the old one did.
+        // Of two Tunnels that were proposed one port, the same one always wins, so a new leader decides as the old one did.
         let is_won = |port: &TransitPort| {
             !is_kept(*port)
                 && others(*port).all(|other| other.grant != Some(grant(*port)) && record.rank() < other.rank())

@@ -93,7 +93,7 @@ pub fn cluster(route: &Route, name: &str, pod: Pod) -> Value {
     cluster
 }
 
-/// As Protobuf's JSON spells a duration.
+/// A duration in the form of Protobuf's JSON.
 fn seconds(duration: Duration) -> String {
     format!("{}s", duration.as_millis() as f64 / 1000.0)
 }
