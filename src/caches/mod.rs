@@ -229,12 +229,17 @@ impl Caches {
         }
     }
 
-    /// Reads a history that was skipped because its ConfigMap was listed before its Proxy. The pass is then repeated.
+    /// Whether the Proxy's history was left unread, because its ConfigMap was listed before it.
+    pub fn port_history_is_skipped(&self, proxy: &Key) -> bool {
+        let history = self.port_histories.get(&proxy.sibling(&proxy_child(&proxy.name)));
+        matches!(history.as_deref(), Some(HistoryRecord::Skipped)) && self.proxies.get(proxy).is_some()
+    }
+
+    /// Reads a history that was skipped. The pass is then repeated.
     pub async fn load_port_history(&self, proxy: &Key) -> Result<(), write::Error> {
         let cache = &self.port_histories;
         let key = proxy.sibling(&proxy_child(&proxy.name));
-        let is_skipped = matches!(cache.get(&key).as_deref(), Some(HistoryRecord::Skipped));
-        if is_skipped && self.proxies.get(proxy).is_some() {
+        if self.port_history_is_skipped(proxy) {
             Target::new(&self.config_maps.client, &cache.resource, &key).get(|live| cache.reread(live)).await?;
             return Err(write::Retry::Outdated("the port history was not loaded").into());
         }

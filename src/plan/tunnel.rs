@@ -102,10 +102,10 @@ pub struct Applied {
     /// Why a step failed.
     pub failure: Option<Finding>,
     /// The Tunnel works without its external Service, so an error here shows only on Exposed.
-    pub external_service: Result<ExternalService, Finding>,
+    /// `None` if it asks for none.
+    pub external_service: Option<Result<ExternalService, Finding>>,
 }
 
-#[derive(Default)]
 pub struct ExternalService {
     pub name: String,
     /// As it is in the cluster.
@@ -125,7 +125,8 @@ pub fn status(
     let load_balancer = snapshot.load_balancer();
     let hostname = load_balancer.clone().and_then(Result::ok).and_then(|wanted| wanted.hostname.as_ref());
     status.hostname = hostname.map(|hostname| hostname.as_str().into());
-    let endpoints = load_balancer.map(|wanted| endpoints(wanted?, applied.external_service?, &snapshot.settings));
+    let endpoints =
+        load_balancer.zip(applied.external_service).map(|(wanted, live)| endpoints(wanted?, live?, &snapshot.settings));
     status.endpoints = endpoints.clone().and_then(Result::ok);
     let assigned = |_| Finding::yes(Reason::AddressAssigned, "see status.endpoints");
     let exposed = endpoints.map(|found| found.map_or_else(|why| why, assigned));
@@ -172,10 +173,6 @@ impl Snapshot {
                     "Proxy {proxy} has {MAX_PORTS} ports in use or freed within a day; wait, or add a Proxy and name it in spec.proxy.name"
                 ),
             )),
-            Port::OldListener { grant, pod } => Some(Finding::no(
-                Reason::PortNotLoaded,
-                format!("pod {pod} may still send port {} to its last destination; the Service waits for it", grant.port),
-            )),
             _ => None,
         })
     }
@@ -191,6 +188,11 @@ impl Snapshot {
     /// The Ready condition by what the Proxy has loaded. `None` leaves the condition as it is.
     fn readiness(&self, was_ready: bool) -> Option<Finding> {
         let Grant { proxy, port } = self.port.grant()?;
+        if let Port::OldListener { pod, .. } = &self.port {
+            let message =
+                format!("pod {pod} may still send port {port} to its last destination; the Service waits for it");
+            return Some(Finding::no(Reason::PortNotLoaded, message));
+        }
         if self.proxy == ProxyState::Missing {
             let message = format!("no Proxy {proxy} in this namespace; create it, or correct spec.proxy.name");
             return Some(Finding::no(Reason::ProxyNotFound, message));

@@ -94,10 +94,15 @@ impl Wake {
             self.on(&caches.functions, Self::function_changed),
             self.on(&caches.node_pools, Self::node_pool_changed),
             self.on(&caches.pods, Self::pod_changed),
-            self.on_difference(&caches.proxy_names, |wake, key, _| wake.proxy_scope_changed(key)),
-            self.on_difference(&caches.replica_sets, |wake, _, set| wake.child_changed(&set.claimed_owner)),
-            self.on_difference(&caches.nodes, |wake, _, _| wake.node_changed()),
-            self.on_difference(&caches.namespaces, |wake, key, _| wake.all_objects(Some(&key.name))),
+            self.on_difference(&caches.proxy_names, Self::proxy_scope_changed),
+            self.on_difference(&caches.nodes, |wake, _| wake.node_changed()),
+            self.on_difference(&caches.namespaces, |wake, key| wake.all_objects(Some(&key.name))),
+            self.on(&caches.replica_sets, |wake, _, old, new| {
+                old.into_iter()
+                    .chain(new)
+                    .filter(|_| old != new)
+                    .for_each(|set| wake.child_changed(&set.claimed_owner));
+            }),
             // A Service name that is freed ends a conflict.
             self.on(&caches.service_names, |wake, key, _, new| {
                 [TUNNEL, FUNCTION].into_iter().for_each(|to| wake.queue(to, new.is_none().then(|| key.clone())));
@@ -269,11 +274,13 @@ impl Wake {
         cache.subscribe(move |key, old, new| handle(&wake, key, old, new))
     }
 
-    /// Calls `handle` with the old record and with the new one, if they differ.
-    fn on_difference<T: Record + PartialEq>(&self, cache: &Cache<T>, handle: fn(&Self, &Key, &T)) -> Subscription {
+    /// Calls `handle` if the new record differs from the old one.
+    fn on_difference<T: Record + PartialEq>(&self, cache: &Cache<T>, handle: fn(&Self, &Key)) -> Subscription {
         let wake = self.clone();
         cache.subscribe(move |key, old, new| {
-            old.into_iter().chain(new).filter(|_| old != new).for_each(|record| handle(&wake, key, record));
+            if old != new {
+                handle(&wake, key);
+            }
         })
     }
 }

@@ -111,7 +111,8 @@ impl<R: Reconciler> Controller<R> {
             tokio::select! {
                 Some(ended) = passes.join_next() => if ended.is_err() { return },
                 key = &mut next, if passes.len() < self.workers => {
-                    let span = tracing::info_span!("reconcile", controller = R::NAME, object = %key);
+                    // At this level, a warning names its object whatever the log level is.
+                    let span = tracing::error_span!("reconcile", controller = R::NAME, object = %key);
                     passes.spawn(self.clone().work(key).instrument(span));
                     next.set(self.queue.next());
                 }

@@ -15,7 +15,8 @@ pub enum Reason {
     HealthCheckPassed,
     /// Envoy's health check cannot connect. Check that the database runs, and that its firewall admits the Proxy's nodes.
     HealthCheckFailed,
-    /// Envoy has not loaded the Tunnel yet. If it lasts, read the Proxy's pod log, and see `Unconfirmed`.
+    /// Envoy has not loaded the Tunnel yet. If it lasts, the message may give a refused patch of the pod; otherwise
+    /// read the Proxy's pod log, and see `Unconfirmed`.
     PortNotLoaded,
     /// Envoy refused the Tunnel's listener, as when a sidecar has its port. Free the port and restart the Proxy, or
     /// create the Tunnel again with another port in the annotation `tollgate.dev/transit-port`.

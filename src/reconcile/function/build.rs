@@ -79,7 +79,8 @@ impl FunctionController {
                 return Ok(denied);
             }
         }
-        if let Some(account) = &children.build_account {
+        let children = children.as_ref();
+        if let Some(account) = children.and_then(|children| children.build_account.as_ref()) {
             let owner = Owner { group: None, kind: ACCOUNT_OWNER.into(), key: object.key.sibling(&namespace) };
             match caches.service_accounts.apply(&owner, account).await {
                 // A service account that someone else made is used as it is.
@@ -87,7 +88,7 @@ impl FunctionController {
                 Err(error) => return Err(error),
             }
         }
-        caches.jobs.sync(&object.owner, &children.build_job).await?;
+        caches.jobs.sync(&object.owner, children.and_then(|children| children.build_job.as_ref())).await?;
         Ok(Finding::no(Reason::Building, "its Job is starting"))
     }
 

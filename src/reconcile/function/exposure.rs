@@ -15,7 +15,7 @@ use crate::{
     runtime::{
         Key,
         cache::State,
-        controller::{Flow, Outcome},
+        controller::{Flow, Outcome, Why},
         write::{self, Retry},
     },
     status::conditions::Finding,
@@ -26,17 +26,26 @@ fn key_of(route: &WantedRoute) -> Key {
 }
 
 impl FunctionController {
-    pub(super) fn read_route(&self, object: &OwnObject, record: &FunctionRecord, settings: &Settings) -> Route {
+    pub(super) fn read_route(
+        &self,
+        object: &OwnObject,
+        record: &FunctionRecord,
+        settings: &Settings,
+    ) -> Result<Route, Why> {
         if record.stored.is_terminating {
-            return Route::Terminating;
+            return Ok(Route::Terminating);
         }
         let holder = record.claim.as_ref().and_then(|claim| self.context.caches.host_holder(claim));
         let other_holder = holder.filter(|holder| *holder != object.key).map(|holder| holder.to_string());
         let mut route = Route::new(&object.parent(), &record.function, settings, other_holder);
         if let Route::Wanted(wanted) = &mut route {
+            let routes = self.context.caches.routes_of(wanted.exposure.router());
+            if routes.cache.state(&wanted.location.namespace) == State::Loading {
+                return Err("the cache of its route is loading");
+            }
             wanted.live = self.live_route(object, wanted);
         }
-        route
+        Ok(route)
     }
 
     pub(super) fn live_route(&self, object: &OwnObject, route: &WantedRoute) -> Result<Option<Value>, Finding> {
@@ -95,7 +104,7 @@ impl FunctionController {
             routes.prune_unless(&object.owner, |key| is_kept(key) || !is_expected(key)).await?;
             // A tenant may have made a route in any other namespace, and must not be able to fail this Function with it.
             if let Err(error) = routes.prune_unless(&object.owner, is_expected).await {
-                tracing::warn!(error = ?error.to_string(), "cannot remove a route outside KEDA's namespace");
+                tracing::warn!(object = %object.key, error = ?error.to_string(), "cannot remove a route outside KEDA's namespace");
             }
         }
         Ok(())
@@ -124,7 +133,8 @@ impl FunctionController {
     /// If the router's CRD cannot be used, the status says so.
     pub(super) async fn expose(&self, router: Router, Pass { object, snapshot, children, .. }: &mut Pass) -> Outcome {
         let routes = self.context.caches.routes_of(router);
-        if let (Some(wanted), Some(route)) = (snapshot.route.wanted(), &children.route)
+        if let Some(wanted) = snapshot.route.wanted()
+            && let Some(route) = children.as_ref().and_then(|children| children.route.as_ref())
             && wanted.exposure.router() == router
             && routes.cache.state(&wanted.location.namespace) == State::Loaded
         {

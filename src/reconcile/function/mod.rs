@@ -16,7 +16,7 @@ use super::{
 use crate::{
     api::{Kind, function::Deployer},
     caches::{records::FunctionRecord, registry::Reader},
-    model::function::expose::Router,
+    model::function::{Function, expose::Router},
     plan::{
         Verdict,
         function::{self as plan, Applied, Build, Children, Snapshot},
@@ -38,8 +38,8 @@ pub struct Pass {
     object: OwnObject,
     record: Arc<FunctionRecord>,
     snapshot: Snapshot,
-    /// Empty if the Function is refused, in which case the first step stops the pass.
-    children: Children,
+    /// `None` if the Function is refused, and its children stay as they are.
+    children: Option<Children>,
     /// What came of the build step.
     build: Option<Build>,
 }
@@ -71,6 +71,9 @@ impl Reconciler for FunctionController {
             context.events.forget(Kind::Function, key);
             return Err("it is gone or out of scope, or its namespace is terminating");
         };
+        if self.awaits_caches(&key.namespace, &record.function) {
+            return Err("a cache is loading");
+        }
         let settings = context.settings();
         let object = OwnObject::new(context, Kind::Function, &record.stored);
         let violation = record.function.judge(&settings.policy, &key.namespace);
@@ -79,13 +82,10 @@ impl Reconciler for FunctionController {
             verdict: Verdict::of_faults(&record.stored.faults).and(|| Verdict::of_violation(violation, Reason::Denied)),
             epoch: context.current_epoch(record.function.pod.node_pool.as_deref()),
             build: self.read_build(&object, &record.function),
-            route: self.read_route(&object, &record, &settings),
+            route: self.read_route(&object, &record, &settings)?,
             settings,
         };
-        if self.awaits_caches(&key.namespace, &snapshot) {
-            return Err("a cache is loading");
-        }
-        let children = plan::children(&object.parent(), &snapshot).unwrap_or_default();
+        let children = plan::children(&object.parent(), &snapshot);
         Ok(Pass { object, record, snapshot, children, build: None })
     }
 
@@ -113,27 +113,26 @@ impl Reconciler for FunctionController {
 
 impl FunctionController {
     /// Whether a cache that this Function needs has yet to load. Its status would be a guess until then.
-    fn awaits_caches(&self, namespace: &str, Snapshot { function, route, .. }: &Snapshot) -> bool {
+    fn awaits_caches(&self, namespace: &str, function: &Function) -> bool {
         let caches = &self.context.caches;
         caches.registry.is_loading(Reader::Controller(Kind::Function), namespace)
             || self.context.awaits_pools(function.pod.node_pool.as_deref())
             || (function.deployer == Deployer::Keda && caches.scaled_objects.cache.state(namespace) == State::Loading)
-            || route.wanted().is_some_and(|route| {
-                caches.routes_of(route.exposure.router()).cache.state(&route.location.namespace) == State::Loading
-            })
     }
 
     async fn deployment(&self, pass: &mut Pass) -> Outcome {
-        let Some(deployment) = &pass.children.deployment else { return Ok(Flow::Continue) };
+        let Some(Children { deployment: Some(deployment), .. }) = &pass.children else { return Ok(Flow::Continue) };
         replicas::hand_over(&self.context, &pass.object, &pass.record.function).await?;
         self.context.apply_deployment(&pass.object, deployment).await
     }
 
     async fn services(&self, Pass { object, children, .. }: &mut Pass) -> Outcome {
+        let Some(children) = children else { return Ok(Flow::Continue) };
         self.context.caches.services.sync(&object.owner, &children.services).await.map(|()| Flow::Continue)
     }
 
     async fn autoscaler(&self, Pass { object, children, .. }: &mut Pass) -> Outcome {
+        let Some(children) = children else { return Ok(Flow::Continue) };
         let caches = &self.context.caches;
         if children.scaled_object.is_none() {
             caches.scaled_objects.remove_all(&object.owner).await?;
@@ -144,8 +143,8 @@ impl FunctionController {
     /// If KEDA's CRD cannot be used, the status says so.
     async fn scaled_object(&self, Pass { object, children, .. }: &mut Pass) -> Outcome {
         let scaled_objects = &self.context.caches.scaled_objects;
-        if let (Some(wanted), State::Loaded) =
-            (&children.scaled_object, scaled_objects.cache.state(&object.key.namespace))
+        if let Some(Children { scaled_object: Some(wanted), .. }) = children
+            && scaled_objects.cache.state(&object.key.namespace) == State::Loaded
         {
             scaled_objects.apply(&object.owner, wanted).await?;
         }

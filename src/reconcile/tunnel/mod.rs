@@ -47,6 +47,8 @@ pub struct Pass {
     record: Arc<TunnelRecord>,
     snapshot: Snapshot,
     children: Children,
+    /// Whether the snapshot was read without the Proxy's port history.
+    lacks_history: bool,
     /// Why the external Service could not be made. The Tunnel works without it.
     exposure_failure: Option<Finding>,
 }
@@ -80,17 +82,17 @@ impl Reconciler for TunnelController {
         {
             return Err("a cache is loading");
         }
+        let lacks_history = caches.port_history_is_skipped(&record.proxy);
         let snapshot = snapshot::read(context, &record)?;
         let object = OwnObject::new(context, Kind::Tunnel, &record.stored);
         let children = plan::children(&object.parent(), &snapshot);
-        Ok(Pass { object, record, snapshot, children, exposure_failure: None })
+        Ok(Pass { object, record, snapshot, children, lacks_history, exposure_failure: None })
     }
 
     async fn report(&self, pass: Pass, failure: Option<&Failure>) -> Result<Option<Requeue>, write::Error> {
         let external_service = match pass.exposure_failure {
-            Some(failure) => Err(failure),
-            None if pass.snapshot.load_balancer().is_none() => Ok(ExternalService::default()),
-            None => self.read_external_service(&pass.object),
+            Some(failure) => Some(Err(failure)),
+            None => pass.snapshot.load_balancer().map(|_| self.read_external_service(&pass.object)),
         };
         let applied = Applied { failure: failure::of_step(failure), external_service };
         let report = plan::status(&pass.snapshot, applied, pass.object.status(), pass.object.conditions());
@@ -99,9 +101,12 @@ impl Reconciler for TunnelController {
 }
 
 impl TunnelController {
-    async fn grant(&self, Pass { object, record, snapshot, .. }: &mut Pass) -> Outcome {
+    async fn grant(&self, Pass { object, record, snapshot, lacks_history, .. }: &mut Pass) -> Outcome {
         let Context { caches, grants, .. } = &*self.context;
         caches.load_port_history(&record.proxy).await?;
+        if *lacks_history {
+            return Err(write::Retry::Outdated("another pass has loaded the port history").into());
+        }
         if snapshot.port.grant().is_some() || snapshot.verdict.refusal().is_some() {
             grants.release(&object.key);
             return Ok(if record.stored.is_terminating { Flow::Stop("it is terminating") } else { Flow::Continue });
@@ -133,7 +138,7 @@ impl TunnelController {
             Ok(()) => {}
             Err(error @ write::Error::Retry(_)) => return Err(error),
             Err(error) => {
-                tracing::warn!(error = ?error.to_string(), "cannot expose the Tunnel");
+                tracing::warn!(object = %pass.object.key, error = ?error.to_string(), "cannot expose the Tunnel");
                 pass.exposure_failure = Some(failure::of_error(&error));
                 pass.object.requeue(Duration::from_secs(10), "no watch tells when a quota has room again");
             }

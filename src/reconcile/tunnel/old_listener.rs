@@ -12,6 +12,8 @@ use crate::{
 
 /// The name of a pod that may still have the old listener on the Tunnel's port.
 pub(super) fn pod(context: &Context, record: &TunnelRecord, grant: &Grant, state: &RouteState) -> Option<String> {
+    // An invalid Tunnel gets no Service anyway.
+    record.tunnel.as_ref()?;
     let now = Timestamp::now().as_second();
     let redirected = context.grants.redirected(record, grant.port, &context.caches, now)?;
     if has_service(context, record, grant) {
