@@ -14,6 +14,7 @@ mod packaging;
 mod policy;
 mod ports;
 mod rollout;
+mod sessions;
 mod support;
 mod tenants;
 mod traffic;

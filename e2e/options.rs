@@ -152,6 +152,7 @@ fn pod_options_scaling_the_budget_and_the_network_policy() {
     let policy = "networkpolicy/ktunnels-proxy-default";
     let rules = sandbox.get(policy)["spec"]["ingress"].take();
     assert_eq!((&rules[0]["ports"][0]["port"], &rules[1]), (&json!(9901), &json!({"from": [{"podSelector": {}}]})));
+    assert_eq!(rules[0]["ports"][1]["port"], 9902);
     let tollgate = &rules[0]["from"][0]["podSelector"]["matchLabels"]["app.kubernetes.io/name"];
     assert_eq!(items(&tollgate::get(&format!("pods -l app.kubernetes.io/name={}", text(tollgate)))["items"]).len(), 2);
     assert_eq!(sandbox.get(budget), Value::Null);

@@ -5,6 +5,8 @@ policy:
   deny:
     - {name: vault, namespaces: [policy-*], hosts: ["vault.*"], cidrs: [10.244.0.250]}
     - {namespaces: [policy-*], ports: [22]}
+  requireSessions:
+    - {name: production, namespaces: [policy-*], hosts: ["prod.*"], cidrs: [10.244.0.249]}
   imagePrefixes: [localhost, docker.io/envoyproxy, "10.244.0.1:5000"]
 decorators:
   openshift: true

@@ -1,6 +1,6 @@
 //! Bytes through Envoy.
 
-use std::{collections::HashSet, os::unix::fs::PermissionsExt};
+use std::collections::HashSet;
 
 use crate::support::{net::*, *};
 
@@ -78,35 +78,14 @@ fn a_reset_from_the_database_does_not_end_the_port_forward() {
 
 #[test]
 fn psql_talks_tls_to_postgresql_several_times_over_one_forward() {
-    let directory = tempfile::tempdir().unwrap();
-    let path = directory.path().display();
-    let issued = rcgen::generate_simple_self_signed(["postgres.test".to_string()]).unwrap();
-    std::fs::write(format!("{path}/crt"), issued.cert.pem()).unwrap();
-    std::fs::write(format!("{path}/key"), issued.signing_key.serialize_pem()).unwrap();
-    std::fs::set_permissions(format!("{path}/key"), PermissionsExt::from_mode(0o600)).unwrap();
-    std::fs::write(format!("{path}/hba"), "hostssl all all all trust\n").unwrap();
-    run(&format!("chown -R nobody {path}")).ok();
-    let unprivileged = format!("setpriv --reuid nobody --regid nogroup --clear-groups env -C {path}");
-    run(&format!("{unprivileged} initdb --no-sync -U app -D {path}/data")).ok();
-    let options = format!("-c ssl=on -c ssl_cert_file={path}/crt -c ssl_key_file={path}/key -c hba_file={path}/hba");
-    let address = extra_address(202);
-    let _postgres = Background::start(&format!(
-        "{unprivileged} postgres -D {path}/data -k {path} -h {address} {options} -c log_min_messages=panic"
-    ));
-    eventually("PostgreSQL", || run(&format!("pg_isready -h {address}")).result());
-
+    let postgres = postgres::Postgres::start("postgres.test", 202);
     let sandbox = Sandbox::new("psql");
-    set_host("postgres.test", Some(&address));
     sandbox.apply(&(proxy("default", "") + &tunnel("db", "postgres.test", 5432)));
     sandbox.ready("tunnel/db");
     let forward = sandbox.forward("db");
-    let port = forward.address.rsplit(':').next().unwrap();
-    let target = format!(
-        "host=postgres.test hostaddr=127.0.0.1 port={port} user=app dbname=postgres sslmode=verify-full sslrootcert={path}/crt"
-    );
     for round in 0..8 {
         let query = format!("select ssl, {round} from pg_stat_ssl where pid = pg_backend_pid()");
-        assert_eq!(run(&format!("psql -At '{target}' -c '{query}'")).ok(), format!("t|{round}\n"));
+        assert_eq!(postgres.query(&forward, &query), format!("t|{round}\n"));
     }
 }
 
@@ -157,6 +136,9 @@ fn behind_a_network_policy_a_tunnel_turns_ready_unconfirmed() {
 #[test]
 fn the_real_envoy_loads_every_golden_configuration() {
     let mut loaded = HashSet::new();
+    // The golden files have words in place of Envoy's key.
+    let issued = rcgen::generate_simple_self_signed(["envoy.test".to_string()]).unwrap();
+    let [certificate, key] = [issued.cert.pem(), issued.signing_key.serialize_pem()].map(|pem| json!(pem).to_string());
     let files = std::fs::read_dir("src/render/golden").unwrap().map(|entry| entry.unwrap().path());
     for path in files.filter(|path| path.extension().unwrap() == "snap") {
         let snapshot = std::fs::read_to_string(&path).unwrap();
@@ -169,10 +151,13 @@ fn the_real_envoy_loads_every_golden_configuration() {
             let directory = tempfile::tempdir().unwrap();
             let root = directory.path().display().to_string();
             for (name, content) in config_map["data"].as_object().unwrap() {
-                std::fs::write(directory.path().join(name), text(content).replace("/etc/envoy", &root)).unwrap();
+                let content = text(content).replace("\"CERTIFICATE\"", &certificate).replace("\"KEY\"", &key);
+                std::fs::write(directory.path().join(name), content.replace("/etc/envoy", &root)).unwrap();
             }
             // In a network of its own, where it can bind its ports and reach nothing.
-            let envoy = format!("envoy -c {root}/envoy.json --disable-hot-restart --concurrency 1");
+            let envoy = format!(
+                "envoy -c {root}/envoy.json --disable-hot-restart --concurrency 1 --reject-unknown-dynamic-fields"
+            );
             let process =
                 Background::start(&format!("unshare --net sh -c 'ip link set lo up && exec {envoy} 2>/dev/null'"));
             let inside = format!("nsenter --net --target {}", process.child.id());
@@ -182,16 +167,21 @@ fn the_real_envoy_loads_every_golden_configuration() {
 
             let listeners = text(&config_map["data"]["listeners.yaml"]);
             let version = listeners.lines().next().unwrap().replace("version_info: ", "");
-            let count = listeners.lines().count() - 1;
+            // With Envoy's own static one.
+            let count = |file: &str| text(&config_map["data"][file]).matches("\n-").count() + 1;
             let expected = [
                 format!("lds.version_text: {version}"),
                 format!("cds.version_text: {version}"),
-                format!("total_listeners_active: {count}\n"),
-                format!("active_clusters: {count}\n"),
+                format!("total_listeners_active: {}\n", count("listeners.yaml")),
+                format!("active_clusters: {}\n", count("clusters.yaml")),
             ];
             assert_contains(&stats, &expected.each_ref().map(String::as_str));
             let sockets = run(&format!("{inside} ss -Htln")).ok();
-            assert_eq!(sockets.lines().count(), count, "only the Tunnels and port 9901 are on TCP:\n{sockets}");
+            assert_eq!(
+                sockets.lines().count(),
+                count("listeners.yaml"),
+                "only the Tunnels and ports 9901 and 9902 are on TCP:\n{sockets}"
+            );
             loaded.insert(path.clone());
         }
     }

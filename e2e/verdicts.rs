@@ -64,6 +64,13 @@ const CASES: &[Case] = &[
         ("spec.expose.sourceRanges", "required for a public address"), ("spec.expose.public", "set expose.public"),
         ("spec.expose.hostname", "outside expose.domains"),
     ]),
+    ("Tunnel", "db", "{host: prod.allowed.test, port: 1, sessions: {required: true, maxDuration: 1h}}", &[]),
+    ("Tunnel", "db", "{host: prod.allowed.test, port: 1, sessions: {required: false}}", &[("spec.sessions.required", "rule \"production\" requires Sessions")]),
+    ("Tunnel", "db", "{host: db.allowed.test, port: 1, sessions: {maxDuration: 1s}}", &[("spec.sessions.required", "is required"), ("spec.sessions.maxDuration", "use 5s or more")]),
+    ("Tunnel", "db", "{host: db.allowed.test, port: 1, sessions: {required: true}, expose: {}}", &[("spec.expose", "cannot be used with spec.sessions")]),
+    ("Session", "a", "{publicKey: 'PRIVATE KEY hunter2', duration: 0s}", &[
+        ("spec.tunnel", "is required"), ("spec.publicKey", "holds a private key"), ("spec.duration", "use 5s or more"),
+    ]),
     ("NodePool", "pool", "{instanceType: m7i.large, size: 0}", &[]),
     ("NodePool", "pool", "{size: -1}", &[("spec.instanceType", "is required"), ("spec.size", "is negative")]),
     ("Function", "hello", "{image: localhost/a, source: {git: {url: 'https://u:hunter2@a.allowed.test/a', ref: --upload-pack=x}, contextDir: ../x}}", &[

@@ -13,6 +13,7 @@ use prometheus::{Gauge, GaugeVec, TextEncoder};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
+    api::{Kind, session::SessionState},
     caches::{Caches, registry::Watched},
     model::proxy::MAX_TUNNELS,
     runtime::metrics::Metrics,
@@ -25,6 +26,7 @@ pub struct Admin {
     draining: CancellationToken,
     metrics: Metrics,
     objects: GaugeVec,
+    sessions: GaugeVec,
     waived: GaugeVec,
     failing_watches: GaugeVec,
     unreadable: GaugeVec,
@@ -48,7 +50,12 @@ impl Admin {
             certificate,
             draining,
             metrics: metrics.clone(),
-            objects: metrics.gauge("tollgate_objects", "Objects, by readiness.", &["kind", "ready"])?,
+            objects: metrics.gauge(
+                "tollgate_objects",
+                "Objects, by readiness. Of Sessions, only the active ones.",
+                &["kind", "ready"],
+            )?,
+            sessions: metrics.gauge("tollgate_sessions", "Sessions on record, by state.", &["state"])?,
             waived: metrics.gauge(
                 "tollgate_objects_waived",
                 "Stored objects that only mode: warn lets run.",
@@ -99,11 +106,12 @@ impl Admin {
 
     fn scrape(&self) -> impl IntoResponse + use<> {
         let tunnels = self.caches.tunnels.all();
-        for (kind, cache) in self.caches.registry.kinds() {
+        for (kind, cache) in self.caches.registry.kinds().filter(|(kind, _)| *kind != Kind::Session) {
             self.objects.with_label_values(&[kind.name(), "true"]).set(cache.count(|object| object.ready) as f64);
             self.objects.with_label_values(&[kind.name(), "false"]).set(cache.count(|object| !object.ready) as f64);
             self.waived.with_label_values(&[kind.name()]).set(cache.count(|object| object.waived) as f64);
         }
+        self.count_sessions();
         let mut ports = HashMap::<_, usize>::new();
         for tunnel in tunnels.iter().filter(|tunnel| tunnel.current_grant().is_some()) {
             *ports.entry(&tunnel.proxy).or_default() += 1;
@@ -117,6 +125,19 @@ impl Admin {
         let text = TextEncoder::new().encode_to_string(&self.metrics.registry.gather());
         text.map(|text| ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text))
             .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
+    }
+
+    /// A Session that is pending or has ended is not ready, but that is no fault.
+    fn count_sessions(&self) {
+        let sessions = self.caches.sessions.all();
+        let in_state = |state| sessions.iter().filter(move |session| session.state == Some(state));
+        for state in SessionState::ALL {
+            self.sessions.with_label_values(&[state.to_string()]).set(in_state(state).count() as f64);
+        }
+        for ready in [true, false] {
+            let count = in_state(SessionState::Active).filter(|session| session.stored.ready == ready).count();
+            self.objects.with_label_values(&[Kind::Session.name(), &ready.to_string()]).set(count as f64);
+        }
     }
 
     /// Two caches can watch one resource.

@@ -108,7 +108,7 @@ async fn start(
             .spawn("certificate", Managed::new(clients.clone(), &service, settings.clone(), certificate.clone()).run()),
     }
 
-    let caches = Arc::new(Caches::new(&clients.calls, &settings));
+    let caches = Arc::new(Caches::new(&clients.calls, &service, &settings));
     for (resource, task) in caches.registry.tasks(&clients.watches) {
         background.spawn(format!("{resource} watch"), task);
     }
@@ -164,7 +164,7 @@ pub fn all_metrics() -> Metrics {
     let metrics = Metrics::default();
     let client = kube::Client::try_from(kube::Config::new("http://127.0.0.1:1".parse().unwrap())).unwrap();
     let settings = Reloader::new(None, Default::default(), &metrics).unwrap().current();
-    let caches = Arc::new(Caches::new(&client, &settings));
+    let caches = Arc::new(Caches::new(&client, &Key::new("a", "b"), &settings));
     Admin::new(caches.clone(), Served::new(&metrics).unwrap(), Default::default(), &metrics).unwrap();
     Webhook::new(client.clone(), caches.clone(), settings.clone(), &metrics).unwrap();
     Leader::new(client, caches, settings, String::new(), false, &metrics).unwrap();

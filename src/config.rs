@@ -60,6 +60,7 @@ impl Reloader {
             reloads.with_label_values(&[result]);
         }
         in_force.set(1.0);
+        settings.warnings().for_each(|warning| tracing::warn!("{warning}"));
         Ok(Self { path, current: watch::Sender::new(settings.into()), reloads, in_force })
     }
 
@@ -101,6 +102,7 @@ impl Reloader {
             tracing::warn!("a change of runtime or of functions.kedaNamespace takes effect at the next restart");
         }
         self.in_force.set(if needs_restart { 0.0 } else { 1.0 });
+        settings.warnings().for_each(|warning| tracing::warn!("{warning}"));
         self.current.send_replace(settings.into());
         tracing::info!("settings reloaded");
     }

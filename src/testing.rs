@@ -8,7 +8,11 @@ use serde_json::Value;
 
 use crate::{
     api::Object,
-    model::{settings::Settings, yaml},
+    model::{
+        session_keys::{Identity, Pin, SessionKeys, SigningKey},
+        settings::Settings,
+        yaml,
+    },
 };
 
 /// The same cases on every run. `PROPTEST_CASES` asks for more.
@@ -26,6 +30,25 @@ pub fn object(text: &str) -> Object {
 
 pub fn settings(text: &str) -> Settings {
     Settings::parse(text.as_bytes()).unwrap()
+}
+
+/// Its private key was thrown away.
+pub const PUBLIC_KEY: &str = "-----BEGIN PUBLIC KEY-----
+MFkwEwYHKoZIzj0CAQYIKoZIzj0DAQcDQgAEk3HKd9ImfvhefiOQKgZ1zbEehezb
+cKBdZW/+FMqFYhRyxajFNcpUVvJ5wir6Ewfqa8QXqAf2yQMSqhvMmTlDNQ==
+-----END PUBLIC KEY-----
+";
+
+/// Keys that are the same in every run. Envoy's is only a stand-in, so that the repository holds no private key.
+pub fn session_keys() -> SessionKeys {
+    let identity =
+        Identity { certificate: "CERTIFICATE".into(), private_key: "KEY".into(), public_key: PUBLIC_KEY.into() };
+    SessionKeys {
+        signing: SigningKey::new(&[7; 32]).unwrap(),
+        envoy: identity.clone(),
+        control: identity,
+        control_pin: Pin::of_public_key(PUBLIC_KEY).unwrap(),
+    }
 }
 
 /// JSON of any shape, with our own field names mixed in so that it gets past the first level.

@@ -115,8 +115,9 @@ fn a_taken_port_moves_to_the_same_other_one_and_a_terminal_is_asked_first() {
 
     database_at("127.0.0.1", port, "local");
     for (keys, runs) in [("y\n", true), ("\n", false), ("\x03", false)] {
+        // A test run in the background ignores SIGINT, and its children would too.
         let mut script = command(&format!(
-            "script -qec '{}' /dev/null",
+            "env --default-signal=INT script -qec '{}' /dev/null",
             sandbox.tollgate("connect db -- expr 12000 + 345 </dev/null")
         ));
         let mut terminal = script.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();

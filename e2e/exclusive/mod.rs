@@ -10,6 +10,7 @@ mod large_objects;
 mod load;
 mod open_files;
 mod optional_apis;
+mod sessions;
 mod settings;
 mod takeover;
 mod volume;

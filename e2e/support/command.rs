@@ -81,8 +81,12 @@ pub struct Background {
 
 impl Background {
     pub fn start(line: &str) -> Self {
-        let mut child =
-            command(line).stdout(Stdio::piped()).spawn().unwrap_or_else(|error| panic!("cannot run {line}: {error}"));
+        Self::spawn(&mut command(line))
+    }
+
+    pub fn spawn(command: &mut Command) -> Self {
+        let child = command.stdout(Stdio::piped()).spawn();
+        let mut child = child.unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
         let ((sender, lines), stdout) = (mpsc::channel(), BufReader::new(child.stdout.take().unwrap()));
         std::thread::spawn(move || stdout.lines().map_while(Result::ok).try_for_each(|line| sender.send(line)));
         Self { child, lines: lines.into() }
@@ -92,9 +96,14 @@ impl Background {
     #[track_caller]
     pub fn line_with(&mut self, part: &str) -> String {
         let deadline = Instant::now() + Duration::from_secs(180);
-        let mut lines = std::iter::from_fn(|| self.lines.get_mut().recv_timeout(deadline - Instant::now()).ok());
-        let Some(line) = lines.find(|line| line.contains(part)) else { panic!("it never printed {part:?}") };
-        line
+        let mut others = Vec::new();
+        while let Ok(line) = self.lines.get_mut().recv_timeout(deadline - Instant::now()) {
+            if line.contains(part) {
+                return line;
+            }
+            others.push(line);
+        }
+        panic!("it never printed {part:?}, but {:?}", &others[others.len().saturating_sub(10)..])
     }
 }
 

@@ -1,8 +1,10 @@
 mod command;
 pub mod laptop;
 pub mod net;
+pub mod postgres;
 pub mod relay;
 mod sandbox;
+pub mod sessions;
 pub mod tollgate;
 
 use std::{

@@ -3,7 +3,10 @@
 use std::{
     io::{self, BufRead, BufReader, Read, Write},
     net::{TcpListener, TcpStream, ToSocketAddrs},
-    sync::Mutex,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
     time::Duration,
 };
 
@@ -19,16 +22,24 @@ pub fn database(name: &str) -> u16 {
 }
 
 pub fn database_at(address: &str, port: u16, name: &str) -> u16 {
+    counting_database(address, port, name).0
+}
+
+/// Also gives the number of connections that it has taken.
+pub fn counting_database(address: &str, port: u16, name: &str) -> (u16, Arc<AtomicUsize>) {
+    let count = Arc::new(AtomicUsize::new(0));
+    let counted = count.clone();
     let listener = TcpListener::bind((address, port)).unwrap();
     let greeting = format!("{name}\n");
     let port = listener.local_addr().unwrap().port();
     std::thread::spawn(move || {
         for stream in listener.incoming().flatten() {
+            counted.fetch_add(1, SeqCst);
             let greeting = greeting.clone();
             std::thread::spawn(move || echo(stream, &greeting));
         }
     });
-    port
+    (port, count)
 }
 
 fn echo(mut stream: TcpStream, greeting: &str) -> io::Result<()> {
@@ -119,15 +130,18 @@ pub fn reaches(address: &str, name: &str) -> Result<(), String> {
 
 /// A running `kubectl port-forward` or `tollgate connect`.
 pub struct Forward {
-    _process: Background,
+    pub process: Background,
     pub address: String,
 }
 
 impl Forward {
     pub fn start(line: &str) -> Self {
-        let mut process = Background::start(line);
+        Self::of(Background::start(line))
+    }
+
+    pub fn of(mut process: Background) -> Self {
         let address = process.line_with("127.0.0.1:").split(' ').find(|word| word.starts_with("127.")).unwrap().into();
-        Self { _process: process, address }
+        Self { process, address }
     }
 
     #[track_caller]

@@ -20,8 +20,12 @@ rules:
     resources: [functions]
     verbs: [list, watch, patch]
   - apiGroups: [tollgate.dev]
-    resources: [functions/status]
+    resources: [functions/status, sessions/status]
     verbs: [patch]
+  # delete is for a Session whose time on record is over.
+  - apiGroups: [tollgate.dev]
+    resources: [sessions]
+    verbs: [list, watch, delete]
   # Needed to set blockOwnerDeletion on children.
   - apiGroups: [ktunnels.int128.github.io]
     resources: [proxies/finalizers, tunnels/finalizers]
@@ -142,7 +146,7 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [secrets]
-    resourceNames: [tollgate-tls]
+    resourceNames: [tollgate-tls, tollgate-sessions]
     verbs: [list, watch, create, patch]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

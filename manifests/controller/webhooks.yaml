@@ -25,7 +25,7 @@ webhooks:
         operations: [CREATE, UPDATE]
       - apiGroups: [tollgate.dev]
         apiVersions: [v1alpha1]
-        resources: [functions, nodepools]
+        resources: [functions, sessions, nodepools]
         operations: [CREATE, UPDATE]
   # Decorates what `func deploy` makes. These objects are not Tollgate's, so it fails open.
   - name: func.tollgate.dev
@@ -73,5 +73,5 @@ webhooks:
         operations: [CREATE, UPDATE]
       - apiGroups: [tollgate.dev]
         apiVersions: [v1alpha1]
-        resources: [functions, nodepools]
+        resources: [functions, sessions, nodepools]
         operations: [CREATE, UPDATE]

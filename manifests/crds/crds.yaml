@@ -353,6 +353,20 @@ spec:
                     type: string
                 type: object
                 x-kubernetes-map-type: atomic
+              sessions:
+                description: Access by Sessions, which name a person and expire.
+                properties:
+                  maxDuration:
+                    description: >-
+                      The longest Session, such as `1h`. It can only shorten `sessions.maxDuration`
+                      in the settings.
+                    type: string
+                  required:
+                    description: >-
+                      Whether only the holder of a Session gets through. Changing it closes the
+                      Tunnel's connections. Required.
+                    type: boolean
+                type: object
             type: object
           status:
             description: What Tollgate last saw of the Tunnel.
@@ -940,6 +954,202 @@ spec:
                 type: integer
             type: object
         title: NodePool
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: sessions.tollgate.dev
+spec:
+  group: tollgate.dev
+  names:
+    kind: Session
+    plural: sessions
+    singular: session
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.stamp.user.username
+      name: User
+      type: string
+    - jsonPath: .spec.tunnel
+      name: Tunnel
+      type: string
+    - jsonPath: .status.state
+      name: State
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.expiresAt
+      name: Expires
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A Session is one person's access to one Tunnel, for a limited time. `tollgate
+          connect` makes it.
+        properties:
+          spec:
+            description: >-
+              What is asked for. After the request only `approved` and `ended` can change,
+              and only to true.
+            properties:
+              approved:
+                description: An approver sets it to true, which starts a Session that waits for approval.
+                type: boolean
+              duration:
+                description: >-
+                  How long the Session lasts once it is active, such as `2h`. Defaults to
+                  `sessions.defaultDuration` in the settings.
+                type: string
+              ended:
+                description: The holder or an approver sets it to true, which ends the Session.
+                type: boolean
+              publicKey:
+                description: The P-256 public key, in PEM, whose private key opens connections. Required.
+                type: string
+              reason:
+                description: Why access is needed, for the approver and the record. At most 500 characters.
+                type: string
+              stamp:
+                description: What admission found out. Whatever a client sends here is replaced.
+                properties:
+                  approval:
+                    description: Who approved the Session.
+                    properties:
+                      time:
+                        description: When, in Unix seconds.
+                        format: int64
+                        type: integer
+                      username:
+                        description: The user's name.
+                        type: string
+                    type: object
+                  destination:
+                    description: The Tunnel's host and port. Changing either ends the Session.
+                    type: string
+                  end:
+                    description: Who ended the Session.
+                    properties:
+                      time:
+                        description: When, in Unix seconds.
+                        format: int64
+                        type: integer
+                      username:
+                        description: The user's name.
+                        type: string
+                    type: object
+                  needsApproval:
+                    description: Whether the holder had only the verb `request`.
+                    type: boolean
+                  proxy:
+                    description: The Tunnel's Proxy. Changing it ends the Session.
+                    type: string
+                  signature:
+                    description: Shows that the Session passed admission.
+                    type: string
+                  time:
+                    description: When the request was made, in Unix seconds.
+                    format: int64
+                    type: integer
+                  tunnelUid:
+                    description: The Tunnel's uid. A Tunnel that is created again inherits no Session.
+                    type: string
+                  user:
+                    description: The holder, as the API server knew them.
+                    properties:
+                      extra:
+                        additionalProperties:
+                          items:
+                            type: string
+                          type: array
+                        description: Whatever else the authenticator gives.
+                        type: object
+                      groups:
+                        description: The groups at the time of the request.
+                        items:
+                          type: string
+                        type: array
+                      uid:
+                        description: The uid, if the authenticator gives one.
+                        type: string
+                      username:
+                        description: The name.
+                        type: string
+                    type: object
+                type: object
+              tunnel:
+                description: The Tunnel in this namespace. Required.
+                type: string
+            type: object
+          status:
+            description: What Tollgate last saw of the Session.
+            properties:
+              conditions:
+                description: Ready, whose reason says why a Session ended; and after the end, Closed.
+                items:
+                  description: One aspect of the object's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last flipped.
+                      format: date-time
+                      type: string
+                    message:
+                      description: Why, and what to do about it.
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that this describes.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: Why, in one word that programs can match.
+                      type: string
+                    status:
+                      description: True, False or Unknown.
+                      type: string
+                    type:
+                      description: The aspect, such as Ready.
+                      type: string
+                  required:
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              endedAt:
+                description: When it ended. It is deleted `sessions.retain` later.
+                type: string
+              expiresAt:
+                description: When it expires, or would have.
+                type: string
+              observedGeneration:
+                description: The generation of the spec that this status describes.
+                format: int64
+                type: integer
+              startedAt:
+                description: When the Session became active.
+                type: string
+              state:
+                description: Pending, Active, Ending until every pod has confirmed the end, or Ended.
+                enum:
+                - Pending
+                - Active
+                - Ending
+                - Ended
+                type: string
+            type: object
+        title: Session
         type: object
     served: true
     storage: true

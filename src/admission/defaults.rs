@@ -10,7 +10,7 @@ pub fn fill(kind: Kind, spec: &mut Value) {
     match kind {
         Kind::Proxy => set(spec, &["replicas"], DEFAULT_REPLICAS.into()),
         Kind::Tunnel => set(spec, &["proxy", "name"], DEFAULT_PROXY.into()),
-        Kind::NodePool => {}
+        Kind::NodePool | Kind::Session => {}
         // `scale` is left out, because its defaults must follow a change of the deployer.
         Kind::Function => {
             set(spec, &["port"], DEFAULT_PORT.into());

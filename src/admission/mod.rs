@@ -8,6 +8,7 @@ pub mod patch;
 mod platforms;
 mod privileged;
 mod proxy;
+pub mod session;
 mod tunnel;
 
 use std::sync::Arc;
@@ -56,6 +57,8 @@ pub trait Neighbours {
     /// The Tunnels that ask to be published under `hostname`, each as `NAMESPACE/NAME`.
     fn tunnels_published_as(&self, hostname: &Domain) -> Vec<String>;
     fn namespace_labels(&self, namespace: &str) -> Map;
+    fn tunnel(&self, namespace: &str, name: &str) -> Option<session::Target>;
+    fn sessions(&self, namespace: &str, proxy: &str, username: &str) -> session::Counts;
 }
 
 /// One request to create or update an object.
@@ -65,6 +68,8 @@ pub struct Request<'a> {
     pub namespace: &'a str,
     /// `None` outside a cluster.
     pub user: Option<&'a str>,
+    /// For a Session in a cluster.
+    pub caller: Option<&'a session::Caller<'a>>,
     /// The stored object, on an update.
     pub old: Option<&'a Object>,
     pub settings: &'a Settings,
@@ -126,6 +131,9 @@ impl Request<'_> {
             let port = tunnel::transit_port(self, &admitted);
             admitted.metadata.set_annotation(keys::TRANSIT_PORT, port.map(|port| port.to_string()));
         }
+        if let Some(caller) = self.caller {
+            session::stamp(self, caller, &mut admitted);
+        }
         let namespace_labels = self.neighbours.namespace_labels(self.namespace);
         decorate::Chain::new(self.kind, self.namespace, &namespace_labels, self.settings).run(&mut admitted);
         admitted
@@ -158,7 +166,8 @@ impl Request<'_> {
         // An object that comes into scope was never checked, whatever it used to say.
         let request = Request { old: self.old.filter(|old| self.is_in_scope(old)), ..*self };
         model::limits::check(object, request.old, &mut verdict.faults);
-        if !request.changes_spec(object) {
+        // Who may update a Session does not depend on what the update changes.
+        if !request.changes_spec(object) && self.kind != Kind::Session {
             return verdict;
         }
         let name = prospective_name(object);
@@ -166,6 +175,7 @@ impl Request<'_> {
             Kind::Proxy => proxy::validate(&request, &name, object, &mut verdict),
             Kind::Tunnel => tunnel::validate(&request, &name, object, &mut verdict),
             Kind::Function => function::validate(&request, &name, object, &mut verdict),
+            Kind::Session => session::validate(&request, &name, object, &mut verdict),
             Kind::NodePool => {
                 let pool = model::node_pool::NodePool::check(&name, &object.spec, &mut verdict.faults);
                 provider(self.settings).check_pool(&pool, &mut verdict.faults);
@@ -196,10 +206,14 @@ impl Request<'_> {
 
     pub fn is_in_scope(&self, object: &Object) -> bool {
         let scope = self.settings.runtime.scope(self.kind);
-        if self.kind != Kind::Tunnel {
-            return scope.covers(self.namespace, &object.metadata);
+        match self.kind {
+            // The scope never waives a Session's admission.
+            Kind::Session => true,
+            Kind::Tunnel => {
+                self.neighbours.covers_tunnels_of(scope, self.namespace, model::tunnel::proxy_name(&object.spec))
+            }
+            Kind::Proxy | Kind::Function | Kind::NodePool => scope.covers(self.namespace, &object.metadata),
         }
-        self.neighbours.covers_tunnels_of(scope, self.namespace, model::tunnel::proxy_name(&object.spec))
     }
 
     fn check_service_name(&self, name: &str, verdict: &mut Verdict) {

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use super::Neighbours;
+use super::{Neighbours, session};
 use crate::{
     api::{Kind, Map, Object},
     model::{
@@ -151,6 +151,19 @@ impl Neighbours for Offline {
             .filter(|(_, (_, known))| known.tunnel.as_ref().and_then(Tunnel::hostname) == Some(hostname))
             .map(|(namespace, (name, _))| format!("{namespace}/{name}"))
             .collect()
+    }
+
+    fn tunnel(&self, namespace: &str, name: &str) -> Option<session::Target> {
+        let known = self.0.get(namespace)?.tunnels.get(name)?;
+        Some(session::Target {
+            uid: String::new(),
+            proxy: known.proxy.clone(),
+            tunnel: known.tunnel.clone().map(Arc::new),
+        })
+    }
+
+    fn sessions(&self, _: &str, _: &str, _: &str) -> session::Counts {
+        session::Counts::default()
     }
 
     fn namespace_labels(&self, namespace: &str) -> Map {

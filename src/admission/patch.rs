@@ -22,7 +22,10 @@ pub fn between(before: &Object, after: &Object) -> Vec<Operation> {
     let mut patch = Vec::new();
     diff_map("/metadata/labels", &before.metadata.labels, &after.metadata.labels, &mut patch);
     diff_map("/metadata/annotations", &before.metadata.annotations, &after.metadata.annotations, &mut patch);
-    diff_defaults("/spec", &before.spec, &after.spec, &mut patch);
+    if let (None, Some(name)) = (before.metadata.name(), after.metadata.name()) {
+        patch.push(Operation::Add { path: "/metadata/name".into(), value: name.into() });
+    }
+    diff_spec("/spec", &before.spec, &after.spec, &mut patch);
     patch
 }
 
@@ -37,13 +40,14 @@ fn diff_map(path: &str, before: &Option<Map>, after: &Option<Map>, patch: &mut V
     patch.extend(set.map(|(key, value)| Operation::Add { path: join(path, key), value: json!(value) }));
 }
 
-/// Admission only ever adds to a spec.
-fn diff_defaults(path: &str, before: &Value, after: &Value, patch: &mut Vec<Operation>) {
+fn diff_spec(path: &str, before: &Value, after: &Value, patch: &mut Vec<Operation>) {
     match after {
         _ if before == after => {}
         Value::Object(fields) if before.is_object() => {
+            let removed = before.as_object().into_iter().flatten().filter(|(key, _)| !fields.contains_key(*key));
+            patch.extend(removed.map(|(key, _)| Operation::Remove { path: join(path, key) }));
             for (key, value) in fields.iter().filter(|(key, value)| before[key] != **value) {
-                diff_defaults(&join(path, key), &before[key], value, patch);
+                diff_spec(&join(path, key), &before[key], value, patch);
             }
         }
         _ => patch.push(Operation::Add { path: path.into(), value: after.clone() }),

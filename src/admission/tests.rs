@@ -17,7 +17,15 @@ impl Cluster {
 
     fn request<'a>(&'a self, kind: Kind, old: Option<&'a Object>) -> Request<'a> {
         let user = Some(if old.is_some() { "editor" } else { "creator" });
-        Request { kind, namespace: "dev", user, old, settings: &self.settings, neighbours: &self.neighbours }
+        Request {
+            kind,
+            namespace: "dev",
+            user,
+            caller: None,
+            old,
+            settings: &self.settings,
+            neighbours: &self.neighbours,
+        }
     }
 
     fn create(&mut self, tunnel: &str) -> Object {

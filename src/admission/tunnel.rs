@@ -10,9 +10,9 @@ use crate::{
         fault::{Cause, Faults, clip, closest},
         load_balancer::claimed_by,
         policy::Attempt,
-        proxy::MAX_TUNNELS,
+        proxy::{ENVOY_TOO_OLD, MAX_TUNNELS},
         transit_port::TransitPort,
-        tunnel::{PROXY_FIELD, Tunnel, proxy_name, stored_grant},
+        tunnel::{PROXY_FIELD, SESSIONS_FIELD, Tunnel, proxy_name, stored_grant},
     },
 };
 
@@ -70,7 +70,15 @@ pub fn validate(request: &Request<'_>, name: &str, object: &Object, verdict: &mu
         }
     }
     let proxy_allows = proxy.as_ref().and_then(|proxy| proxy.allowed_destinations.as_deref());
-    verdict.apply(settings.policy.judge(Attempt { namespace, destination, resolution: None, proxy_allows }));
+    verdict.apply(
+        settings.policy.judge_tunnel(
+            Attempt { namespace, destination, resolution: None, proxy_allows },
+            tunnel.sessions.is_some(),
+        ),
+    );
+    if tunnel.sessions.is_some() && proxy.as_ref().is_some_and(|proxy| !proxy.has_current_envoy(&settings.envoy)) {
+        verdict.warn(SESSIONS_FIELD, format!("nobody can connect yet: {ENVOY_TOO_OLD}"));
+    }
     if tunnel.max_connections.is_some() && tunnel.idle_timeout.is_some_and(|timeout| timeout.is_zero()) {
         verdict.warn("spec.idleTimeout", "is off, so a connection that the database never closes counts for ever");
     }

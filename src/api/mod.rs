@@ -8,6 +8,7 @@ pub mod node_pool;
 mod object;
 pub mod pod;
 pub mod proxy;
+pub mod session;
 pub mod tunnel;
 
 use kube::{CustomResourceExt, core::ApiResource};
@@ -24,10 +25,11 @@ pub enum Kind {
     Tunnel,
     Function,
     NodePool,
+    Session,
 }
 
 impl Kind {
-    pub const ALL: [Self; 4] = [Self::Proxy, Self::Tunnel, Self::Function, Self::NodePool];
+    pub const ALL: [Self; 5] = [Self::Proxy, Self::Tunnel, Self::Function, Self::NodePool, Self::Session];
 
     pub fn find(group: &str, name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|kind| kind.group() == group && kind.name() == name)
@@ -39,6 +41,7 @@ impl Kind {
             Self::Tunnel => Definition::of::<tunnel::Tunnel>("Tunnel", KTUNNELS_GROUP),
             Self::Function => Definition::of::<function::Function>("Function", GROUP),
             Self::NodePool => Definition::of::<node_pool::NodePool>("NodePool", GROUP),
+            Self::Session => Definition::of::<session::Session>("Session", GROUP),
         }
     }
 

@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::Value;
 
 pub type Map = BTreeMap<String, String>;
@@ -26,6 +26,11 @@ pub struct Metadata {
     pub labels: Option<Map>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub annotations: Option<Map>,
+    /// Of these two, only the number is kept, and only for admission.
+    #[serde(skip_serializing)]
+    pub owner_references: Option<Vec<IgnoredAny>>,
+    #[serde(skip_serializing)]
+    pub finalizers: Option<Vec<IgnoredAny>>,
 }
 
 impl Metadata {

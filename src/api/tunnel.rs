@@ -45,6 +45,17 @@ pub struct TunnelSpec {
     pub health_check: Option<HealthCheck>,
     /// If given, even as `{}`, a second Service leads here from outside the cluster. The settings must enable it.
     pub expose: Option<TunnelExpose>,
+    /// Access by Sessions, which name a person and expire.
+    pub sessions: Option<TunnelSessions>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TunnelSessions {
+    /// Whether only the holder of a Session gets through. Changing it closes the Tunnel's connections. Required.
+    pub required: Option<bool>,
+    /// The longest Session, such as `1h`. It can only shorten `sessions.maxDuration` in the settings.
+    pub max_duration: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]

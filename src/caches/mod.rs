@@ -8,6 +8,7 @@ mod owners;
 pub mod pods;
 pub mod records;
 pub mod registry;
+pub mod sessions;
 pub mod stored;
 
 use std::sync::Arc;
@@ -17,7 +18,7 @@ use k8s_openapi::api::{
     autoscaling::v2::HorizontalPodAutoscaler,
     batch::v1::Job,
     coordination::v1::Lease,
-    core::v1::{self as core, ConfigMap, Namespace, Pod, Service, ServiceAccount},
+    core::v1::{self as core, ConfigMap, Namespace, Pod, Secret, Service, ServiceAccount},
     networking::v1::{Ingress, NetworkPolicy},
     policy::v1::PodDisruptionBudget,
 };
@@ -32,6 +33,7 @@ use self::{
     pods::{PodRecord, ReplicaSetRecord},
     records::{FunctionRecord, PoolRecord, ProxyName, ProxyRecord, TunnelRecord},
     registry::{Reader, Registry},
+    sessions::{KeysRecord, SessionRecord},
     stored::Stored,
 };
 use crate::{
@@ -54,9 +56,11 @@ use crate::{
 const ADMIT_PROXY: Reader = Reader::Admission(Kind::Proxy);
 const ADMIT_TUNNEL: Reader = Reader::Admission(Kind::Tunnel);
 const ADMIT_FUNCTION: Reader = Reader::Admission(Kind::Function);
+const ADMIT_SESSION: Reader = Reader::Admission(Kind::Session);
 const PROXY: Reader = Reader::Controller(Kind::Proxy);
 const TUNNEL: Reader = Reader::Controller(Kind::Tunnel);
 const FUNCTION: Reader = Reader::Controller(Kind::Function);
+const SESSION: Reader = Reader::Controller(Kind::Session);
 const NODE_POOL: Reader = Reader::Controller(Kind::NodePool);
 
 pub struct Caches {
@@ -64,6 +68,10 @@ pub struct Caches {
     /// Every Proxy, whatever the scope's selectors say, to tell one that is out of scope from one that is missing.
     pub proxy_names: Arc<Cache<ProxyName>>,
     pub tunnels: Arc<Cache<TunnelRecord>>,
+    pub sessions: Arc<Cache<SessionRecord>>,
+    /// The one Secret `keys_secret`.
+    pub keys: Arc<Cache<KeysRecord>>,
+    pub keys_secret: Key,
     pub functions: Arc<Cache<FunctionRecord>>,
     pub node_pools: Arc<Cache<PoolRecord>>,
     pub nodes: Arc<Cache<Node>>,
@@ -101,7 +109,8 @@ fn resource<K: Resource<DynamicType = ()>>() -> ApiResource {
 }
 
 impl Caches {
-    pub fn new(client: &Client, current: &config::Current) -> Self {
+    /// `service` is Tollgate's own, and with `-sessions` names the Secret.
+    pub fn new(client: &Client, service: &Key, current: &config::Current) -> Self {
         let settings = current.borrow().clone();
         let runtime = &settings.runtime;
         let within = |namespaces| Selection { namespaces, ..Selection::default() };
@@ -120,14 +129,21 @@ impl Caches {
         let beside_proxies = || within(proxy_scope.namespaces());
 
         let mut registry = Registry::default();
-        let proxies =
-            registry.add_kind(Kind::Proxy, selected(Kind::Proxy), &[ADMIT_TUNNEL, PROXY, TUNNEL], ProxyRecord::new);
+        let with_tunnels = [ADMIT_TUNNEL, ADMIT_SESSION, PROXY, TUNNEL, SESSION];
+        let proxies = registry.add_kind(Kind::Proxy, selected(Kind::Proxy), &with_tunnels, ProxyRecord::new);
         let scope = proxy_scope.clone();
-        let proxy_names = registry.add(Kind::Proxy.resource(), beside_proxies(), &[ADMIT_TUNNEL, TUNNEL], move |raw| {
-            Some(ProxyName::new(raw, &scope))
-        });
-        let tunnels =
-            registry.add_kind(Kind::Tunnel, beside_proxies(), &[ADMIT_TUNNEL, PROXY, TUNNEL], TunnelRecord::new);
+        let proxy_names = registry.add(
+            Kind::Proxy.resource(),
+            beside_proxies(),
+            &[ADMIT_TUNNEL, ADMIT_SESSION, TUNNEL, SESSION],
+            move |raw| Some(ProxyName::new(raw, &scope)),
+        );
+        let tunnels = registry.add_kind(Kind::Tunnel, beside_proxies(), &with_tunnels, TunnelRecord::new);
+        // Only Sessions need these two, so a replica starts without them.
+        let sessions = registry.add_kind(Kind::Session, beside_proxies(), &[SESSION], SessionRecord::new);
+        let keys_secret = service.sibling(&format!("{}-sessions", service.name));
+        let secret = Selection::named(Some(&keys_secret.namespace), &keys_secret.name);
+        let keys = registry.add(resource::<Secret>(), secret, &[SESSION], KeysRecord::read);
         let functions = registry.add_kind(
             Kind::Function,
             selected(Kind::Function),
@@ -192,6 +208,9 @@ impl Caches {
             proxies,
             proxy_names,
             tunnels,
+            sessions,
+            keys,
+            keys_secret,
             functions,
             node_pools,
             nodes,
@@ -274,6 +293,11 @@ impl Caches {
 
     /// Whether the Tunnel is in scope, which follows from its Proxy.
     pub fn serves(&self, tunnel: &TunnelRecord) -> bool {
-        self.covers_tunnels_of(&self.proxy_scope, &tunnel.proxy.namespace, &tunnel.proxy.name)
+        self.covers(&tunnel.proxy)
+    }
+
+    /// Whether the Proxy is in scope, or would be if it existed.
+    pub fn covers(&self, proxy: &Key) -> bool {
+        self.covers_tunnels_of(&self.proxy_scope, &proxy.namespace, &proxy.name)
     }
 }

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::{Caches, owner, records::TunnelRecord};
+use super::{Caches, owner, records::TunnelRecord, sessions::SessionRecord};
 use crate::{
-    admission::Neighbours,
+    admission::{Neighbours, session},
     api::{Kind, Map},
     model::{
         destination::Destination, domain::Domain, function::expose::Claim, proxy::Proxy, transit_port::TransitPort,
@@ -67,6 +67,27 @@ impl Neighbours for Caches {
 
     fn tunnels_published_as(&self, hostname: &Domain) -> Vec<String> {
         self.hostname_claimants(hostname).iter().map(|tunnel| tunnel.stored.key.to_string()).collect()
+    }
+
+    fn tunnel(&self, namespace: &str, name: &str) -> Option<session::Target> {
+        let record = self.tunnels.get(&Key::new(namespace, name))?;
+        Some(session::Target {
+            uid: record.stored.uid.to_string(),
+            proxy: record.proxy.name.to_string(),
+            tunnel: record.tunnel.clone().filter(|_| !record.stored.is_terminating),
+        })
+    }
+
+    fn sessions(&self, namespace: &str, proxy: &str, username: &str) -> session::Counts {
+        let records = self.sessions_of(&Key::new(namespace, proxy));
+        let live = || {
+            records.iter().filter_map(|record| record.session.as_deref()).filter(|session| !session.request.is_ended)
+        };
+        session::Counts {
+            active: live().filter(|session| session.start().is_some()).count(),
+            of_user: live().filter(|session| session.stamp.user.username == username).count(),
+            on_record: self.sessions.count(SessionRecord::of_user(namespace, username)),
+        }
     }
 
     fn namespace_labels(&self, namespace: &str) -> Map {

@@ -73,9 +73,9 @@ impl Stored {
         };
         let metadata = Metadata {
             name: Some(raw.key.name.to_string()),
-            generate_name: None,
             labels: bounded("metadata.labels", MAX_LABEL_BYTES),
             annotations: bounded("metadata.annotations", MAX_ANNOTATION_BYTES),
+            ..Metadata::default()
         };
 
         let mut faults = Faults::default();

@@ -5,7 +5,10 @@ use std::process::ExitCode;
 use anyhow::Result;
 use serde_json::json;
 
-use super::{Output, cluster, terminal::plain};
+use super::{
+    Output, cluster,
+    terminal::{plain, plain_json},
+};
 use crate::{
     client::doctor::{Check, Doctor, Status},
     model::names,
@@ -32,7 +35,7 @@ pub async fn run(args: Args, cluster: &cluster::Flags) -> Result<ExitCode> {
     };
     let is_ok = Doctor::new(&mut report).run(cluster.api_server(), args.name.as_deref()).await.is_ok();
     if args.output == Output::Json {
-        super::print(&format!("{:#}\n", json!({"ok": is_ok, "checks": checks})))?;
+        super::print(&plain_json(&json!({"ok": is_ok, "checks": checks})))?;
     }
     Ok(if is_ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

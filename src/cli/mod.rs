@@ -9,6 +9,7 @@ mod manifests;
 mod reference;
 mod rollout;
 mod serve;
+mod session;
 mod terminal;
 
 use std::{
@@ -44,6 +45,9 @@ enum Command {
     Check(check::Args),
     /// Listen on local ports that lead to Tunnels.
     Connect(connect::Args),
+    /// List, approve and end Sessions.
+    #[command(subcommand)]
+    Session(session::Command),
     /// Find the first fault on the way to a Tunnel, or in the install.
     Doctor(doctor::Args),
     /// Follow or start a rollout.
@@ -87,6 +91,7 @@ fn run_command() -> ExitCode {
         Command::Serve(args) => serve::run(args, &cluster),
         Command::Check(args) => Ok(check::run(&args, cluster.namespace.as_deref().unwrap_or("default"))),
         Command::Connect(args) => block_on(connect::run(args, &cluster)),
+        Command::Session(command) => block_on(session::run(command, &cluster)),
         Command::Doctor(args) => block_on(doctor::run(args, &cluster)),
         Command::Rollout(command) => block_on(rollout::run(command, &cluster)),
         Command::Manifests(args) => {

@@ -9,7 +9,22 @@ use crate::platform;
 
 /// Text from the cluster must not be able to drive the terminal.
 pub fn plain(text: &str) -> String {
-    text.chars().map(|character| if character.is_control() { ' ' } else { character }).collect()
+    text.replace(is_active, " ")
+}
+
+/// The same for JSON, whose own escapes cover only ASCII.
+pub fn plain_json(value: &serde_json::Value) -> String {
+    let escape = |character: char| match character {
+        '\x7f'.. if is_active(character) => format!("\\u{:04x}", u32::from(character)),
+        _ => character.into(),
+    };
+    format!("{value:#}\n").chars().map(escape).collect()
+}
+
+/// Controls, line separators, and the marks that change the direction of text.
+fn is_active(character: char) -> bool {
+    character.is_control()
+        || matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// anstream drops the colour unless a terminal shows it.
@@ -19,6 +34,10 @@ fn say(name: &str, colour: u8, text: &str) {
 
 pub fn waiting(text: &str) {
     say("waiting", 36, text);
+}
+
+pub fn session(text: &str) {
+    say("session", 32, text);
 }
 
 /// Asks a question whose default is no. `None` if there is no terminal to ask at.
@@ -48,6 +67,25 @@ impl Progress {
         if self.0 != text {
             waiting(text);
             self.0 = text.into();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn json_keeps_any_text_and_cannot_drive_a_terminal(text in "[a\"\\\\\x00-\x1f\x7f-\u{9f}\u{202e}\u{2066}é]{0,20}") {
+            let printed = plain_json(&json!([text]));
+            prop_assert!(printed.chars().all(|character| matches!(character, '\n' | ' '..='~' | 'é')), "{printed:?}");
+            prop_assert_eq!(serde_json::from_str::<Value>(&printed).unwrap(), json!([text]));
         }
     }
 }

@@ -30,7 +30,7 @@ const REPLY_WAIT: Duration = Duration::from_secs(30);
 /// The same, if the destination spoke last. That client has most likely closed.
 const ANSWERED_WAIT: Duration = Duration::from_secs(2);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
-const BUFFER_BYTES: usize = 64 << 10;
+pub const BUFFER_BYTES: usize = 64 << 10;
 const MAX_HTTP_BYTES: usize = 8 << 20;
 /// Each message starts with its channel. The other one is for errors.
 const DATA: u8 = 0;

@@ -5,6 +5,7 @@ pub mod doctor;
 mod forward;
 pub mod kubeconfig;
 pub mod permissions;
+pub mod session;
 pub mod tunnel;
 
 /// An error of the API server or of the way to it, as one line with the cause and the remedy.

@@ -1,6 +1,8 @@
 //! Which of a Proxy's routes its pods have loaded, and which pods need a nudge.
 
 mod report;
+mod sessions;
+pub mod withdrawal;
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
@@ -9,7 +11,7 @@ use std::{
 };
 
 pub use self::report::{Report, Stats, Upstream};
-use crate::model::tunnel::Route;
+use crate::model::{session::SessionId, tunnel::Route};
 
 /// How long a loaded route may wait for its first DNS answer and health check.
 const RESOLUTION_GRACE: Duration = Duration::from_secs(2);
@@ -63,10 +65,10 @@ pub enum PodAnswers {
     NotAsked,
 }
 
-/// The Tunnels whose status is now out of date.
+/// The Tunnels and Sessions whose status is now out of date.
 pub enum Changed {
     All,
-    Routes(Vec<Arc<str>>),
+    Some { tunnels: Vec<Arc<str>>, sessions: Vec<Arc<str>> },
 }
 
 #[derive(Default)]
@@ -81,7 +83,9 @@ pub struct Delivery {
     stopped: Option<RouteState>,
     published: Option<(String, Instant)>,
     routes: BTreeMap<Arc<str>, PublishedRoute>,
-    /// The names of the routes' clusters, once any version is published.
+    /// Publish them before the version that has them.
+    pub sessions: sessions::Sessions,
+    /// The names of the routes' clusters and of the Sessions, once any version is published.
     clusters: Option<Arc<HashSet<String>>>,
     pods: HashMap<String, Pod>,
     /// Whether every pod has the published version, and every route its first DNS answer.
@@ -157,7 +161,8 @@ impl Delivery {
             self.routes.insert(route.name.clone(), tracked);
         }
         if self.version() != Some(version) {
-            self.clusters = Some(Arc::new(self.routes.values().map(|tracked| tracked.cluster.clone()).collect()));
+            let clusters = self.routes.values().map(|tracked| tracked.cluster.clone());
+            self.clusters = Some(Arc::new(clusters.chain(self.sessions.ids()).collect()));
             self.published = Some((version.into(), now));
             self.settled = false;
             self.nudge_refusal = None;
@@ -238,7 +243,12 @@ impl Delivery {
                 changed.push(name.clone());
             }
         }
-        if all_changed { Changed::All } else { Changed::Routes(changed) }
+        if current {
+            self.sessions.note_pods_are_current();
+        }
+        let version = self.published.as_ref().map_or("", |(version, _)| version);
+        let sessions = self.sessions.observe(&self.pods, version, unconfirmed_after, now);
+        if all_changed { Changed::All } else { Changed::Some { tunnels: changed, sessions } }
     }
 
     /// When to ask the pods again: quickly after a change, and ever more slowly if it does not arrive.
@@ -254,7 +264,20 @@ impl Delivery {
 
     pub fn state(&self, route: &Route) -> RouteState {
         let tracked = self.routes.get(&route.name).filter(|tracked| tracked.route == *route);
-        match (self.stopped.as_ref().or(tracked.map(|tracked| &tracked.state)), &self.nudge_refusal) {
+        self.explain(tracked.map(|tracked| &tracked.state))
+    }
+
+    pub fn session_state(&self, id: &SessionId) -> RouteState {
+        self.explain(self.sessions.state(id))
+    }
+
+    /// Whether a ready pod has refused a listener, and so may still have the one that it replaces.
+    pub fn has_refusal(&self) -> bool {
+        self.pods.values().any(|pod| pod.report.as_ref().is_some_and(|report| report.partial.is_some()))
+    }
+
+    fn explain(&self, state: Option<&RouteState>) -> RouteState {
+        match (self.stopped.as_ref().or(state), &self.nudge_refusal) {
             (Some(RouteState::NotLoaded), Some(refusal)) => RouteState::NudgeRefused(refusal.clone()),
             (state, _) => state.cloned().unwrap_or(RouteState::Unknown),
         }

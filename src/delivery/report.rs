@@ -9,6 +9,7 @@ use crate::model::transit_port::TransitPort;
 pub struct Report {
     pub(super) version: String,
     pub(super) clusters: HashMap<String, Upstream>,
+    pub(super) sessions: HashSet<String>,
     /// The ports that it listens on, if it refused a listener of this version.
     pub(super) partial: Option<HashSet<TransitPort>>,
 }
@@ -25,15 +26,15 @@ pub struct Stats {
     clusters_version: String,
     listeners_version: String,
     clusters: HashMap<String, Upstream>,
+    sessions: HashSet<String>,
     ports: HashSet<TransitPort>,
 }
 
 impl Stats {
-    pub const PATH: &str = "/stats?filter=(version_text%7Cmembership_total%7Cmembership_healthy)$";
-    pub const PATH_WITH_LISTENERS: &str =
-        "/stats?filter=(version_text%7Cmembership_total%7Cmembership_healthy%7C%5Elistener[.].*downstream_cx_total)$";
+    pub const PATH: &str = "/stats?filter=(version_text%7Cmembership_total%7Cmembership_healthy%7Cactive_connections)$";
+    pub const PATH_WITH_LISTENERS: &str = "/stats?filter=(version_text%7Cmembership_total%7Cmembership_healthy%7Cactive_connections%7C%5Elistener[.].*downstream_cx_total)$";
 
-    /// Users choose the image, so the text could be anything. Only the clusters that are `wanted` are kept.
+    /// Users choose the image, so the text could be anything. Only the clusters and Sessions that are `wanted` are kept.
     pub fn parse(text: &str, wanted: &HashSet<String>) -> Self {
         let mut stats = Self::default();
         let version = |value: &str| value.trim_matches('"').chars().take(64).collect();
@@ -49,6 +50,10 @@ impl Stats {
                 (_, Some(cluster), "membership_healthy") => {
                     stats.clusters.entry(cluster.into()).or_default().healthy = value != "0"
                 }
+                (_, _, "active_connections") => {
+                    let id = scope.strip_prefix("connection_limit.").filter(|id| wanted.contains(*id));
+                    stats.sessions.extend(id.map(String::from));
+                }
                 (_, _, "downstream_cx_total") => stats.ports.extend(listener_port(scope)),
                 _ => {}
             }
@@ -63,7 +68,7 @@ impl Stats {
 
     pub fn into_report(self) -> Option<Report> {
         let partial = (!self.is_whole()).then_some(self.ports);
-        Some(Report { version: self.clusters_version, clusters: self.clusters, partial })
+        Some(Report { version: self.clusters_version, clusters: self.clusters, sessions: self.sessions, partial })
             .filter(|report| !report.version.is_empty())
     }
 

@@ -17,6 +17,15 @@ impl Image {
         split_registry(&self.0).0
     }
 
+    /// The major and minor version in a tag such as `distroless-v1.39.3`.
+    pub fn version(&self) -> Option<(u32, u32)> {
+        let (_, tag) = split_registry(self.0.split('@').next()?).1.split_once(':')?;
+        tag.split(['-', '_']).find_map(|word| {
+            let mut numbers = word.trim_start_matches('v').split('.').map(|number| number.parse().ok());
+            numbers.next()?.zip(numbers.next()?)
+        })
+    }
+
     /// This repository at `digest`, in place of any tag.
     pub fn at_digest(&self, digest: &str) -> Option<Self> {
         let repository =
@@ -124,6 +133,13 @@ mod tests {
 
     fn image(text: &str) -> Result<Image, String> {
         text.to_string().try_into()
+    }
+
+    #[test]
+    fn the_version_is_read_from_the_tag_alone() {
+        let version = |text: &str| Image::try_from(text.to_string()).unwrap().version();
+        assert_eq!(["envoy:distroless-v1.39.3", "a.io:5000/envoy:1.40"].map(version), [Some((1, 39)), Some((1, 40))]);
+        assert_eq!(["10.1.0.1:5000/envoy", "envoy:latest", "envoy:v2"].map(version), [None; 3]);
     }
 
     #[test]

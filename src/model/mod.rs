@@ -22,6 +22,8 @@ pub mod quantity;
 pub mod resources;
 pub mod rule;
 pub mod selector;
+pub mod session;
+pub mod session_keys;
 pub mod settings;
 pub mod span;
 pub mod transit_port;

@@ -9,6 +9,7 @@ use super::{
     guard,
     image::{Image, ImagePrefix},
     rule::{self, Rule},
+    tunnel::SESSIONS_FIELD,
 };
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -19,10 +20,14 @@ pub struct Policy {
     /// Refuses loopback, link-local, unspecified, multicast and cloud metadata destinations,
     /// whatever the mode. Defaults to true.
     pub built_in_deny: bool,
+    /// `deny` refuses the Tunnels of a namespace to which no allow rule applies. Defaults to `allow`.
+    pub default: DefaultVerdict,
     /// Where any of these apply to a namespace, its Tunnels must match one of them.
     pub allow: Vec<Rule>,
     /// Tunnels that match one of these are refused, whatever `allow` says.
     pub deny: Vec<Rule>,
+    /// Tunnels that match one of these are refused unless they require Sessions, whatever the mode.
+    pub require_sessions: Vec<Rule>,
     /// If given, an image that a user names must be in one of these registries or repositories.
     pub image_prefixes: Vec<ImagePrefix>,
     /// The most Tunnels that admission lets a namespace create. Defaults to no limit.
@@ -34,8 +39,10 @@ impl Default for Policy {
         Self {
             mode: Mode::Enforce,
             built_in_deny: true,
+            default: DefaultVerdict::Allow,
             allow: Vec::new(),
             deny: Vec::new(),
+            require_sessions: Vec::new(),
             image_prefixes: Vec::new(),
             max_tunnels_per_namespace: None,
         }
@@ -47,6 +54,13 @@ impl Default for Policy {
 pub enum Mode {
     Enforce,
     Warn,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum DefaultVerdict {
+    Allow,
+    Deny,
 }
 
 /// A broken rule.
@@ -68,6 +82,25 @@ pub struct Attempt<'a> {
 }
 
 impl Policy {
+    /// The first rule that a Tunnel breaks. Some rules are for Tunnels alone.
+    pub fn judge_tunnel(&self, attempt: Attempt<'_>, requires_sessions: bool) -> Option<Violation> {
+        let violation = self.judge(attempt);
+        if violation.as_ref().is_some_and(|violation| violation.enforced) {
+            return violation;
+        }
+        if !requires_sessions && let Some((index, rule, subject)) = first_match(&self.require_sessions, attempt) {
+            let rule = title(rule, "requireSessions", index);
+            let port = attempt.destination.port;
+            let message = format!("must be true, as rule {rule} requires Sessions for port {port} of {subject}");
+            return Some(Violation { fault: Fault::new(Cause::Forbidden, SESSIONS_FIELD, message), enforced: true });
+        }
+        let is_covered = self.allow.iter().any(|rule| rule.applies_in(attempt.namespace));
+        violation.or_else(|| {
+            let message = format!("no allow rule applies to this namespace, and policy.default is deny; {ASK}");
+            (self.default == DefaultVerdict::Deny && !is_covered).then(|| self.violation("metadata.namespace", message))
+        })
+    }
+
     /// The first rule that `attempt` breaks. Those that are always enforced come first.
     pub fn judge(&self, attempt: Attempt<'_>) -> Option<Violation> {
         let Attempt { namespace, destination, resolution, proxy_allows } = attempt;
@@ -84,20 +117,11 @@ impl Policy {
                 "{subject} is not in the Proxy's spec.allowedDestinations; add it there or use another Proxy"
             )));
         }
-        for (index, rule) in self.deny.iter().enumerate() {
-            if rule.applies_in(namespace)
-                && rule.covers_port(destination.port)
-                && let Some((subject, ())) = find(
-                    attempt,
-                    |name| rule.covers_name(name).then_some(()),
-                    |ip| rule.covers_address(ip).then_some(()),
-                )
-            {
-                let field = if rule.hosts.is_empty() && rule.cidrs.is_empty() { "spec.port" } else { "spec.host" };
-                let rule = title(rule, "deny", index);
-                let port = destination.port;
-                return Some(self.violation(field, format!("rule {rule} denies port {port} of {subject}; {ASK}")));
-            }
+        if let Some((index, rule, subject)) = first_match(&self.deny, attempt) {
+            let field = if rule.hosts.is_empty() && rule.cidrs.is_empty() { "spec.port" } else { "spec.host" };
+            let rule = title(rule, "deny", index);
+            let port = destination.port;
+            return Some(self.violation(field, format!("rule {rule} denies port {port} of {subject}; {ASK}")));
         }
         let allow = self.allow.iter().enumerate().filter(|(_, rule)| rule.applies_in(namespace));
         if allow.clone().next().is_some() && !rule::allows(allow.clone().map(|(_, rule)| rule), destination, resolution)
@@ -133,6 +157,16 @@ const ASK: &str = "ask whoever runs Tollgate";
 
 fn title(rule: &Rule, list: &str, index: usize) -> String {
     rule.name.as_deref().map_or_else(|| format!("policy.{list}[{index}]"), quote)
+}
+
+/// The first of `rules` that covers the destination, with its place and with what it matched.
+fn first_match<'a>(rules: &'a [Rule], attempt: Attempt<'_>) -> Option<(usize, &'a Rule, String)> {
+    let applies = |rule: &Rule| rule.applies_in(attempt.namespace) && rule.covers_port(attempt.destination.port);
+    rules.iter().enumerate().filter(|(_, rule)| applies(rule)).find_map(|(index, rule)| {
+        let found =
+            find(attempt, |name| rule.covers_name(name).then_some(()), |ip| rule.covers_address(ip).then_some(()));
+        found.map(|(subject, ())| (index, rule, subject))
+    })
 }
 
 fn describe(Attempt { destination, resolution, .. }: Attempt<'_>) -> String {

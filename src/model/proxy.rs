@@ -12,6 +12,7 @@ use super::{
     placement::Placement,
     resources::{Resources, check_pod_metadata, pull_secrets},
     rule::Rule,
+    settings::Envoy,
     span::Span,
 };
 use crate::api::{
@@ -32,6 +33,13 @@ pub const MAX_TUNNELS: usize = 1000;
 
 /// Envoy serves readiness and statistics here, and nothing else of its admin interface.
 pub const ADMIN_PORT: u16 = 9901;
+
+/// Tollgate alone can connect here, to stop a pod that cannot be given a new configuration.
+pub const CONTROL_PORT: u16 = 9902;
+/// The first Envoy that is known to have every field that Tollgate writes.
+const CURRENT_ENVOY: (u32, u32) = (1, 39);
+/// Why a Proxy whose Envoy may be older cannot serve Sessions.
+pub const ENVOY_TOO_OLD: &str = "Sessions need an Envoy image whose tag says v1.39 or later";
 
 pub const IMAGE_FIELD: &str = "spec.template.spec.envoy.image";
 const SERVICE_ACCOUNT_FIELD: &str = "spec.template.spec.serviceAccountName";
@@ -60,6 +68,17 @@ pub struct Proxy {
 }
 
 impl Proxy {
+    /// `None` for Tollgate's default.
+    pub fn envoy_image<'a>(&'a self, settings: &'a Envoy) -> Option<&'a Image> {
+        self.image.as_ref().or(settings.image.as_ref())
+    }
+
+    /// Whether its Envoy can be told to refuse unknown fields. An older one would refuse every listener, and
+    /// without that it would ignore the fields that Sessions depend on.
+    pub fn has_current_envoy(&self, settings: &Envoy) -> bool {
+        self.envoy_image(settings).is_none_or(|image| image.version() >= Some(CURRENT_ENVOY))
+    }
+
     /// Records every fault. Pods may be made from the value only if there was none.
     pub fn check(name: &str, spec: &Value, faults: &mut Faults) -> Self {
         faults.check("metadata.name", names::label_sized_name(name));

@@ -6,15 +6,20 @@ use super::{
     decode::decode,
     destination::Destination,
     domain::Domain,
-    fault::Faults,
+    fault::{Cause, Faults},
     load_balancer::LoadBalancer,
     names,
+    session::MIN_DURATION,
     span::Span,
     transit_port::{Grant, TransitPort},
 };
-use crate::api::{Object, tunnel::TunnelSpec};
+use crate::api::{
+    Object,
+    tunnel::{TunnelSessions, TunnelSpec},
+};
 
 pub const PROXY_FIELD: &str = "spec.proxy.name";
+pub const SESSIONS_FIELD: &str = "spec.sessions.required";
 pub const DEFAULT_PROXY: &str = "default";
 const DEFAULT_CHECK_INTERVAL: Duration = Duration::from_secs(30);
 
@@ -28,6 +33,22 @@ pub struct Tunnel {
     /// The interval.
     pub health_check: Option<Duration>,
     pub expose: Option<Box<LoadBalancer>>,
+    /// `Some` if it requires Sessions.
+    pub sessions: Option<SessionRules>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct SessionRules {
+    pub max_duration: Option<Duration>,
+}
+
+impl SessionRules {
+    fn check(given: TunnelSessions, faults: &mut Faults) -> Option<Self> {
+        let max_duration =
+            Span::check("spec.sessions.maxDuration", given.max_duration, MIN_DURATION..=Duration::MAX, faults);
+        // The API server may drop a misspelt field, and a default would then leave the Tunnel open.
+        faults.require(SESSIONS_FIELD, given.required, "write true or false")?.then_some(Self { max_duration })
+    }
 }
 
 impl Tunnel {
@@ -57,7 +78,20 @@ impl Tunnel {
             )
         });
         let expose = given.expose.map(|given| LoadBalancer::check(given, faults).into());
-        Some(Self { destination: destination?, idle_timeout, connect_timeout, max_connections, health_check, expose })
+        let sessions = given.sessions.and_then(|given| SessionRules::check(given, faults));
+        if sessions.is_some() && expose.is_some() {
+            let message = "cannot be used with spec.sessions, as a Session needs a port-forward; remove one of them";
+            faults.add(Cause::Forbidden, "spec.expose", message);
+        }
+        Some(Self {
+            destination: destination?,
+            idle_timeout,
+            connect_timeout,
+            max_connections,
+            health_check,
+            expose,
+            sessions,
+        })
     }
 }
 
@@ -85,8 +119,10 @@ pub struct Route {
 impl Route {
     /// The name of the route's cluster in Envoy. It changes with the destination, which changes
     /// the listener too, and only a changed listener closes the connections to the old host.
+    /// It also changes when Sessions become required, so that a pod with the open listener can be told apart.
     pub fn cluster(&self) -> String {
-        let identity = format!("{} {}", self.port, self.tunnel.destination);
+        let sessions = if self.tunnel.sessions.is_some() { " sessions" } else { "" };
+        let identity = format!("{} {}{sessions}", self.port, self.tunnel.destination);
         format!("{}_{:08x}", self.name, names::digest(identity) >> 32)
     }
 }

@@ -6,6 +6,7 @@
 pub mod function;
 pub mod node_pool;
 pub mod proxy;
+pub mod session;
 pub mod tunnel;
 
 use crate::{

@@ -1,6 +1,6 @@
 //! A Proxy has a ConfigMap with its Tunnels' routes, and a Deployment of Envoy.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use k8s_openapi::api::{
     apps::v1::Deployment, core::v1::ConfigMap, networking::v1::NetworkPolicy, policy::v1::PodDisruptionBudget,
@@ -9,7 +9,15 @@ use k8s_openapi::api::{
 use super::{CurrentEpoch, Report, Verdict, Wanted};
 use crate::{
     api::{keys, proxy::ProxyStatus},
-    model::{node_pool::EpochId, port_history::PortHistory, proxy::Proxy, settings::Settings, tunnel::Route},
+    model::{
+        node_pool::EpochId,
+        port_history::PortHistory,
+        proxy::Proxy,
+        session::{Access, MAX_PER_PROXY, MAX_PER_USER, SessionId},
+        session_keys::SessionKeys,
+        settings::Settings,
+        tunnel::Route,
+    },
     render::{self, Parent, envoy, proxy::DeploymentOptions},
     status::{
         conditions::{ConditionWriter, Finding, POLICY_WARNING, READY},
@@ -35,6 +43,9 @@ pub struct Routes {
     /// The oldest Tunnel's first.
     pub routes: Vec<Route>,
     pub history: Arc<PortHistory>,
+    pub keys: Option<Arc<SessionKeys>>,
+    /// The active Sessions of these routes, the oldest first.
+    pub accesses: Vec<Access>,
 }
 
 #[derive(Default)]
@@ -52,16 +63,20 @@ pub struct Config {
     pub version: String,
     /// How many of the routes it had room for.
     pub routes: usize,
+    /// The Sessions that it had room for.
+    pub sessions: Vec<SessionId>,
 }
 
 /// A Proxy that is invalid or refused still gets its ConfigMap, so that its pods lose the Tunnels that are withdrawn.
 pub fn children(parent: &Parent<'_>, snapshot: &Snapshot) -> Children {
     let Snapshot { proxy, settings, .. } = snapshot;
     let envoy = render::proxy::envoy_pod(proxy, settings.envoy.ipv6.unwrap_or(snapshot.ipv6_cluster));
-    let config = snapshot.routes.as_ref().map(|Routes { routes, history }| {
-        let config = envoy::Config::new(routes, envoy);
+    let config = snapshot.routes.as_ref().map(|Routes { routes, history, keys, accesses }| {
+        let accesses = &within_limits(accesses);
+        let config = envoy::Config::new(routes, keys.as_deref().map(|keys| envoy::Sessions { keys, accesses }), envoy);
         let config_map = render::proxy::config_map(parent, &config, history);
-        Config { config_map, version: config.version, routes: config.routes }
+        let sessions = accesses.iter().take(config.sessions).map(|access| access.id.clone()).collect();
+        Config { config_map, version: config.version, routes: config.routes, sessions }
     });
     let mut children = Children { config, ..Children::default() };
     if !matches!(snapshot.verdict, Verdict::Invalid(_)) {
@@ -76,6 +91,17 @@ pub fn children(parent: &Parent<'_>, snapshot: &Snapshot) -> Children {
         children.disruption_budget = (proxy.replicas >= 2).then(|| render::proxy::disruption_budget(parent)).into();
     }
     children
+}
+
+/// Admission has the same limits, but requests that come at once can pass it together.
+fn within_limits(accesses: &[Access]) -> Vec<&Access> {
+    let mut counts = HashMap::<&str, usize>::new();
+    let within = accesses.iter().filter(|&access| {
+        let count = counts.entry(&access.session.stamp.user.username).or_default();
+        *count += 1;
+        *count <= MAX_PER_USER
+    });
+    within.take(MAX_PER_PROXY).collect()
 }
 
 pub struct Applied {

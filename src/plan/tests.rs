@@ -1,4 +1,4 @@
-//! A golden case is a file in `render/golden/`: optional settings, then objects, with Tunnels before their Proxy.
+//! A golden case is a file in `render/golden/`: optional settings, then objects, with Tunnels and Sessions before their Proxy.
 //! The e2e tests load each case's output into the real Envoy.
 
 use std::sync::Arc;
@@ -15,6 +15,7 @@ use crate::{
         function::{Function, expose::Exposure},
         node_pool::NodePool,
         proxy::Proxy,
+        session::{Access, Session, SessionId},
         settings::Settings,
         transit_port::{Grant, TransitPort},
         tunnel::{Route, Tunnel, proxy_name},
@@ -28,6 +29,7 @@ use crate::{
 struct Cluster {
     settings: Arc<Settings>,
     routes: Vec<Route>,
+    accesses: Vec<Access>,
     faults: Faults,
     children: Vec<Value>,
 }
@@ -50,7 +52,8 @@ impl Cluster {
         };
         let settings = &self.settings;
         let neighbours = &Offline::default();
-        let request = Request { kind, namespace: "dev", user: Some("creator"), old: None, settings, neighbours };
+        let request =
+            Request { kind, namespace: "dev", user: Some("creator"), caller: None, old: None, settings, neighbours };
         let mut object = request.mutate(&serde_json::from_value(value).unwrap());
         let decoration = &Chain::new(kind, "dev", &Map::new(), settings).run(&mut object);
         let parent = Parent { kind, namespace: "dev", name: object.metadata.name().unwrap(), uid: "uid", decoration };
@@ -59,6 +62,10 @@ impl Cluster {
             Kind::Proxy => self.proxy(&parent, &object.spec),
             Kind::NodePool => self.node_pool(&Parent { namespace: "", ..parent }, &object.spec),
             Kind::Function => self.function(&parent, &object.spec),
+            Kind::Session => {
+                let session = Session::read(parent.name, &object.spec).unwrap().into();
+                self.accesses.push(Access { id: SessionId::of_uid(parent.name), name: parent.name.into(), session });
+            }
         }
         assert_eq!(self.faults.to_string(), "");
     }
@@ -88,7 +95,12 @@ impl Cluster {
             epoch: Ok(Some(1)),
             ipv6_cluster: false,
             tollgate_namespace: "tollgate-system".into(),
-            routes: Some(proxy::Routes { routes: self.routes.clone(), history: Arc::default() }),
+            routes: Some(proxy::Routes {
+                routes: self.routes.clone(),
+                history: Arc::default(),
+                keys: Some(crate::testing::session_keys().into()),
+                accesses: self.accesses.clone(),
+            }),
             min_ready_seconds: None,
         };
         let proxy::Children { config, network_policy, deployment, disruption_budget } =

@@ -27,6 +27,11 @@ pub fn terminations() -> io::Result<unix::Signal> {
     unix::signal(SignalKind::terminate())
 }
 
+/// The terminal has gone.
+pub fn hangups() -> io::Result<unix::Signal> {
+    unix::signal(SignalKind::hangup())
+}
+
 pub fn terminate(child: &mut Child) -> io::Result<()> {
     let pid = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
     Ok(pid.map_or(Ok(()), |pid| kill_process(pid, Signal::TERM))?)

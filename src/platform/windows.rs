@@ -15,6 +15,10 @@ pub fn terminations() -> io::Result<windows::CtrlClose> {
     windows::ctrl_close()
 }
 
+pub fn hangups() -> io::Result<windows::CtrlLogoff> {
+    windows::ctrl_logoff()
+}
+
 pub fn terminate(child: &mut Child) -> io::Result<()> {
     child.start_kill()
 }

@@ -23,6 +23,7 @@ mod node_pool;
 mod object;
 mod proxy;
 mod resolver;
+mod session;
 mod tunnel;
 mod wake;
 mod workload;
@@ -56,6 +57,7 @@ struct Context {
     resolver: Arc<resolver::Resolver>,
     wake: Wake,
     deliveries: proxy::Deliveries,
+    withdrawals: proxy::Withdrawals,
     lookups: Arc<tunnel::Lookups>,
     grants: tunnel::Grants,
     mount_failures: mounts::MountFailures,
@@ -74,6 +76,7 @@ impl Context {
             resolver: leader.resolver.clone(),
             wake: Wake::new(leader.caches.clone(), lookups.clone()),
             deliveries: Default::default(),
+            withdrawals: Default::default(),
             lookups,
             grants: Default::default(),
             mount_failures: Default::default(),
@@ -97,8 +100,11 @@ async fn run(context: Arc<Context>, metrics: &ControllerMetrics) {
         wake.add_for_kind(Kind::Proxy, proxy::ProxyController { context: context() }, &runtime, metrics),
         wake.add_for_kind(Kind::Function, function::FunctionController { context: context() }, &runtime, metrics),
         wake.add_for_kind(Kind::NodePool, node_pool::NodePoolController { context: context() }, &runtime, metrics),
+        wake.add_for_kind(Kind::Session, session::SessionController::new(context()), &runtime, metrics),
+        wake.add(session::KeysController { context: context() }, Tuning::default(), metrics),
+        wake.add(proxy::WithdrawalController { context: context() }, waiting(), metrics),
         wake.add(tunnel::LookupController { context: context() }, waiting(), metrics),
-        wake.add(proxy::DeliveryController::new(context()), waiting(), metrics),
+        wake.add(proxy::DeliveryController { context: context() }, waiting(), metrics),
         wake.add(proxy::AbandonedController { context: context() }, Tuning::default(), metrics),
         wake.add(mounts::MountController::new(context()), Tuning::default(), metrics),
     ];

@@ -145,7 +145,7 @@ impl OwnObject {
 
     /// Writes the status if it differs, and records an Event if Ready stays false.
     pub async fn write_status<T: Record>(
-        mut self,
+        &mut self,
         cache: &Cache<T>,
         Report { status, ready }: Report<impl Serialize>,
     ) -> Result<Option<Requeue>, Error> {
@@ -155,7 +155,7 @@ impl OwnObject {
             let written = self.target(cache).set_status(self.version, &status).await?;
             cache.caught_up(&self.key, written).await;
         }
-        if let Some(wait) = self.context.events.readiness(&self, ready.as_ref()).await {
+        if let Some(wait) = self.context.events.readiness(self, ready.as_ref()).await {
             self.requeue(wait, "an Event is due if it stays unready");
         }
         Ok(self.requeue)

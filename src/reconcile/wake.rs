@@ -10,7 +10,8 @@ use parking_lot::RwLock;
 
 use super::{
     mounts::MountController,
-    proxy::{AbandonedController, DeliveryController},
+    proxy::{AbandonedController, DeliveryController, WithdrawalController},
+    session::KeysController,
     tunnel::{LookupController, Lookups},
 };
 use crate::{
@@ -19,6 +20,7 @@ use crate::{
         Caches,
         pods::PodRecord,
         records::{FunctionRecord, PoolRecord, ProxyRecord, TunnelRecord},
+        sessions::SessionRecord,
     },
     config,
     model::settings::runtime::{Runtime, Tuning},
@@ -44,6 +46,9 @@ const TUNNEL: To = To::Kind(Kind::Tunnel);
 const PROXY: To = To::Kind(Kind::Proxy);
 const FUNCTION: To = To::Kind(Kind::Function);
 const NODE_POOL: To = To::Kind(Kind::NodePool);
+const SESSION: To = To::Kind(Kind::Session);
+const KEYS: To = To::Named(KeysController::NAME);
+const WITHDRAWAL: To = To::Named(WithdrawalController::NAME);
 const LOOKUP: To = To::Named(LookupController::NAME);
 const DELIVERY: To = To::Named(DeliveryController::NAME);
 const ABANDONED: To = To::Named(AbandonedController::NAME);
@@ -74,9 +79,24 @@ impl Wake {
         self.queue(TUNNEL, tunnels.iter().map(|name| proxy.sibling(name)));
     }
 
-    /// Something has changed that the status or the Service of each of the Proxy's Tunnels shows.
+    /// What the Proxy's pods have loaded or closed of these Sessions has changed.
+    pub fn sessions_changed(&self, proxy: &Key, sessions: &[Arc<str>]) {
+        self.queue(SESSION, sessions.iter().map(|name| proxy.sibling(name)));
+    }
+
+    /// One of the Proxy's pods has refused a listener.
+    pub fn listener_refused(&self, proxy: &Key) {
+        self.queue(WITHDRAWAL, [proxy.clone()]);
+    }
+
+    /// Something has changed that each of the Proxy's Tunnels and Sessions shows.
     pub fn all_routes_changed(&self, proxy: &Key) {
         self.queue(TUNNEL, self.caches.tunnels_of(proxy).iter().map(|tunnel| tunnel.stored.key.clone()));
+        self.all_sessions_changed(proxy);
+    }
+
+    fn all_sessions_changed(&self, proxy: &Key) {
+        self.queue(SESSION, self.caches.sessions_of(proxy).iter().map(|session| session.stored.key.clone()));
     }
 
     pub fn mount_failure_changed(&self, pod: &PodRecord) {
@@ -90,6 +110,11 @@ impl Wake {
         let caches = &self.caches;
         let mut subscriptions = vec![
             self.on(&caches.tunnels, Self::tunnel_changed),
+            self.on(&caches.sessions, Self::session_changed),
+            self.on(&caches.keys, |wake, key, _, _| {
+                wake.queue(KEYS, [key.clone()]);
+                wake.all_objects(None);
+            }),
             self.on(&caches.proxies, Self::proxy_changed),
             self.on(&caches.functions, Self::function_changed),
             self.on(&caches.node_pools, Self::node_pool_changed),
@@ -122,6 +147,9 @@ impl Wake {
         if spec_changed {
             self.queue(LOOKUP, [key.clone()]);
         }
+        if spec_changed || differ(old, new, |record| (&record.stored.uid, record.stored.is_terminating)) {
+            old.into_iter().for_each(|old| self.all_sessions_changed(&old.proxy));
+        }
         if spec_changed || differ(old, new, |record| (record.holds_hostname, record.stored.is_terminating)) {
             old.into_iter().chain(new).for_each(|record| self.hostname_claim_changed(record));
         }
@@ -135,6 +163,15 @@ impl Wake {
         }
     }
 
+    fn session_changed(&self, key: &Key, old: Option<&SessionRecord>, new: Option<&SessionRecord>) {
+        self.queue(SESSION, [key.clone()]);
+        if differ(old, new, |record| (&record.id, &record.session, record.has_ended(), record.stored.is_terminating)) {
+            for proxy in old.into_iter().chain(new).flat_map(|record| &record.proxy) {
+                [PROXY, WITHDRAWAL].into_iter().for_each(|to| self.queue(to, [proxy.clone()]));
+            }
+        }
+    }
+
     /// A DNS name that is given up goes to another Tunnel that claims it.
     fn hostname_claim_changed(&self, tunnel: &TunnelRecord) {
         let claimants = tunnel.hostname().into_iter().flat_map(|hostname| self.caches.hostname_claimants(hostname));
@@ -145,11 +182,13 @@ impl Wake {
         self.proxy_or_its_child_changed(key);
         if differ(old, new, |record| (&record.proxy.allowed_destinations, record.stored.is_terminating)) {
             self.all_routes_changed(key);
+        } else if differ(old, new, |record| &record.proxy.image) {
+            self.all_sessions_changed(key);
         }
     }
 
     fn proxy_or_its_child_changed(&self, proxy: &Key) {
-        [PROXY, DELIVERY, ABANDONED].into_iter().for_each(|to| self.queue(to, [proxy.clone()]));
+        [PROXY, DELIVERY, WITHDRAWAL, ABANDONED].into_iter().for_each(|to| self.queue(to, [proxy.clone()]));
     }
 
     /// The Proxy has come into scope or left it, and its Tunnels with it.
@@ -249,6 +288,11 @@ impl Wake {
         let mut states: Vec<_> = self.caches.registry.all().map(|cache| cache.state_changes()).collect();
         loop {
             self.all_objects(None);
+            self.queue(KEYS, [self.caches.keys_secret.clone()]);
+            // A pod or a Session can outlive its Proxy.
+            let pods = self.caches.pods.all().into_iter().filter(|pod| pod.is_terminating);
+            pods.for_each(|pod| self.child_changed(&pod.claimed_owner));
+            self.queue(WITHDRAWAL, self.caches.sessions.all().iter().filter_map(|session| session.proxy.clone()));
             let config_maps = self.caches.config_maps.cache.all();
             config_maps.iter().flat_map(|config_map| &config_map.owner).for_each(|owner| self.child_changed(owner));
             let any_state = select_all(states.iter_mut().map(|state| state.changed().boxed()));

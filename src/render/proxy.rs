@@ -26,7 +26,7 @@ use crate::{
         names::{hex_digest, proxy_child},
         node_pool::EpochId,
         port_history::PortHistory,
-        proxy::{ADMIN_PORT, Proxy},
+        proxy::{ADMIN_PORT, CONTROL_PORT, Proxy},
         quantity,
         resources::Resources,
         settings::{self, DEFAULT_ENVOY_IMAGE, Settings},
@@ -43,13 +43,15 @@ const CONFIG_VOLUME: &str = "envoy-config";
 
 pub fn config_map(parent: &Parent<'_>, config: &envoy::Config, ports: &PortHistory) -> ConfigMap {
     let history = ports.annotation().map(|history| (keys::PORT_HISTORY.into(), history));
+    let files = [
+        (envoy::BOOTSTRAP_FILE, config.bootstrap.as_str()),
+        (envoy::CLUSTERS_FILE, &config.clusters),
+        (envoy::LISTENERS_FILE, &config.listeners),
+    ];
+    let identity = config.identity.as_deref().map(|identity| (envoy::IDENTITY_FILE, identity));
     ConfigMap {
         metadata: parent.metadata_with(&proxy_child(parent.name), Map::new(), history.into_iter().collect()),
-        data: Some(map([
-            (envoy::BOOTSTRAP_FILE, config.bootstrap.as_str()),
-            (envoy::CLUSTERS_FILE, &config.clusters),
-            (envoy::LISTENERS_FILE, &config.listeners),
-        ])),
+        data: Some(map(files.into_iter().chain(identity))),
         ..ConfigMap::default()
     }
 }
@@ -108,7 +110,7 @@ fn pod_spec(parent: &Parent<'_>, proxy: &Proxy, settings: &Settings, epoch: Opti
 }
 
 fn container(proxy: &Proxy, settings: &settings::Envoy) -> Container {
-    let image = proxy.image.as_ref().or(settings.image.as_ref()).map_or(DEFAULT_ENVOY_IMAGE, Image::as_str);
+    let image = proxy.envoy_image(settings).map_or(DEFAULT_ENVOY_IMAGE, Image::as_str);
     let options = [
         ("--config-path", format!("{}/{}", envoy::DIRECTORY, envoy::BOOTSTRAP_FILE)),
         ("--concurrency", settings.workers.to_string()),
@@ -116,10 +118,11 @@ fn container(proxy: &Proxy, settings: &settings::Envoy) -> Container {
         ("--log-level", "warn".into()),
     ];
     let args = options.into_iter().flat_map(|(flag, value)| [flag.into(), value]);
+    let strict = proxy.has_current_envoy(settings).then(|| "--reject-unknown-dynamic-fields".into());
     Container {
         name: "envoy".into(),
         image: Some(image.into()),
-        args: Some(args.chain(["--disable-hot-restart".into()]).collect()),
+        args: Some(args.chain(["--disable-hot-restart".into()]).chain(strict).collect()),
         ports: Some(vec![pod::tcp_port("admin", ADMIN_PORT)]),
         resources: Some(pod::requirements(&resources(proxy))),
         readiness_probe: Some(Probe {
@@ -182,7 +185,7 @@ pub fn network_policy(parent: &Parent<'_>, peers: &[NetworkPolicyPeer], tollgate
             pod_selector: Some(matching(map([(keys::APP_NAME, "tollgate")]))),
             ip_block: None,
         }]),
-        ports: Some(vec![tcp(ADMIN_PORT)]),
+        ports: Some(vec![tcp(ADMIN_PORT), tcp(CONTROL_PORT)]),
     };
     // A rule with an empty `from` would admit everyone.
     let from_peers = (!peers.is_empty()).then(|| NetworkPolicyIngressRule { from: Some(peers.into()), ports: None });

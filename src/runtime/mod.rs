@@ -1,5 +1,6 @@
-//! Caches, queues, leadership and writes. Nothing here knows a kind of ours.
+//! Caches, queues, leadership and writes.
 
+pub mod access;
 pub mod cache;
 pub mod child;
 pub mod children;

@@ -9,6 +9,8 @@ pub const PROGRESSING: &str = "Progressing";
 pub const REACHABLE: &str = "Reachable";
 pub const BUILT: &str = "Built";
 pub const EXPOSED: &str = "Exposed";
+/// On a Session that has ended: whether every pod has confirmed that.
+pub const CLOSED: &str = "Closed";
 /// Present only while `mode: warn` waives a rule that the object breaks.
 pub const POLICY_WARNING: &str = "PolicyWarning";
 

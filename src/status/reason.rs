@@ -3,7 +3,7 @@ use schemars::JsonSchema;
 /// The reasons that conditions give. The comments become docs/troubleshooting.md.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, JsonSchema)]
 pub enum Reason {
-    /// Every ready pod of the Proxy has confirmed the Tunnel's port. Nothing to do.
+    /// Every ready pod of the Proxy has confirmed the Tunnel's port, or the Session. Nothing to do.
     Loaded,
     /// The Tunnel should be ready, but Tollgate cannot reach port 9901 of the Proxy's pods to confirm it.
     /// Let Tollgate's pods through the NetworkPolicy, and Ready comes in a fraction of a second.
@@ -24,7 +24,33 @@ pub enum Reason {
     /// The Tunnel names a Proxy that is not in its namespace. Create it, or correct `spec.proxy.name`.
     ProxyNotFound,
     /// The Proxy's ConfigMap is full, or 3,000 of its ports are in use or were freed within a day. Add a Proxy and move the Tunnel to it.
+    /// A Session that finds no room ends.
     ProxyFull,
+    /// The Session's holder has only the verb `request`. Someone with `approve` must run `tollgate session approve`.
+    AwaitingApproval,
+    /// Envoy has not loaded the Session yet. If it lasts, see whether its Tunnel is Ready.
+    SessionNotLoaded,
+    /// The Session was ended by the user whom the message names. Run `tollgate connect` again for another.
+    Ended,
+    /// The Session's time is up. Run `tollgate connect` again for another.
+    Expired,
+    /// Nobody approved the Session within `sessions.approvalTimeout`. Ask again.
+    Lapsed,
+    /// The Session's holder has lost the verb on its Tunnel. Ask for it again.
+    Revoked,
+    /// The Session's Tunnel is not the one that it was started for. Run `tollgate connect` again for another.
+    TunnelChanged,
+    /// The Session's Proxy has left `runtime.scope`, which ends its Sessions. Bring it back into scope.
+    OutOfScope,
+    /// The tag of the Proxy's Envoy image does not say v1.39 or later, which Sessions need. Change the image.
+    EnvoyTooOld,
+    /// The Session was stored without passing the webhook, or the Secret with the keys was replaced. Start another.
+    NotSigned,
+    /// No pod serves the ended Session, and its connections are closed. Nothing to do.
+    Confirmed,
+    /// A pod may still serve the ended Session, and the message names it. If it lasts, check its node, and that
+    /// Tollgate can reach its ports 9901 and 9902.
+    NotConfirmed,
     /// No pod is ready. The message gives the cause: the image, memory, scheduling, a quota or zero replicas.
     NoReadyPod,
     /// At least one pod is ready. Nothing to do.

@@ -1,8 +1,9 @@
-//! The webhook's certificate: issued and renewed by Tollgate, or read from files.
+//! The webhook's certificate: issued and renewed by Tollgate, or read from files. `pinned` is the client for Sessions.
 
 pub mod files;
 mod issue;
 pub mod managed;
+pub mod pinned;
 
 use std::sync::Arc;
 

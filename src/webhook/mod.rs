@@ -1,6 +1,5 @@
 //! The routes that the API server calls.
 
-mod access;
 mod answer;
 mod body;
 mod review;
@@ -14,6 +13,7 @@ use axum::{
     response::{IntoResponse, Response},
     routing::post,
 };
+use k8s_openapi::jiff::Timestamp;
 use kube::Client;
 use prometheus::{HistogramVec, IntCounterVec};
 
@@ -23,21 +23,39 @@ use self::{
     review::{Review, Unreadable},
 };
 use crate::{
-    admission::{self, Verdict, Warning, patch::Operation},
+    admission::{
+        self, Verdict, Warning,
+        patch::Operation,
+        session::{self, Caller},
+    },
     api::{Kind, Object},
-    caches::{Caches, ktunnels, registry::Reader},
+    caches::{
+        Caches, ktunnels,
+        registry::{self, Reader},
+    },
     config,
     model::{
         fault::{Cause, quote},
         settings::Settings,
     },
-    runtime::{metrics::Metrics, write},
+    runtime::{access, metrics::Metrics, write},
 };
 
 #[derive(Clone, Copy, PartialEq)]
 enum Hook {
     Mutate,
     Validate,
+}
+
+/// Why a review gets no verdict.
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error("{0}; ask whoever runs Tollgate")]
+    Cache(#[from] write::Error),
+    #[error("Tollgate has no keys for Sessions in its Secret {0}; ask whoever runs Tollgate")]
+    NoKeys(String),
+    #[error("{0}; try again")]
+    Access(#[from] access::Error),
 }
 
 pub struct Webhook {
@@ -139,19 +157,31 @@ impl Webhook {
     }
 
     async fn admit<'a>(&self, hook: Hook, kind: Kind, review: &'a Review<'_>) -> Answer<'a> {
-        let (patch, mut verdict) = match self.judge(hook, kind, review) {
-            Ok(judged) => judged,
-            Err(error) => return Answer::fail(&review.uid, 503, &format!("{error}; ask whoever runs Tollgate")),
+        self.try_admit(hook, kind, review).await.unwrap_or_else(|error| {
+            let Error::Access(cause) = &error else { return Answer::fail(&review.uid, 503, &error.to_string()) };
+            tracing::warn!(error = %cause, "cannot check a user's rights");
+            Answer::fail(&review.uid, 500, &error.to_string())
+        })
+    }
+
+    async fn try_admit<'a>(&self, hook: Hook, kind: Kind, review: &'a Review<'_>) -> Result<Answer<'a>, Error> {
+        let (patch, mut verdict) = match review.objects() {
+            Ok((object, old)) if kind == Kind::Session && !review.is_terminating() => {
+                Box::pin(self.judge_session(hook, review, &object, old.as_ref())).await?
+            }
+            Ok((object, old)) => self.judge(hook, kind, review, &object, old.as_ref(), None)?,
+            Err(fault) => {
+                let mut verdict = Verdict::default();
+                verdict.faults.push(fault);
+                (Vec::new(), verdict)
+            }
         };
         // `/mutate` refuses too, as the schema's terser errors would otherwise come first. What it
         // lets through reaches `/validate`, which then asks and warns, so that each happens once.
         if hook == Hook::Mutate && verdict.faults.is_empty() {
-            return Answer::allow(&review.uid, patch);
+            return Ok(Answer::allow(&review.uid, patch));
         }
-        if let Err(error) = self.check_rights(review, &mut verdict).await {
-            tracing::warn!(%error, "cannot check a user's rights");
-            return Answer::fail(&review.uid, 500, &format!("{error}; try again"));
-        }
+        self.check_rights(review, &mut verdict).await?;
         let mut answer = if verdict.faults.is_empty() {
             self.waived.with_label_values(&[kind.name()]).inc_by(verdict.waived as u64);
             Answer::allow(&review.uid, Vec::new())
@@ -167,32 +197,49 @@ impl Webhook {
         if self.caches.ktunnels_is_running() {
             answer.warnings.push(ktunnels::WAITING.into());
         }
-        answer
+        Ok(answer)
     }
 
-    fn judge(&self, hook: Hook, kind: Kind, review: &Review<'_>) -> Result<(Vec<Operation>, Verdict), write::Error> {
-        let (object, old) = match review.objects() {
-            Ok(objects) => objects,
-            Err(fault) => {
-                let mut verdict = Verdict::default();
-                verdict.faults.push(fault);
-                return Ok((Vec::new(), verdict));
-            }
-        };
+    /// Both webhooks ask for the caller's rights, so that neither relies on the other being called.
+    async fn judge_session(
+        &self,
+        hook: Hook,
+        review: &Review<'_>,
+        object: &Object,
+        old: Option<&Object>,
+    ) -> Result<(Vec<Operation>, Verdict), Error> {
+        let keys = self.caches.session_keys().ok_or_else(|| Error::NoKeys(self.caches.keys_secret.to_string()))?;
+        let user = review.user_info.whole();
+        let (tunnel, verbs) = session::verbs_to_review(object, old);
+        let verb = access::verb_on_tunnel(&self.client, &user, &review.namespace, tunnel, verbs).await?;
+        let caller = Caller { user: &user, verb, key: &keys.signing, now: Timestamp::now().as_second() };
+        Ok(self.judge(hook, Kind::Session, review, object, old, Some(&caller))?)
+    }
+
+    fn judge(
+        &self,
+        hook: Hook,
+        kind: Kind,
+        review: &Review<'_>,
+        object: &Object,
+        old: Option<&Object>,
+        caller: Option<&Caller<'_>>,
+    ) -> Result<(Vec<Operation>, Verdict), write::Error> {
         let settings = self.settings.borrow().clone();
-        let request = admission::Request { old: old.as_ref(), ..self.request(kind, review, &settings) };
+        let request = admission::Request { old, caller, ..self.request(kind, review, &settings) };
         if review.is_terminating() {
-            return Ok((Vec::new(), request.validate_terminating(&object)));
+            return Ok((Vec::new(), request.validate_terminating(object)));
         }
-        // A cache that is empty or stale would make a port or a name look free.
-        if request.changes_spec(&object) && request.is_in_scope(&object) {
+        // A cache that is empty or stale would make a port or a name look free. Ending a Session needs none.
+        if request.changes_spec(object) && request.is_in_scope(object) && (caller.is_none() || old.is_none()) {
             self.caches.registry.check(Reader::Admission(kind), &review.namespace)?;
+            caller.map(|_| registry::check(&*self.caches.sessions, &review.namespace)).transpose()?;
         }
         Ok(match hook {
-            Hook::Validate => (Vec::new(), request.validate(&object)),
+            Hook::Validate => (Vec::new(), request.validate(object)),
             Hook::Mutate => {
-                let admitted = request.mutate(&object);
-                (admission::patch::between(&object, &admitted), request.validate(&admitted))
+                let admitted = request.mutate(object);
+                (admission::patch::between(object, &admitted), request.validate(&admitted))
             }
         })
     }
@@ -208,13 +255,21 @@ impl Webhook {
 
     fn request<'a>(&'a self, kind: Kind, review: &'a Review<'_>, settings: &'a Settings) -> admission::Request<'a> {
         let user = Some(&*review.user_info.username);
-        admission::Request { kind, namespace: &review.namespace, user, old: None, settings, neighbours: &*self.caches }
+        admission::Request {
+            kind,
+            namespace: &review.namespace,
+            user,
+            caller: None,
+            old: None,
+            settings,
+            neighbours: &*self.caches,
+        }
     }
 
     async fn check_rights(&self, review: &Review<'_>, verdict: &mut Verdict) -> Result<(), access::Error> {
         // Boxed, so that the reviews which need no call do not carry its large future.
         if verdict.privileged.is_empty()
-            || Box::pin(access::may_run_pods(&self.client, &review.user_info, &review.namespace)).await?
+            || Box::pin(access::may_run_pods(&self.client, &review.user_info.whole(), &review.namespace)).await?
         {
             return Ok(());
         }

@@ -9,7 +9,7 @@ use serde::{
 use serde_json::{Value, value::RawValue};
 
 use crate::{
-    api::{Metadata, Object},
+    api::{Metadata, Object, session},
     model::{
         fault::{Cause, Fault},
         limits::MAX_SPEC_BYTES,
@@ -19,6 +19,9 @@ use crate::{
 /// Parsed JSON can take 90 times its size, so this and `MAX_SPEC_BYTES` keep one review to a few tens of MiB.
 /// Kubernetes allows 256 KiB of annotations, and escaping can multiply that.
 const MAX_MAP_BYTES: usize = 1 << 20;
+
+/// The API server's limit on request headers, from which identities come.
+const MAX_IDENTITY_BYTES: usize = 1 << 20;
 
 #[derive(Deserialize)]
 struct Envelope<R> {
@@ -59,11 +62,22 @@ pub struct User<'a> {
     #[serde(borrow, default)]
     pub username: Cow<'a, str>,
     #[serde(borrow)]
-    pub uid: Option<&'a RawValue>,
+    uid: Option<&'a RawValue>,
     #[serde(borrow)]
-    pub groups: Option<&'a RawValue>,
+    groups: Option<&'a RawValue>,
     #[serde(borrow)]
-    pub extra: Option<&'a RawValue>,
+    extra: Option<&'a RawValue>,
+}
+
+impl User<'_> {
+    pub fn whole(&self) -> session::User {
+        session::User {
+            username: self.username.to_string(),
+            uid: parse("uid", self.uid, MAX_IDENTITY_BYTES).unwrap_or_default(),
+            groups: parse("groups", self.groups, MAX_IDENTITY_BYTES).unwrap_or_default(),
+            extra: parse("extra", self.extra, MAX_IDENTITY_BYTES).unwrap_or_default(),
+        }
+    }
 }
 
 #[derive(Deserialize)]
@@ -82,6 +96,8 @@ struct RawMetadata<'a> {
     name: Option<String>,
     generate_name: Option<String>,
     deletion_timestamp: Option<IgnoredAny>,
+    owner_references: Option<Vec<IgnoredAny>>,
+    finalizers: Option<Vec<IgnoredAny>>,
     #[serde(borrow)]
     labels: Option<&'a RawValue>,
     #[serde(borrow)]
@@ -144,6 +160,8 @@ impl RawObject<'_> {
             generate_name: self.metadata.generate_name.clone(),
             labels: parse("metadata.labels", self.metadata.labels, MAX_MAP_BYTES)?,
             annotations: parse("metadata.annotations", self.metadata.annotations, MAX_MAP_BYTES)?,
+            owner_references: self.metadata.owner_references.clone(),
+            finalizers: self.metadata.finalizers.clone(),
         })
     }
 
@@ -152,7 +170,7 @@ impl RawObject<'_> {
     }
 }
 
-pub fn parse<T: DeserializeOwned + Default>(field: &str, raw: Option<&RawValue>, max_bytes: usize) -> Result<T, Fault> {
+fn parse<T: DeserializeOwned + Default>(field: &str, raw: Option<&RawValue>, max_bytes: usize) -> Result<T, Fault> {
     let Some(text) = raw.map(RawValue::get) else { return Ok(T::default()) };
     if text.len() > max_bytes {
         return Err(Fault::new(Cause::Invalid, field, format!("is larger than {} KiB; shorten it", max_bytes >> 10)));

@@ -8,7 +8,7 @@ rules:
     resources: [proxies, tunnels]
     verbs: [get, list, watch]
   - apiGroups: [tollgate.dev]
-    resources: [functions]
+    resources: [functions, sessions]
     verbs: [get, list, watch]
 ---
 # No status: whoever writes it chooses a transit port.
@@ -28,6 +28,23 @@ rules:
   - apiGroups: [ktunnels.int128.github.io]
     resources: [proxies/scale]
     verbs: [get, update, patch]
+  - apiGroups: [tollgate.dev]
+    resources: [sessions]
+    verbs: [get, list, watch, create, patch]
+---
+# A namespace's admin has the verbs that give Sessions, and so can grant them. Deleting a Session erases its record.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "tollgate.named" (print .Release.Name "-admin") | nindent 2 }}
+    rbac.authorization.k8s.io/aggregate-to-admin: "true"
+rules:
+  - apiGroups: [ktunnels.int128.github.io]
+    resources: [tunnels]
+    verbs: [connect, request, approve]
+  - apiGroups: [tollgate.dev]
+    resources: [sessions]
+    verbs: [update, delete, deletecollection]
 ---
 # What `tollgate connect` needs. Bind it in a namespace; it opens every pod there to port-forwards.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -44,3 +61,7 @@ rules:
   - apiGroups: [""]
     resources: [pods/portforward]
     verbs: [get, create]
+  # A Session also needs the verb connect or request on its Tunnel, which this role does not give.
+  - apiGroups: [tollgate.dev]
+    resources: [sessions]
+    verbs: [get, list, watch, create, patch]

@@ -35,7 +35,7 @@ rules:
     operations: [CREATE, UPDATE]
   - apiGroups: [tollgate.dev]
     apiVersions: [v1alpha1]
-    resources: [functions{{ if not .Values.namespaces }}, nodepools{{ end }}]
+    resources: [functions, sessions{{ if not .Values.namespaces }}, nodepools{{ end }}]
     operations: [CREATE, UPDATE]
 {{- end -}}
 

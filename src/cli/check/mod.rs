@@ -79,6 +79,7 @@ pub fn run(args: &Args, namespace: &str) -> ExitCode {
 
 fn check(args: &Args, namespace: &str) -> Result<u8> {
     let settings = config::load(args.config.as_deref())?;
+    settings.warnings().for_each(|warning| super::terminal::warn(&warning));
     let mut report = Report::default();
     let manifests = input::read(&args.paths, namespace, &mut report.findings);
     report.admit_all(&manifests, &settings);
@@ -148,7 +149,7 @@ impl Report {
         if let Some(name) = object.metadata.name() {
             neighbours.remove(kind, namespace, name);
         }
-        let request = Request { kind, namespace, user: None, old: None, settings, neighbours };
+        let request = Request { kind, namespace, user: None, caller: None, old: None, settings, neighbours };
         let admitted = request.mutate(&object);
         let verdict = request.validate(&admitted);
         let mut faults = server::faults(kind, &manifest.value);
@@ -167,7 +168,7 @@ impl Report {
         match kind {
             Kind::Tunnel => neighbours.add_tunnel(namespace, &admitted, is_in_scope),
             Kind::Function if is_in_scope => neighbours.add_function(namespace, &admitted),
-            Kind::Function | Kind::Proxy | Kind::NodePool => {}
+            Kind::Function | Kind::Proxy | Kind::NodePool | Kind::Session => {}
         }
         let mut value = manifest.value.clone();
         let operations = serde_json::from_value::<json_patch::Patch>(json!(patch::between(&object, &admitted)));

@@ -1,17 +1,25 @@
 //! `tollgate connect`: local ports that lead to Tunnels, and outlive whatever is behind them.
 
 mod command;
+mod sessions;
+mod signals;
 
 use std::{collections::HashSet, ffi::OsString, net::SocketAddr, process::ExitCode, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, ensure};
-use futures::future::{OptionFuture, join_all};
+use futures::{
+    FutureExt,
+    future::{OptionFuture, join_all, pending, try_join_all},
+};
 
+use self::sessions::Sessions;
 use super::{cluster, terminal};
 use crate::{
     client::{
+        api_server::ApiServer,
         permissions,
-        tunnel::{Dialer, Directory, Notice, listener::Listeners},
+        session::{Held, Terms},
+        tunnel::{Dialer, Directory, Notice, Target, listener::Listeners},
     },
     model::{destination::Destination, names, selector::LabelSelector, tunnel::Route},
     platform,
@@ -32,6 +40,12 @@ pub struct Args {
     /// How long to wait for a Tunnel to be ready, at the start and for each new connection.
     #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = super::duration)]
     timeout: Duration,
+    /// How long a Session lasts, where a Tunnel requires one. Defaults to the cluster's sessions.defaultDuration.
+    #[arg(long = "for", value_name = "DURATION", value_parser = super::duration)]
+    duration: Option<Duration>,
+    /// Why you need the Session, for its approver and the record.
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
     /// A command to run with the addresses in its environment.
     #[arg(last = true)]
     command: Vec<OsString>,
@@ -59,7 +73,11 @@ struct Local {
     destination: Destination,
     /// A port that the user expects to lead to the Tunnel, and that may lead elsewhere.
     misleading_port: Option<u16>,
+    has_session: bool,
 }
+
+/// A Tunnel that is ready, with the port that the user chose for it.
+type Ready = (Target, Option<Listeners>);
 
 pub async fn run(args: Args, cluster: &cluster::Flags) -> Result<ExitCode> {
     if let Err(error) = platform::raise_file_limit() {
@@ -71,8 +89,28 @@ pub async fn run(args: Args, cluster: &cluster::Flags) -> Result<ExitCode> {
         Notice::Waiting(text) => terminal::waiting(&text),
         Notice::Warning(text) => terminal::warn(&text),
     }));
-    let wanted = choose(&args, &dialer.directory).await?;
+    let ready = wait_until_ready(&args, &dialer).await?;
+    let sessions = Sessions::new(&server, Terms { duration: args.duration, reason: args.reason.clone() });
+    let result = serve(&args, &server, &dialer, &sessions, ready).await;
+    sessions.end_all().await;
+    result
+}
 
+impl Args {
+    /// A Tunnel that was named must work. Of the others, a broken one should not keep a developer from the rest.
+    fn or_leave_out<T>(&self, result: Result<T>) -> Result<Option<T>> {
+        match result {
+            Err(error) if self.tunnels.is_empty() => {
+                terminal::warn(&format!("{error:#}; leaving it out"));
+                Ok(None)
+            }
+            other => other.map(Some),
+        }
+    }
+}
+
+async fn wait_until_ready(args: &Args, dialer: &Dialer) -> Result<Vec<Ready>> {
+    let wanted = choose(args, &dialer.directory).await?;
     // Explicit ports first: a mistake shows before any wait, and no default can take one.
     let mut explicit = Vec::new();
     for Wanted { name, port } in &wanted {
@@ -83,32 +121,70 @@ pub async fn run(args: Args, cluster: &cluster::Flags) -> Result<ExitCode> {
     let readiness = join_all(wanted.iter().map(|wanted| dialer.wait_until_ready(&wanted.name))).await;
     let mut ready = Vec::new();
     for (target, listeners) in readiness.into_iter().zip(explicit) {
-        match target {
-            Ok(target) => ready.push((target, listeners)),
-            Err(error) if !args.tunnels.is_empty() => return Err(error),
-            // One broken Tunnel should not keep a developer from the others.
-            Err(error) => terminal::warn(&format!("{error}; leaving it out")),
-        }
+        ready.extend(args.or_leave_out(target)?.map(|target| (target, listeners)));
     }
-    ensure!(!ready.is_empty(), "no Tunnel is ready");
-    dialer.prepare(&server, &ready.iter().map(|(target, _)| target.clone()).collect::<Vec<_>>()).await;
+    Ok(ready)
+}
 
-    let mut locals = Vec::new();
-    for (target, listeners) in ready {
-        locals.push(listen(&dialer, &target.route, listeners).await?);
+async fn serve(
+    args: &Args,
+    server: &ApiServer,
+    dialer: &Arc<Dialer>,
+    sessions: &Sessions,
+    ready: Vec<Ready>,
+) -> Result<ExitCode> {
+    let uses_sessions = ready.iter().any(|(target, _)| target.requires_sessions());
+    if !uses_sessions && (args.duration.is_some() || args.reason.is_some()) {
+        terminal::warn("--for and --reason have no effect, as none of these Tunnels requires a Session");
     }
+    let mut signal = if uses_sessions { signals::first()? } else { pending().boxed() };
+    let locals = tokio::select! {
+        locals = open(args, server, dialer, sessions, ready) => locals?,
+        status = &mut signal => return Ok(status),
+    };
     let Some((program, arguments)) = args.command.split_first() else {
+        let mut interrupts = platform::interrupts()?;
         super::print(&table(&locals))?;
-        tokio::signal::ctrl_c().await?;
-        return Ok(ExitCode::SUCCESS);
+        return Ok(tokio::select! {
+            biased;
+            _ = interrupts.recv() => ExitCode::SUCCESS,
+            status = signal => status,
+            () = sessions.all_over(), if locals.iter().all(|local| local.has_session) => ExitCode::FAILURE,
+        });
     };
     // Standard output is the command's.
     eprint!("{}", table(&locals));
     if let Some(port) = locals.iter().find_map(|local| local.misleading_port) {
         let question = format!("{} may reach something else on port {port}. Run it anyway?", program.display());
-        ensure!(terminal::confirm(&question) != Some(false), "nothing was run; choose a free port with NAME:PORT");
+        let answer = tokio::select! {
+            answer = tokio::task::spawn_blocking(move || terminal::confirm(&question)) => answer?,
+            status = &mut signal => return Ok(status),
+        };
+        ensure!(answer != Some(false), "nothing was run; choose a free port with NAME:PORT");
     }
     command::run(program, arguments, &locals).await
+}
+
+/// Starts the Sessions, and then listens.
+async fn open(
+    args: &Args,
+    server: &ApiServer,
+    dialer: &Arc<Dialer>,
+    sessions: &Sessions,
+    ready: Vec<Ready>,
+) -> Result<Vec<Local>> {
+    let targets = Vec::from_iter(ready.iter().map(|(target, _)| target.clone()));
+    let start = async |target| args.or_leave_out(sessions.start(target, !args.tunnels.is_empty(), args.timeout).await);
+    let (started, ()) =
+        tokio::try_join!(try_join_all(targets.iter().map(start)), dialer.prepare(server, &targets).map(Ok))?;
+    let mut locals = Vec::new();
+    for ((target, listeners), started) in ready.into_iter().zip(started) {
+        if let Some(session) = started {
+            locals.push(listen(dialer, &target.route, listeners, session).await?);
+        }
+    }
+    ensure!(!locals.is_empty(), "no Tunnel is ready");
+    Ok(locals)
 }
 
 async fn choose(args: &Args, directory: &Directory) -> Result<Vec<Wanted>> {
@@ -126,7 +202,12 @@ async fn choose(args: &Args, directory: &Directory) -> Result<Vec<Wanted>> {
     Ok(args.tunnels.clone())
 }
 
-async fn listen(dialer: &Arc<Dialer>, route: &Route, explicit: Option<Listeners>) -> Result<Local> {
+async fn listen(
+    dialer: &Arc<Dialer>,
+    route: &Route,
+    explicit: Option<Listeners>,
+    session: Option<Arc<Held>>,
+) -> Result<Local> {
     let name = route.name.to_string();
     let destination = route.tunnel.destination.clone();
     let expected = explicit.as_ref().map_or(destination.port, |listeners| listeners.address.port());
@@ -144,8 +225,16 @@ async fn listen(dialer: &Arc<Dialer>, route: &Route, explicit: Option<Listeners>
             "another program has port {expected} on ::1; write 127.0.0.1 for {name}, not localhost"
         ));
     }
-    sockets.into_iter().for_each(|socket| drop(tokio::spawn(dialer.clone().serve(name.clone(), socket))));
-    Ok(Local { name, address, destination, misleading_port: (has_moved || is_shared).then_some(expected) })
+    sockets
+        .into_iter()
+        .for_each(|socket| drop(tokio::spawn(dialer.clone().serve(name.clone(), session.clone(), socket))));
+    Ok(Local {
+        name,
+        address,
+        destination,
+        misleading_port: (has_moved || is_shared).then_some(expected),
+        has_session: session.is_some(),
+    })
 }
 
 fn table(locals: &[Local]) -> String {

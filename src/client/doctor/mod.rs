@@ -59,7 +59,7 @@ impl<'a> Doctor<'a> {
             crds(&client, if tunnel.is_some() { &[Kind::Tunnel, Kind::Proxy] } else { &Kind::ALL }).await,
         )?;
         match tunnel {
-            Some(name) => self.check_tunnel(&client, name).await,
+            Some(name) => self.check_tunnel(&server, name).await,
             None => self.check_install(&client).await,
         }
     }

@@ -9,21 +9,28 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use super::{Doctor, Stopped};
+use super::{Doctor, Forbidden, Stopped};
 use crate::{
     client::{
+        api_server::ApiServer,
         forward::Forward,
         permissions,
+        session::{Held, Stream, Terms},
         tunnel::{Diagnoser, Directory, ProxyPod, Target},
     },
+    model::session::CONNECT,
     status::{conditions, reason::Reason},
 };
 
 /// For Envoy's close to arrive, after its connect timeout.
 const CLOSE_DELAY: Duration = Duration::from_secs(3);
+/// How long the Session for the check lasts if `doctor` is killed before it has ended it.
+const SESSION_DURATION: Duration = Duration::from_secs(60);
+const LOAD_TIMEOUT: Duration = Duration::from_secs(30);
 
 impl Doctor<'_> {
-    pub(super) async fn check_tunnel(&mut self, client: &Client, name: &str) -> Result<(), Stopped> {
+    pub(super) async fn check_tunnel(&mut self, server: &ApiServer, name: &str) -> Result<(), Stopped> {
+        let client = &server.client();
         let directory = Directory::new(client.clone());
         let diagnoser = Diagnoser::new(client.clone());
         let allowed = format!("you may connect in namespace {}", directory.namespace());
@@ -36,8 +43,35 @@ impl Doctor<'_> {
             )
         });
         self.note("port-forward", forward)?;
-        self.note("destination", destination(client, &directory, &diagnoser, &target, &pod).await)
+        let reach =
+            async |session: Option<&Held>| destination(client, &directory, &diagnoser, &target, &pod, session).await;
+        if !target.requires_sessions() {
+            return self.note("destination", reach(None).await);
+        }
+        let verb = permissions::session_verb(client, name).await;
+        if verb.as_ref().is_ok_and(|verb| *verb != CONNECT) {
+            let right = "start a Session without approval, so the destination is not tried";
+            return self.note("session", Err(Forbidden(right.into()).into()));
+        }
+        let started = match verb {
+            Ok(_) => start_session(server, &target).await,
+            Err(error) => Err(error),
+        };
+        let session = self.require("session", started)?;
+        let reached = reach(Some(&session)).await;
+        let _ = session.end().await;
+        self.note("destination", reached)
     }
+}
+
+async fn start_session(server: &ApiServer, target: &Target) -> Result<(Arc<Held>, String)> {
+    let longest = target.route.tunnel.sessions.and_then(|rules| rules.max_duration).unwrap_or(Duration::MAX);
+    let terms = Terms { duration: Some(SESSION_DURATION.min(longest)), reason: Some("tollgate doctor".into()) };
+    let session = Held::new(server, &target.route.name, &terms)?;
+    session.start().await?;
+    session.wait_until_loaded(LOAD_TIMEOUT).await?;
+    let message = format!("Session {} was started for this check, and is loaded", session.name);
+    Ok((session, message))
 }
 
 /// Gives the name of its Proxy. A Tunnel that only lacks a pod passes, as the next check says more.
@@ -79,13 +113,18 @@ async fn destination(
     diagnoser: &Diagnoser,
     target: &Target,
     pod: &ProxyPod,
+    session: Option<&Held>,
 ) -> Result<String> {
     diagnoser.take_baseline(directory, std::slice::from_ref(target)).await;
     let forward = Forward::open(client, directory.namespace(), &pod.name, target.route.port.number()).await?;
+    let stream = match session {
+        Some(session) => session.secure(forward).await?,
+        None => Stream::Bare(forward.into()),
+    };
     let opened = Instant::now();
     let (mut ours, theirs) = tokio::io::duplex(1);
     let outcome = tokio::select! {
-        outcome = forward.relay(theirs) => Some(outcome),
+        outcome = stream.relay(theirs) => Some(outcome),
         Ok(_) = ours.read_u8() => None,
         // Many databases wait for the client to speak first.
         () = sleep(target.connect_timeout() + CLOSE_DELAY) => None,

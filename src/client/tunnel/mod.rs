@@ -7,7 +7,7 @@ mod route;
 
 use std::{sync::Arc, time::Duration};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use futures::FutureExt;
 use kube::Client;
 use tokio::{
@@ -21,9 +21,18 @@ pub use self::{
     notices::Notice,
     route::{Directory, ProxyPod, Target},
 };
-use super::{api_server::ApiServer, forward::Forward};
+use super::{
+    api_server::ApiServer,
+    forward::Forward,
+    session::{Held, Stream},
+};
 
 const RETRY: Duration = Duration::from_millis(250);
+
+/// A failure that waiting does not cure.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}; run `tollgate connect` again")]
+struct Final(String);
 
 pub struct Dialer {
     client: Client,
@@ -56,10 +65,11 @@ impl Dialer {
         tokio::join!(self.directory.watch(server, targets), self.diagnoser.take_baseline(&self.directory, targets));
     }
 
-    pub async fn serve(self: Arc<Self>, name: String, listener: TcpListener) {
+    /// With a Session, every connection uses it: none falls back to a bare port-forward, or to another Session.
+    pub async fn serve(self: Arc<Self>, name: String, session: Option<Arc<Held>>, listener: TcpListener) {
         loop {
             match listener.accept().await {
-                Ok((local, _)) => drop(tokio::spawn(self.clone().carry(name.clone(), local))),
+                Ok((local, _)) => drop(tokio::spawn(self.clone().carry(name.clone(), session.clone(), local))),
                 Err(error) => {
                     self.notices.warn(format!("{name}: cannot accept a connection: {error}; close some"));
                     sleep(RETRY).await;
@@ -68,20 +78,35 @@ impl Dialer {
         }
     }
 
-    async fn carry(self: Arc<Self>, name: String, local: TcpStream) {
+    async fn carry(self: Arc<Self>, name: String, session: Option<Arc<Held>>, local: TcpStream) {
         let _ = local.set_nodelay(true);
         // A client that has closed without sending anything has given up.
         let is_waiting = || !matches!(local.peek(&mut [0]).now_or_never(), Some(Ok(0) | Err(_)));
-        let (target, pod, forward) = match self.retry(&name, || self.dial(&name), is_waiting).await {
+        let session = session.as_deref();
+        let (target, pod, stream) = match self.retry(&name, || self.open(&name, session), is_waiting).await {
             Ok(dialled) => dialled,
             Err(_) if !is_waiting() => return,
             Err(error) => return self.notices.warn(format!("{error}; closing a connection")),
         };
         let opened = Instant::now();
-        let outcome = forward.relay(local).await;
-        if let Some(problem) = self.diagnoser.explain(&self.directory, &target, &pod, &outcome, opened).await {
+        let outcome = stream.relay(local).await;
+        if let Some(problem) = self.diagnoser.explain(&self.directory, &target, &pod, &outcome, opened).await
+            && !session.is_some_and(Held::is_over)
+        {
             self.notices.warn(format!("{name}: {problem}"));
         }
+    }
+
+    async fn open(&self, name: &str, session: Option<&Held>) -> Result<(Target, Arc<ProxyPod>, Stream)> {
+        ensure!(!session.is_some_and(Held::is_over), Final(format!("{name}: its Session is over")));
+        let (target, pod, forward) = self.dial(name).await?;
+        let stream = match (session, target.requires_sessions()) {
+            (None, false) => Stream::Bare(forward.into()),
+            (Some(session), true) => session.secure(forward).await?,
+            (None, true) => bail!(Final(format!("{name} now requires a Session"))),
+            (Some(_), false) => bail!(Final(format!("{name} no longer requires a Session"))),
+        };
+        Ok((target, pod, stream))
     }
 
     /// No byte is relayed until the API server has said, after the client came, where the Tunnel leads:
@@ -113,6 +138,7 @@ impl Dialer {
         loop {
             match attempt().await {
                 Ok(value) => return Ok(value),
+                Err(error) if error.is::<Final>() => return Err(error),
                 Err(error) if Instant::now() >= deadline || !is_wanted() => {
                     bail!("Tunnel {name} is not ready: {error}")
                 }

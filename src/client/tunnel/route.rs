@@ -49,6 +49,10 @@ impl Target {
         }
     }
 
+    pub fn requires_sessions(&self) -> bool {
+        self.route.tunnel.sessions.is_some()
+    }
+
     /// Any ready pod of its Proxy, so that a retry can get past one whose node has died.
     pub fn pick(&self, mut pods: Vec<Arc<ProxyPod>>) -> Option<Arc<ProxyPod>> {
         pods.retain(|pod| pod.proxy == self.proxy && pod.is_serving);

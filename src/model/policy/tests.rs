@@ -13,7 +13,7 @@ fn verdict(policy: &Policy, namespace: &str, host: &str, port: u16, answer: &[&s
         addresses: addresses.iter().map(|address| address.parse().unwrap()).collect(),
     });
     let attempt = Attempt { namespace, destination: &destination, resolution: resolution.as_ref(), proxy_allows: None };
-    policy.judge(attempt).map_or("allowed".into(), |violation| violation.fault.to_string())
+    policy.judge_tunnel(attempt, false).map_or("allowed".into(), |violation| violation.fault.to_string())
 }
 
 fn by_default(host: &str) -> String {
@@ -99,4 +99,31 @@ proptest! {
             prop_assert_eq!(by_default(&spelling) == "allowed", first == 10);
         }
     }
+}
+
+#[test]
+fn sessions_are_required_as_written_and_as_resolved_whatever_the_mode() {
+    let settings = settings(
+        "policy: {mode: warn, deny: [{ports: [1]}], requireSessions: [{hosts: ['*.prod']}, {cidrs: [10.1.0.0/16]}]}",
+    );
+    for (host, answer) in [("db.prod", &[][..]), ("10.1.0.1", &[]), ("alias", &["alias.dev", "10.2.0.1", "10.1.0.1"])] {
+        let verdict = verdict(&settings.policy, "dev", host, 1, answer);
+        assert!(
+            verdict.starts_with("spec.sessions.required: must be true, as rule policy.requireSessions["),
+            "{verdict}"
+        );
+    }
+    assert_eq!(verdict(&settings.policy, "dev", "db.staging", 2, &[]), "allowed");
+    let warnings = Vec::from_iter(settings.warnings());
+    assert!(
+        matches!(&warnings[..], [only] if only.starts_with("policy.requireSessions[0] has no cidrs")),
+        "{warnings:?}"
+    );
+}
+
+#[test]
+fn a_default_of_deny_refuses_the_namespaces_without_an_allow_rule() {
+    let policy = settings("policy: {default: deny, allow: [{namespaces: [dev], hosts: [db]}]}").policy;
+    assert_eq!(verdict(&policy, "dev", "db", 1, &[]), "allowed");
+    assert!(verdict(&policy, "new", "db", 1, &[]).starts_with("metadata.namespace: no allow rule applies"));
 }

@@ -4,6 +4,7 @@ pub mod cloud;
 pub mod decorators;
 pub mod functions;
 pub mod runtime;
+pub mod sessions;
 
 use std::{num::NonZeroU32, time::Duration};
 
@@ -19,6 +20,8 @@ pub const DEFAULT_ENVOY_IMAGE: &str = "docker.io/envoyproxy/envoy:distroless-v1.
 pub struct Settings {
     /// Which destinations and images may be used.
     pub policy: Policy,
+    /// How long Sessions last.
+    pub sessions: sessions::Sessions,
     /// Labels and annotations for objects and their children.
     pub decorators: decorators::Decorators,
     /// What every Proxy's pods share.
@@ -60,11 +63,19 @@ impl Settings {
         }
     }
 
+    /// What is valid, but probably does less than was meant.
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        let rules = self.policy.require_sessions.iter().enumerate();
+        rules.filter(|(_, rule)| !rule.hosts.is_empty() && rule.cidrs.is_empty()).map(|(index, _)| {
+            format!("policy.requireSessions[{index}] has no cidrs, so an address or an alias gets past it; add the hosts' ranges")
+        })
+    }
+
     fn contradiction(&self) -> Option<(&'static str, &'static str)> {
         if self.certificate.lifetime.0 < Certificate::MIN_LIFETIME {
             return Some(("certificate.lifetime", "leaves no time to renew; use 30s or more"));
         }
-        self.runtime.contradiction().or(self.functions.contradiction())
+        self.runtime.contradiction().or(self.functions.contradiction()).or(self.sessions.contradiction())
     }
 }
 

@@ -25,6 +25,8 @@ pub struct Runtime {
     pub function: Tuning,
     /// How NodePools are worked on. They have no namespace, and `runtime.scope` does not apply to them.
     pub node_pool: Tuning,
+    /// How Sessions are worked on. Their scope is their Proxy's.
+    pub session: Tuning,
 }
 
 impl Runtime {
@@ -34,11 +36,12 @@ impl Runtime {
             Kind::Tunnel => &self.tunnel,
             Kind::Function => &self.function,
             Kind::NodePool => &self.node_pool,
+            Kind::Session => &self.session,
         }
     }
 
     pub fn scope(&self, kind: Kind) -> &Scope {
-        let kind = if kind == Kind::Tunnel { Kind::Proxy } else { kind };
+        let kind = if matches!(kind, Kind::Tunnel | Kind::Session) { Kind::Proxy } else { kind };
         static ALL: Scope = Scope { namespaces: Vec::new(), label_selector: None, field_selector: None };
         self.tuning(kind).scope.as_ref().unwrap_or(if kind == Kind::NodePool { &ALL } else { &self.scope })
     }
@@ -52,6 +55,9 @@ impl Runtime {
     pub(super) fn contradiction(&self) -> Option<(&'static str, &'static str)> {
         if !self.scope(Kind::NodePool).namespaces.is_empty() {
             return Some(("runtime.nodePool.scope.namespaces", "NodePools have no namespace; remove it"));
+        }
+        if self.session.scope.is_some() {
+            return Some(("runtime.session.scope", "Sessions follow their Proxy; set runtime.proxy.scope"));
         }
         self.tunnel.scope.is_some().then_some((
             "runtime.tunnel.scope",

@@ -90,7 +90,7 @@ impl Reconciler for FunctionController {
     }
 
     async fn report(&self, pass: Pass, failure: Option<&Failure>) -> Result<Option<Requeue>, write::Error> {
-        let Pass { object, record, snapshot, build, .. } = pass;
+        let Pass { mut object, record, snapshot, build, .. } = pass;
         // A terminating Function reports only a failure, which keeps its finalizer on.
         if record.stored.is_terminating && failure.is_none() {
             return Ok(None);

@@ -83,7 +83,7 @@ impl Reconciler for NodePoolController {
     }
 
     async fn report(&self, pass: Pass, failure: Option<&Failure>) -> Result<Option<Requeue>, write::Error> {
-        let Pass { object, snapshot, applied, .. } = pass;
+        let Pass { mut object, snapshot, applied, .. } = pass;
         let applied = failure::of_step(failure).map_or(applied, Applied::Failed);
         let report = plan::status(&object.key.name, &snapshot, applied, object.status(), object.conditions());
         // Its finalizer has been removed, so it may be gone.

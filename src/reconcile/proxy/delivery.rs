@@ -2,27 +2,23 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    net::SocketAddr,
     sync::Arc,
-    time::{Duration, Instant},
+    time::Instant,
 };
 
 use futures::{FutureExt, StreamExt, future::join_all, stream};
-use http_body_util::{BodyExt, Empty, Limited};
-use hyper::body::Bytes;
-use hyper_util::{
-    client::legacy::{Client, connect::HttpConnector},
-    rt::TokioExecutor,
-};
 use parking_lot::Mutex;
 use serde_json::json;
 
-use super::takeover;
+use super::{
+    envoy_client::{self, PODS_AT_ONCE},
+    takeover,
+};
 use crate::{
     api::{Kind, keys},
     caches::pods::PodRecord,
     delivery::{Answer, Changed, Delivery, PodAnswers, RouteState, Stats},
-    model::{proxy::ADMIN_PORT, tunnel::Route},
+    model::{session::SessionId, tunnel::Route},
     reconcile::Context,
     runtime::{
         Key,
@@ -30,14 +26,6 @@ use crate::{
         write::{self, Target},
     },
 };
-
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
-/// Envoy answers from the thread that also loads the configuration.
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
-/// A full Proxy answers with a fifth of this. Users choose the image, so the answer could be anything.
-const MAX_ANSWER_BYTES: usize = 1 << 20;
-/// With `MAX_ANSWER_BYTES`, this bounds the memory that one Proxy's answers take.
-const PODS_AT_ONCE: usize = 8;
 
 #[derive(Default)]
 pub struct Deliveries {
@@ -49,12 +37,16 @@ impl Deliveries {
         work(self.by_proxy.lock().entry(proxy.clone()).or_default())
     }
 
-    fn if_known<T>(&self, proxy: &Key, work: impl FnOnce(&mut Delivery) -> T) -> Option<T> {
+    pub(super) fn if_known<T>(&self, proxy: &Key, work: impl FnOnce(&mut Delivery) -> T) -> Option<T> {
         self.by_proxy.lock().get_mut(proxy).map(work)
     }
 
     pub fn state(&self, proxy: &Key, route: &Route) -> RouteState {
         self.if_known(proxy, |delivery| delivery.state(route)).unwrap_or(RouteState::Unknown)
+    }
+
+    pub fn session_state(&self, proxy: &Key, id: &SessionId) -> RouteState {
+        self.if_known(proxy, |delivery| delivery.session_state(id)).unwrap_or(RouteState::Unknown)
     }
 
     pub fn is_taking_over(&self, proxy: &Key) -> bool {
@@ -67,8 +59,7 @@ impl Deliveries {
 }
 
 pub struct DeliveryController {
-    context: Arc<Context>,
-    http: Client<HttpConnector, Empty<Bytes>>,
+    pub(in crate::reconcile) context: Arc<Context>,
 }
 
 pub struct Pass {
@@ -97,27 +88,17 @@ impl Reconciler for DeliveryController {
 }
 
 impl DeliveryController {
-    pub(in crate::reconcile) fn new(context: Arc<Context>) -> Self {
-        let mut connector = HttpConnector::new();
-        connector.set_connect_timeout(Some(CONNECT_TIMEOUT));
-        connector.set_nodelay(true);
-        // No connection is kept: a pod's address is reused, and a kept connection would outlive a new NetworkPolicy.
-        Self { context, http: Client::builder(TokioExecutor::new()).pool_max_idle_per_host(0).build(connector) }
-    }
-
-    /// Changes an annotation of each pod that is behind, which makes the kubelet update its ConfigMap at once.
+    /// Nudges each pod that is behind.
     async fn nudge(&self, Pass { proxy, pods }: &mut Pass) -> Outcome {
-        let Context { client, caches, deliveries, wake, .. } = &*self.context;
+        let Context { deliveries, wake, .. } = &*self.context;
         let nudges = deliveries.if_known(proxy, |delivery| delivery.take_nudges(Instant::now())).unwrap_or_default();
         if nudges.is_empty() {
             return Ok(Flow::Continue);
         }
-        let patches = nudges.iter().filter_map(|(uid, value)| {
-            let pod = pods.iter().find(|pod| pod.uid == *uid)?;
-            let patch = json!({"metadata": {"annotations": {keys::NUDGE: value}}});
-            Some(async move { Target::new(client, &caches.pods.resource, &pod.key).merge(&patch).await })
-        });
-        let result = join_all(patches).await.into_iter().try_for_each(|result| result.map(drop));
+        let patches = nudges
+            .iter()
+            .filter_map(|(uid, value)| Some(nudge(&self.context, pods.iter().find(|pod| pod.uid == *uid)?, value)));
+        let result = join_all(patches).await.into_iter().collect::<Result<(), _>>();
         let refusal = result.as_ref().err().filter(|error| !matches!(error, write::Error::Retry(_)));
         if deliveries.if_known(proxy, |delivery| delivery.set_nudge_refusal(refusal.map(ToString::to_string)))
             == Some(true)
@@ -138,9 +119,15 @@ impl DeliveryController {
         }
         let unconfirmed_after = self.context.settings().envoy.unconfirmed_after.0;
         match deliveries.if_known(proxy, |delivery| delivery.observe(answers, unconfirmed_after, Instant::now())) {
-            Some(Changed::Routes(names)) => wake.routes_changed(proxy, &names),
+            Some(Changed::Some { tunnels, sessions }) => {
+                wake.routes_changed(proxy, &tunnels);
+                wake.sessions_changed(proxy, &sessions);
+            }
             Some(Changed::All) => wake.all_routes_changed(proxy),
             None => {}
+        }
+        if deliveries.if_known(proxy, |delivery| delivery.has_refusal()) == Some(true) {
+            wake.listener_refused(proxy);
         }
         Ok(Flow::Continue)
     }
@@ -175,12 +162,12 @@ impl DeliveryController {
     }
 
     async fn stats(&self, pod: &PodRecord, path: &str, clusters: &HashSet<String>) -> Option<Stats> {
-        let request = async {
-            let uri = format!("http://{}{path}", SocketAddr::new(pod.address?, ADMIN_PORT)).parse().ok()?;
-            let response = self.http.get(uri).await.ok().filter(|response| response.status().is_success())?;
-            Some(Limited::new(response.into_body(), MAX_ANSWER_BYTES).collect().await.ok()?.to_bytes())
-        };
-        let text = tokio::time::timeout(ANSWER_TIMEOUT, request).await.ok()??;
-        Some(Stats::parse(&String::from_utf8_lossy(&text), clusters))
+        Some(Stats::parse(&envoy_client::stats(pod, path).await.ok()?, clusters))
     }
+}
+
+/// Changes an annotation of the pod, which makes the kubelet update its ConfigMap at once.
+pub(super) async fn nudge(context: &Context, pod: &PodRecord, value: &str) -> Result<(), write::Error> {
+    let patch = json!({"metadata": {"annotations": {keys::NUDGE: value}}});
+    Target::new(&context.client, &context.caches.pods.resource, &pod.key).merge(&patch).await.map(drop)
 }

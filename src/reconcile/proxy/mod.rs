@@ -2,7 +2,9 @@
 
 mod abandoned;
 mod delivery;
+mod envoy_client;
 mod takeover;
+mod withdrawal;
 
 use std::{
     sync::Arc,
@@ -15,17 +17,18 @@ use k8s_openapi::jiff::Timestamp;
 pub use self::{
     abandoned::AbandonedController,
     delivery::{Deliveries, DeliveryController},
+    withdrawal::{WithdrawalController, Withdrawals},
 };
 use super::{
     Context,
     failure::{self, DECORATE},
     object::OwnObject,
-    tunnel,
+    session,
 };
 use crate::{
     api::Kind,
     caches::{owner, records::ProxyRecord, registry::Reader},
-    model::{proxy::IMAGE_FIELD, tunnel::Route},
+    model::{proxy::IMAGE_FIELD, session::SessionId, tunnel::Route},
     plan::{
         Verdict,
         proxy::{self as plan, Applied, Children, Routes, Snapshot},
@@ -49,6 +52,8 @@ pub struct Pass {
     snapshot: Snapshot,
     /// Planned in the first step, which reads the routes.
     children: Children,
+    /// The Sessions that had ended when the routes were read.
+    ended: Vec<SessionId>,
 }
 
 impl Reconciler for ProxyController {
@@ -81,7 +86,10 @@ impl Reconciler for ProxyController {
             return Err("it is gone, terminating or out of scope");
         };
         let pool = record.proxy.node_pool.as_deref();
-        if caches.registry.is_loading(Reader::Controller(Kind::Proxy), &key.namespace) || context.awaits_pools(pool) {
+        if caches.registry.is_loading(Reader::Controller(Kind::Proxy), &key.namespace)
+            || context.awaits_pools(pool)
+            || caches.sessions_are_loading(&key.namespace)
+        {
             return Err("a cache is loading");
         }
         if !caches.tunnels.is_installed() {
@@ -100,11 +108,11 @@ impl Reconciler for ProxyController {
             min_ready_seconds: takeover::min_ready_seconds(caches, key),
         };
         let object = OwnObject::new(context, Kind::Proxy, &record.stored);
-        Ok(Pass { object, record, snapshot, children: Children::default() })
+        Ok(Pass { object, record, snapshot, children: Children::default(), ended: Vec::new() })
     }
 
     async fn report(&self, pass: Pass, failure: Option<&Failure>) -> Result<Option<Requeue>, write::Error> {
-        let Pass { object, snapshot, .. } = pass;
+        let Pass { mut object, snapshot, .. } = pass;
         let context = &self.context;
         let applied = Applied { failure: failure::of_step(failure), workload: context.proxy_workload(&object.key) };
         let report = plan::status(&object.key.name, &snapshot, applied, object.status(), object.conditions());
@@ -120,8 +128,8 @@ impl ProxyController {
         let context = &self.context;
         pass.snapshot.routes = self.read_routes(pass).await?;
         pass.children = plan::children(&pass.object.parent(), &pass.snapshot);
-        let Pass { object, snapshot, children, .. } = pass;
-        let (Some(config), Some(Routes { routes, .. })) = (children.config.take(), &snapshot.routes) else {
+        let Pass { object, snapshot, children, ended, .. } = pass;
+        let (Some(config), Some(Routes { routes, accesses, .. })) = (children.config.take(), &snapshot.routes) else {
             return Ok(Flow::Continue);
         };
         // ktunnels' pods read their own keys of the ConfigMap until the last of them is replaced.
@@ -130,10 +138,13 @@ impl ProxyController {
         // The pass goes on even if the cache lags, so that a withdrawn Tunnel reaches the pods at once.
         context.caches.config_maps.apply_with(&object.owner, config.config_map, foreign).await?;
 
-        let left_out = context
-            .deliveries
-            .with(&object.key, |delivery| delivery.publish(&config.version, routes, config.routes, Instant::now()));
-        context.wake.routes_changed(&object.key, &left_out);
+        let now = Instant::now();
+        let (sessions_left_out, tunnels_left_out) = context.deliveries.with(&object.key, |delivery| {
+            let sessions = delivery.sessions.publish(accesses, &config.sessions, ended, now);
+            (sessions, delivery.publish(&config.version, routes, config.routes, now))
+        });
+        context.wake.routes_changed(&object.key, &tunnels_left_out);
+        context.wake.sessions_changed(&object.key, &sessions_left_out);
         context.wake.proxy_reconciled(&object.key);
         // ktunnels' ConfigMap is first seen when it is adopted here.
         if takeover::is_under_way(&context.caches, &object.key) != snapshot.min_ready_seconds.is_some() {
@@ -145,7 +156,7 @@ impl ProxyController {
     /// `None` if the ConfigMap must not change in this pass.
     async fn read_routes(
         &self,
-        Pass { object, record: proxy, snapshot, .. }: &mut Pass,
+        Pass { object, record: proxy, snapshot, ended, .. }: &mut Pass,
     ) -> Result<Option<Routes>, write::Error> {
         let context = &self.context;
         let key = object.key.clone();
@@ -161,18 +172,17 @@ impl ProxyController {
         let (mut records, history) = context.grants.record(&key, &context.caches, Timestamp::now().as_second());
         // The oldest first, so that a new Tunnel never pushes another out of a full ConfigMap.
         records.sort_by(|a, b| a.stored.creation_order().cmp(&b.stored.creation_order()));
-        let routes = records.iter().filter_map(|record| {
-            // A new host waits for its first lookup. A host that was served before a restart does not.
-            let awaits_lookup = record.stored.status_is_stale && context.lookups.is_pending(record);
-            if record.stored.is_terminating || awaits_lookup {
-                return None;
-            }
-            let port = tunnel::held(record, &context.caches.tunnels)?.port;
-            let verdict = context.check_policy(record, Some(&proxy.proxy), &snapshot.settings.policy);
-            let tunnel = record.tunnel.clone().filter(|_| verdict.refusal().is_none())?;
-            Some(Route { name: record.stored.key.name.clone(), port, tunnel })
-        });
-        Ok(Some(Routes { routes: routes.collect(), history }))
+        let route = |record: &Arc<_>| context.route(record, Some(&proxy.proxy), &snapshot.settings.policy);
+        let routes: Vec<Route> = records.iter().filter_map(route).collect();
+
+        let keys = context.caches.session_keys();
+        let mut sessions = context.sessions_to_serve(&key, keys.as_deref());
+        sessions.active.retain(|access| routes.iter().any(|route| *route.name == access.session.request.tunnel));
+        if let Some(expiry) = sessions.active.iter().filter_map(|access| access.session.expiry()).min() {
+            object.requeue(session::until(expiry), "a Session expires");
+        }
+        *ended = sessions.ended;
+        Ok(Some(Routes { routes, history, keys, accesses: sessions.active }))
     }
 
     async fn deployment(&self, pass: &mut Pass) -> Outcome {

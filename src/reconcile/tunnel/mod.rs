@@ -14,7 +14,7 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 
 pub use self::{
-    grant::{Grants, held},
+    grant::Grants,
     lookup::{LookupController, Lookups},
 };
 use super::{
@@ -89,7 +89,7 @@ impl Reconciler for TunnelController {
         Ok(Pass { object, record, snapshot, children, lacks_history, exposure_failure: None })
     }
 
-    async fn report(&self, pass: Pass, failure: Option<&Failure>) -> Result<Option<Requeue>, write::Error> {
+    async fn report(&self, mut pass: Pass, failure: Option<&Failure>) -> Result<Option<Requeue>, write::Error> {
         let external_service = match pass.exposure_failure {
             Some(failure) => Some(Err(failure)),
             None => pass.snapshot.load_balancer().map(|_| self.read_external_service(&pass.object)),

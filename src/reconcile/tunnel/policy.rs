@@ -5,6 +5,7 @@ use crate::{
     model::{
         policy::{Attempt, Policy},
         proxy::Proxy,
+        tunnel::Route,
     },
     plan::Verdict,
     reconcile::Context,
@@ -12,6 +13,23 @@ use crate::{
 };
 
 impl Context {
+    /// What the Proxy should serve of the Tunnel, if anything.
+    pub(in crate::reconcile) fn route(
+        &self,
+        record: &TunnelRecord,
+        proxy: Option<&Proxy>,
+        policy: &Policy,
+    ) -> Option<Route> {
+        // A new host waits for its first lookup. A host that was served before a restart does not.
+        let awaits_lookup = record.stored.status_is_stale && self.lookups.is_pending(record);
+        if record.stored.is_terminating || awaits_lookup {
+            return None;
+        }
+        let port = super::grant::held(record, &self.caches.tunnels)?.port;
+        let tunnel = record.tunnel.clone().filter(|_| self.check_policy(record, proxy, policy).refusal().is_none())?;
+        Some(Route { name: record.stored.key.name.clone(), port, tunnel })
+    }
+
     /// Checks the host as it is written, and then as it last resolved.
     pub(in crate::reconcile) fn check_policy(
         &self,
@@ -30,13 +48,13 @@ impl Context {
         };
         let as_resolved = || match (self.lookups.resolution(record), &record.withdrawn) {
             (Some(resolution), _) => Verdict::of_violation(
-                policy.judge(Attempt { resolution: Some(&resolution), ..attempt }),
+                policy.judge_tunnel(Attempt { resolution: Some(&resolution), ..attempt }, tunnel.sessions.is_some()),
                 Reason::ResolvesToDenied,
             ),
             // The status keeps the last refusal across a restart, until a lookup succeeds.
             (None, Some(message)) => Verdict::Refused(Finding::no(Reason::ResolvesToDenied, &**message)),
             (None, None) => Verdict::Allowed,
         };
-        Verdict::of_violation(policy.judge(attempt), Reason::Denied).and(as_resolved)
+        Verdict::of_violation(policy.judge_tunnel(attempt, tunnel.sessions.is_some()), Reason::Denied).and(as_resolved)
     }
 }

@@ -1,15 +1,12 @@
 use serde_json::{Value, json};
 
-use super::{CLUSTERS_FILE, DIRECTORY, LISTENERS_FILE, Pod, listen_address};
-use crate::model::{decode::drop_nulls, proxy::ADMIN_PORT};
-
-/// An abstract Unix socket. A TCP port would be open to any port-forward, and to any Tunnel
-/// whose host resolves to loopback.
-const ADMIN_SOCKET: &str = "@envoy-admin";
+use super::{CLUSTERS_FILE, DIRECTORY, LISTENERS_FILE, Pod, admin};
+use crate::model::decode::drop_nulls;
 
 /// Envoy keeps over a hundred statistics for each Tunnel, and they are most of its memory.
 const KEPT_PREFIXES: [&str; 4] = ["server.", "overload.", "cluster_manager.", "listener_manager."];
-const KEPT_SUFFIXES: [&str; 12] = [
+const KEPT_SUFFIXES: [&str; 13] = [
+    ".active_connections",
     ".downstream_cx_total",
     ".downstream_cx_rx_bytes_total",
     ".downstream_cx_tx_bytes_total",
@@ -29,9 +26,9 @@ pub fn bootstrap(Pod { ipv6, memory }: Pod) -> Value {
     let suffixes = KEPT_SUFFIXES.iter().map(|suffix| json!({"suffix": suffix}));
     let mut bootstrap = json!({
         "node": {"id": "tollgate", "cluster": "tollgate"},
-        "admin": {"address": {"pipe": {"path": ADMIN_SOCKET}}},
+        "admin": {"address": {"pipe": {"path": admin::SOCKET}}},
         "dynamic_resources": {"cds_config": watched(CLUSTERS_FILE), "lds_config": watched(LISTENERS_FILE)},
-        "static_resources": {"listeners": [admin_listener(ipv6)], "clusters": [admin_cluster()]},
+        "static_resources": {"listeners": [admin::public_listener(ipv6)], "clusters": [admin::cluster()]},
         "stats_config": {"stats_matcher": {"inclusion_list": {"patterns": prefixes.chain(suffixes).collect::<Vec<_>>()}}},
         "layered_runtime": {"layers": [{
             "name": "tollgate",
@@ -47,46 +44,9 @@ pub fn bootstrap(Pod { ipv6, memory }: Pod) -> Value {
 }
 
 /// The kubelet swaps a symbolic link in the directory, and never touches the file itself.
-fn watched(file: &str) -> Value {
+pub fn watched(file: &str) -> Value {
     json!({
         "resource_api_version": "V3",
         "path_config_source": {"path": format!("{DIRECTORY}/{file}"), "watched_directory": {"path": DIRECTORY}},
-    })
-}
-
-fn admin_listener(ipv6: bool) -> Value {
-    let routes = ["/ready", "/stats", "/stats/prometheus"].map(|path| {
-        json!({
-            "match": {"path": path, "headers": [{"name": ":method", "string_match": {"exact": "GET"}}]},
-            "route": {"cluster": "envoy_admin"},
-        })
-    });
-    json!({
-        "name": "envoy_admin",
-        "address": listen_address(ADMIN_PORT, ipv6),
-        // A pod that is refusing new clients must still answer probes and report what it has loaded.
-        "bypass_overload_manager": true,
-        "filter_chains": [{"filters": [{
-            "name": "http",
-            "typed_config": {
-                "@type": "type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager",
-                "stat_prefix": "envoy_admin",
-                "route_config": {"virtual_hosts": [{"name": "admin", "domains": ["*"], "routes": routes}]},
-                "http_filters": [{
-                    "name": "router",
-                    "typed_config": {"@type": "type.googleapis.com/envoy.extensions.filters.http.router.v3.Router"},
-                }],
-            },
-        }]}],
-    })
-}
-
-fn admin_cluster() -> Value {
-    json!({
-        "name": "envoy_admin",
-        "load_assignment": {
-            "cluster_name": "envoy_admin",
-            "endpoints": [{"lb_endpoints": [{"endpoint": {"address": {"pipe": {"path": ADMIN_SOCKET}}}}]}],
-        },
     })
 }

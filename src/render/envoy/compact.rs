@@ -51,6 +51,16 @@ impl List {
                 }
                 out.push(']');
             }
+            // JSON allows characters that YAML refuses, or takes for a line break.
+            Value::String(text) if text.contains(needs_escape) => {
+                for character in value.to_string().chars() {
+                    let _ = if needs_escape(character) {
+                        write!(out, "\\u{:04x}", u32::from(character))
+                    } else {
+                        out.write_char(character)
+                    };
+                }
+            }
             scalar => drop(write!(out, "{scalar}")),
         }
     }
@@ -79,6 +89,10 @@ impl List {
             self.write(value, out);
         }
     }
+}
+
+fn needs_escape(character: char) -> bool {
+    matches!(character, '\x7f'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}')
 }
 
 #[cfg(test)]

@@ -1,30 +1,93 @@
+use std::sync::Arc;
+
+use proptest::prelude::*;
 use serde_json::json;
 
 use super::*;
-use crate::model::{fault::Faults, proxy::MAX_TUNNELS, transit_port::TransitPort, tunnel::Tunnel};
+use crate::{
+    model::{
+        fault::Faults,
+        proxy::MAX_TUNNELS,
+        session::{MAX_PER_PROXY, MAX_USERNAME_BYTES, Session, SessionId},
+        transit_port::TransitPort,
+        tunnel::Tunnel,
+    },
+    testing::{PUBLIC_KEY, seeded, session_keys, value},
+};
 
-fn config_of(count: usize, name_length: usize, host_labels: usize) -> Config {
-    let routes: Vec<_> = (0..count)
+const POD: Pod = Pod { ipv6: false, memory: Memory(None) };
+
+/// The first requires Sessions.
+fn routes(count: usize, name_length: usize, host_labels: usize) -> Vec<Route> {
+    (0..count)
         .map(|index| {
             let name = format!("t{index:0width$}", width = name_length - 1);
             let host =
                 format!("{name}{}.eu-central-1.rds.amazonaws.com", ".cluster-ro-c9akciq32xyz".repeat(host_labels));
-            let tunnel = Tunnel::check(&name, &json!({"host": host, "port": 5432}), &mut Faults::default()).unwrap();
+            let tunnel = Tunnel::check(
+                &name,
+                &json!({"host": host, "port": 5432, "sessions": {"required": index == 0}}),
+                &mut Faults::default(),
+            )
+            .unwrap();
             Route { name: name.into(), port: TransitPort::new(10_000 + index as i64).unwrap(), tunnel: tunnel.into() }
         })
-        .collect();
-    Config::new(&routes, Pod { ipv6: false, memory: Memory(None) })
+        .collect()
+}
+
+/// With as many Sessions on the first route as a Proxy may have.
+fn config_of(routes: &[Route], username: &str) -> Config {
+    let spec = json!({"tunnel": routes[0].name, "publicKey": PUBLIC_KEY, "stamp": {"user": {"username": username}}});
+    let session = Arc::new(Session::read("a", &spec).unwrap());
+    let access = |index| Access {
+        id: SessionId::of_uid(&format!("{index:032}")),
+        name: format!("db-{index:08}").into(),
+        session: session.clone(),
+    };
+    let accesses = Vec::from_iter((0..MAX_PER_PROXY).map(access));
+    let config =
+        Config::new(routes, Some(Sessions { keys: &session_keys(), accesses: &Vec::from_iter(&accesses) }), POD);
+    assert!(config.bootstrap.len() + config.clusters.len() + config.listeners.len() < (1 << 20) - 4096);
+    config
 }
 
 #[test]
 fn a_full_proxy_fits_with_the_longest_names_and_rds_hosts() {
-    assert_eq!(config_of(MAX_TUNNELS, 63, 1).routes, MAX_TUNNELS);
+    assert_eq!(config_of(&routes(MAX_TUNNELS, 63, 1), "alice").routes, MAX_TUNNELS);
 }
 
 #[test]
 fn routes_that_would_overflow_the_config_map_are_left_out() {
-    let config = config_of(2 * MAX_TUNNELS, 63, 6);
+    let config = config_of(&routes(2 * MAX_TUNNELS, 63, 6), "alice");
     assert!((800..2 * MAX_TUNNELS).contains(&config.routes));
-    assert!(config.bootstrap.len() + config.clusters.len() + config.listeners.len() < 1 << 20);
-    assert_eq!([config.clusters.lines().count(), config.listeners.lines().count()], [config.routes + 2; 2]);
+    let items = |file: &str| file.lines().filter(|line| line.starts_with('-')).count();
+    assert_eq!([items(&config.clusters), items(&config.listeners)], [config.routes, config.routes + 1]);
+}
+
+#[test]
+fn sessions_take_only_the_room_that_the_tunnels_leave() {
+    let longest = "x".repeat(MAX_USERNAME_BYTES);
+    assert_eq!(config_of(&routes(700, 20, 1), &longest).sessions, MAX_PER_PROXY);
+    let routes = routes(MAX_TUNNELS, 63, 1);
+    let config = config_of(&routes, &longest);
+    assert_eq!(config.routes, Config::new(&routes, None, POD).routes);
+    assert!(config.sessions < MAX_PER_PROXY);
+    assert_eq!(config.listeners.matches(&longest).count(), config.sessions);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 32, ..seeded() })]
+
+    #[test]
+    fn any_user_name_stays_one_text_and_the_chain_keeps_its_pin(username in "[\\PC\n\t\x00\x7f\u{85}\u{2028}\u{feff}%\"*&#]{0,30}") {
+        let spec = json!({"tunnel": "t0", "publicKey": PUBLIC_KEY, "stamp": {"user": {"username": username}}});
+        let access = Access { id: SessionId::of_uid("1"), name: "a".into(), session: Session::read("a", &spec).unwrap().into() };
+        let sessions = Sessions { keys: &session_keys(), accesses: &[&access] };
+        let listeners = Config::new(&routes(2, 2, 1), Some(sessions), POD).listeners;
+        let chain = &value(&listeners)["resources"][2]["filter_chains"][1];
+        prop_assert_eq!(&chain["metadata"]["filter_metadata"]["tollgate"]["user"], &json!(username));
+        let tls = &chain["transport_socket"]["typed_config"]["common_tls_context"];
+        prop_assert_eq!(&tls["validation_context"]["verify_certificate_spki"], &json!([access.session.request.pin.as_str()]));
+        prop_assert_eq!(value(&without_sessions(&listeners).unwrap())["resources"].as_array().unwrap().len(), 2);
+    }
 }

@@ -1,0 +1,86 @@
+//! Sessions while Tollgate is down, lacks a right, or has other settings.
+
+use super::{Restore, scale_to_zero};
+use crate::support::{net::*, sessions::*, *};
+
+#[test]
+fn without_tollgate_nothing_starts_or_outlasts_its_time_and_a_session_outlives_restarts() {
+    let _restore = Restore;
+    let sandbox = Sandbox::new("session-outage").with_guarded_database("{}");
+    sandbox.user("alice", &["connect"]);
+    let alice = sandbox.hold("alice");
+    let mut lasting = alice.connect();
+    let key = Key::new();
+    let short = sandbox.send("create", &key.session("short", json!({"spec": {"duration": "25s"}})));
+    sandbox.ready("session/short");
+    let address = sandbox.pod_address("db");
+    let mut capped = RawConnection::open(&address, &short, &key.options());
+
+    scale_to_zero();
+    assert!(capped.is_open());
+    for command in ["connect db:0", "session end short"] {
+        assert_contains(&run(&sandbox.tollgate(command)).refusal(), &["failed calling webhook"]);
+    }
+    // As after a rollback that kept the CRD. One is a true copy under another name, and one has another key.
+    run("kubectl delete mutatingwebhookconfiguration,validatingwebhookconfiguration tollgate").ok();
+    let spec = sandbox.get(&alice.session)["spec"].take();
+    let forged = [("copy", spec.clone()), ("rekeyed", json!({"stamp": spec["stamp"], "duration": spec["duration"]}))];
+    for (name, spec) in forged {
+        let session = key.session(name, json!({"spec": spec}));
+        eventually("no webhooks", || sandbox.pipe("create -f -", &session).result());
+    }
+    within(30, "a refusal", || ensure(key.greeting(&address, &short), String::is_empty));
+    capped.closes_within(25);
+    assert_eq!(sandbox.get("session/short")["status"]["state"], "Active", "Envoy did that alone");
+
+    let role: Value = serde_json::from_str(&run("kubectl get clusterrole tollgate -o json").ok()).unwrap();
+    let index = items(&role["rules"]).iter().position(|rule| rule["resources"][0] == "subjectaccessreviews").unwrap();
+    let patch = json!([{"op": "remove", "path": format!("/rules/{index}")}]);
+    run("kubectl apply -f manifests/controller/webhooks.yaml").ok();
+    run(&format!("kubectl patch clusterrole tollgate --type json -p '{patch}'")).ok();
+    tollgate::kubectl("scale deployment/tollgate --replicas 2").ok();
+    eventually("a failed review", || {
+        ensure(tollgate::leader().log(), |log| log.contains("cannot review a Session's holder"))
+    });
+    for name in ["copy", "rekeyed"] {
+        let session = sandbox.reason(&format!("session/{name}"), "NotSigned", "stored without admission");
+        assert_eq!(key.greeting(&address, &session), "");
+    }
+    sandbox.reason("session/short", "Expired", "");
+    assert!(lasting.is_open());
+
+    run("e2e/cluster signal KILL kube-apiserver").ok();
+    assert_eq!(alice.connect().greeting, "db");
+    sandbox.reason(&alice.session, "Loaded", "");
+}
+
+#[test]
+fn the_settings_bound_requests_records_the_scope_and_new_namespaces() {
+    let _restore = Restore;
+    let sandbox = Sandbox::new("session-settings").with_guarded_database("{}");
+    sandbox.user("alice", &["connect"]);
+    sandbox.user("bob", &["request"]);
+    tollgate::configure(&format!(
+        "{{sessions: {{approvalTimeout: 5s, retain: 15s}}, runtime: {{proxy: {{scope: {{labelSelector: '!hidden'}}}}}},
+          policy: {{default: deny, allow: [{{namespaces: [{}], cidrs: [{NODE}]}}]}}}}",
+        sandbox.name
+    ));
+    tollgate::restart_at_once();
+    let refusal = pipe("kubectl create -n default --dry-run=server -f -", &tunnel("db", NODE, 1)).refusal();
+    assert_contains(&refusal, &["metadata.namespace: no allow rule applies to this namespace"]);
+    assert_contains(&run(&sandbox.tollgate("connect db:0 --as bob")).refusal(), &["is over: nobody approved it by"]);
+    let lapsed = format!("session/{}", text(&sandbox.list("sessions")[0]["metadata"]["name"]));
+    sandbox.reason(&lapsed, "Lapsed", "");
+
+    sandbox.apply(&tunnel("open", NODE, database("open")));
+    sandbox.ready("tunnel/open");
+    let mut open = Connection::open(&sandbox.pod_address("open")).unwrap();
+    let mut hers = RawConnection::start(&sandbox, "alice", "hers", json!({}));
+    sandbox.kubectl("label proxy/default hidden=").ok();
+    sandbox.reason("session/hers", "OutOfScope", "");
+    hers.closes_within(15);
+    assert!(open.is_open());
+    let refusal = sandbox.dry_run(&Key::new().session("a", json!({}))).refusal();
+    assert_contains(&refusal, &["spec.tunnel: Tunnel db is outside Tollgate's runtime.scope"]);
+    sandbox.until(&lapsed, Value::is_null);
+}

@@ -1,0 +1,7 @@
+//! Sessions. What needs Tollgate stopped or reconfigured is in `exclusive/sessions.rs`.
+
+mod admission;
+mod connect;
+mod draining;
+mod ending;
+mod listener;

@@ -1,0 +1,296 @@
+//! Stamps a Session with who asked for it, and checks who approves or ends it.
+
+use std::sync::Arc;
+
+use humantime::format_duration;
+use serde_json::{Value, json};
+
+use super::{Request, Verdict};
+use crate::{
+    api::{
+        Kind, Object,
+        session::{Action, Stamp, User},
+    },
+    model::{
+        fault::{Cause, Faults},
+        names::hex_digest,
+        proxy::ENVOY_TOO_OLD,
+        session::{
+            self, APPROVE, CONNECT, MAX_ON_RECORD, MAX_PER_PROXY, MAX_PER_USER, MAX_USERNAME_BYTES, REQUEST, Session,
+        },
+        session_keys::SigningKey,
+        tunnel::{SessionRules, Tunnel},
+    },
+};
+
+const TUNNEL_FIELD: &str = "spec.tunnel";
+const APPROVED_FIELD: &str = "spec.approved";
+const ENDED_FIELD: &str = "spec.ended";
+
+/// The user who sends a Session.
+pub struct Caller<'a> {
+    pub user: &'a User,
+    /// The first of `verbs_to_review` that they have on the Tunnel.
+    pub verb: Option<&'static str>,
+    pub key: &'a SigningKey,
+    /// In Unix seconds.
+    pub now: i64,
+}
+
+impl Caller<'_> {
+    fn action(&self) -> Action {
+        Action { username: self.user.username.clone(), time: self.now }
+    }
+}
+
+/// A Session's Tunnel.
+pub struct Target {
+    pub uid: String,
+    pub proxy: String,
+    /// `None` if it is invalid or being deleted.
+    pub tunnel: Option<Arc<Tunnel>>,
+}
+
+#[derive(Default)]
+pub struct Counts {
+    /// Active on the Proxy.
+    pub active: usize,
+    /// The user's that are pending or active on the Proxy.
+    pub of_user: usize,
+    /// All the user's in the namespace.
+    pub on_record: usize,
+}
+
+/// The Tunnel on which the caller's rights decide the request, and the verbs to ask about.
+pub fn verbs_to_review<'a>(object: &'a Object, old: Option<&'a Object>) -> (&'a str, &'static [&'static str]) {
+    let tunnel = old.unwrap_or(object).spec["tunnel"].as_str().unwrap_or_default();
+    (tunnel, if old.is_some() { &[APPROVE] } else { &[CONNECT, REQUEST] })
+}
+
+/// Replaces whatever stamp was sent. `validate` decides whether the result is stored.
+pub(super) fn stamp(request: &Request<'_>, caller: &Caller<'_>, object: &mut Object) {
+    let Some(spec) = object.spec.as_object_mut() else { return };
+    spec.remove("stamp");
+    match request.old {
+        None => stamp_new(request, caller, object),
+        Some(old) => stamp_update(request, caller, old, object),
+    };
+}
+
+fn stamp_new(request: &Request<'_>, caller: &Caller<'_>, object: &mut Object) -> Option<()> {
+    // The signature covers the name, which the API server would generate only later.
+    if object.metadata.name().is_none() {
+        let prefix: String = object.metadata.generate_name.as_ref()?.chars().take(200).collect();
+        let seed = json!([object.spec, caller.user, caller.now]);
+        object.metadata.name = Some(prefix + &hex_digest(seed.to_string())[..8]);
+    }
+    let target = request.neighbours.tunnel(request.namespace, object.spec["tunnel"].as_str()?)?;
+    let tunnel = target.tunnel?;
+    if object.spec["duration"].is_null() {
+        let settings = &request.settings.sessions;
+        let duration = settings.default_duration.0.min(settings.limit(tunnel.sessions?).0);
+        object.spec["duration"] = format_duration(duration).to_string().into();
+    }
+    let stamp = Stamp {
+        user: caller.user.clone(),
+        time: caller.now,
+        needs_approval: caller.verb != Some(CONNECT),
+        tunnel_uid: target.uid,
+        destination: tunnel.destination.to_string(),
+        proxy: target.proxy,
+        ..Stamp::default()
+    };
+    sign(request, caller, stamp, object)
+}
+
+fn stamp_update(request: &Request<'_>, caller: &Caller<'_>, old: &Object, object: &mut Object) -> Option<()> {
+    object.spec["stamp"] = old.spec.get("stamp")?.clone();
+    // Signing one that was stored without admission would make it valid.
+    let Session { mut stamp, .. } = signed(request, caller, old)?;
+    if object.spec["approved"] == true {
+        stamp.approval.get_or_insert_with(|| caller.action());
+    }
+    if object.spec["ended"] == true {
+        stamp.end.get_or_insert_with(|| caller.action());
+    }
+    sign(request, caller, stamp, object)
+}
+
+fn sign(request: &Request<'_>, caller: &Caller<'_>, stamp: Stamp, object: &mut Object) -> Option<()> {
+    object.spec["stamp"] = json!(stamp);
+    let name = object.metadata.name()?;
+    let signature = Session::read(name, &object.spec)?.signature(caller.key, request.namespace, name);
+    object.spec["stamp"]["signature"] = signature.into();
+    Some(())
+}
+
+fn signed(request: &Request<'_>, caller: &Caller<'_>, object: &Object) -> Option<Session> {
+    let name = object.metadata.name()?;
+    Session::read(name, &object.spec).filter(|session| session.is_signed(caller.key, request.namespace, name))
+}
+
+pub(super) fn validate(request: &Request<'_>, name: &str, object: &Object, verdict: &mut Verdict) {
+    let metadata = &object.metadata;
+    for (field, list) in
+        [("metadata.ownerReferences", &metadata.owner_references), ("metadata.finalizers", &metadata.finalizers)]
+    {
+        if list.as_ref().is_some_and(|list| !list.is_empty()) {
+            let message = "would change how long the Session stays on record; remove it";
+            verdict.faults.add(Cause::Forbidden, field, message);
+        }
+    }
+    match request.caller.zip(request.old) {
+        Some((caller, old)) => validate_update(request, caller, old, object, &mut verdict.faults),
+        None => validate_new(request, name, object, verdict),
+    }
+}
+
+fn validate_new(request: &Request<'_>, name: &str, object: &Object, verdict: &mut Verdict) {
+    let Some((asked, _)) = session::Request::check(name, &object.spec, &mut verdict.faults) else { return };
+    for (field, is_set) in [(APPROVED_FIELD, asked.is_approved), (ENDED_FIELD, asked.is_ended)] {
+        if is_set {
+            verdict.faults.add(Cause::Forbidden, field, "cannot be set on a new Session; remove it");
+        }
+    }
+    let tunnel = &asked.tunnel;
+    let target = request.neighbours.tunnel(request.namespace, tunnel);
+    if request.caller.is_none() && target.is_none() {
+        return verdict.warn(TUNNEL_FIELD, format!("no Tunnel {tunnel} comes before it in these files"));
+    }
+    let faults = &mut verdict.faults;
+    if request.caller.is_some_and(|caller| caller.verb.is_none()) {
+        let message = format!(
+            "you may not start a Session; ask for the verb {CONNECT} on Tunnel {tunnel}, or for {REQUEST} if it needs approval"
+        );
+        return faults.add(Cause::Forbidden, TUNNEL_FIELD, message);
+    }
+    let Some((proxy, rules)) = faults.check(TUNNEL_FIELD, check_target(request, tunnel, target)) else { return };
+    let (limit, source) = request.settings.sessions.limit(rules);
+    if asked.duration.is_some_and(|duration| duration > limit) {
+        let message = format!("is longer than {source}; ask for {} or less", format_duration(limit));
+        faults.add(Cause::Forbidden, "spec.duration", message);
+    }
+    let Some(caller) = request.caller else { return };
+    check_limits(request, caller, &proxy, faults);
+    let is_own = |stamp: Stamp| stamp.user == *caller.user && stamp.needs_approval == (caller.verb != Some(CONNECT));
+    if faults.is_empty() && !signed(request, caller, object).is_some_and(|session| is_own(session.stamp)) {
+        faults.add(Cause::Forbidden, "spec.stamp", NOT_STAMPED);
+    }
+}
+
+const NOT_STAMPED: &str = "is not as Tollgate wrote it; try again, and check that its mutating webhook is called and no other changes the Session";
+
+/// The Tunnel's Proxy and its rules, or why it can have no Session.
+fn check_target(request: &Request<'_>, name: &str, target: Option<Target>) -> Result<(String, SessionRules), String> {
+    let Request { namespace, neighbours, settings, .. } = *request;
+    let scope = settings.runtime.scope(Kind::Session);
+    if !target.as_ref().map_or(scope.covers_namespace(namespace), |target| {
+        neighbours.covers_tunnels_of(scope, namespace, &target.proxy)
+    }) {
+        return Err(format!(
+            "Tunnel {name} is outside Tollgate's runtime.scope, so nothing would enforce a Session; ask whoever runs Tollgate"
+        ));
+    }
+    let Target { proxy, tunnel, .. } =
+        target.ok_or_else(|| format!("there is no Tunnel {name} here; see `kubectl get tunnels`"))?;
+    let tunnel = tunnel
+        .ok_or_else(|| format!("Tunnel {name} is invalid or being deleted; see `kubectl describe tunnel {name}`"))?;
+    let rules =
+        tunnel.sessions.ok_or_else(|| format!("Tunnel {name} does not require Sessions; connect without one"))?;
+    if neighbours.proxy(namespace, &proxy).is_some_and(|proxy| !proxy.has_current_envoy(&settings.envoy)) {
+        return Err(format!("{ENVOY_TOO_OLD}; change the image of Proxy {proxy}"));
+    }
+    Ok((proxy, rules))
+}
+
+fn check_limits(request: &Request<'_>, caller: &Caller<'_>, proxy: &str, faults: &mut Faults) {
+    let username = &caller.user.username;
+    let counts = request.neighbours.sessions(request.namespace, proxy, username);
+    let message = if username.len() > MAX_USERNAME_BYTES {
+        format!("your user name is longer than {MAX_USERNAME_BYTES} bytes; sign in under a shorter one")
+    } else if counts.of_user >= MAX_PER_USER {
+        format!("you have your limit of {MAX_PER_USER} Sessions on Proxy {proxy}; end one with `tollgate session end`")
+    } else if counts.active >= MAX_PER_PROXY {
+        proxy_is_full(proxy)
+    } else if counts.on_record >= MAX_ON_RECORD {
+        format!(
+            "you have your limit of {MAX_ON_RECORD} Sessions on record here; wait for sessions.retain to pass, and use fewer, longer ones"
+        )
+    } else {
+        return;
+    };
+    faults.add(Cause::Forbidden, TUNNEL_FIELD, message);
+}
+
+fn proxy_is_full(proxy: &str) -> String {
+    format!(
+        "Proxy {proxy} has its limit of {MAX_PER_PROXY} Sessions; wait for one to end, or move the Tunnel to another Proxy"
+    )
+}
+
+fn validate_update(request: &Request<'_>, caller: &Caller<'_>, old: &Object, object: &Object, faults: &mut Faults) {
+    let before = signed(request, caller, old);
+    let is_holder = before.as_ref().is_some_and(|session| session.stamp.user.username == caller.user.username);
+    let changes = |field: &str| object.spec[field] != old.spec[field];
+    let sets = |field: &str| changes(field) && object.spec[field] == true;
+    if caller.verb.is_none() && !is_holder {
+        let field =
+            [("approved", APPROVED_FIELD), ("ended", ENDED_FIELD)].into_iter().find(|(field, _)| changes(field));
+        let message =
+            format!("the Session is not yours, so this needs the verb {APPROVE} on its Tunnel; ask an approver");
+        return faults.add(Cause::Forbidden, field.map_or("metadata", |(_, field)| field), message);
+    }
+    for field in ["tunnel", "publicKey", "duration", "reason"].into_iter().filter(|field| changes(field)) {
+        faults.add(Cause::Forbidden, format!("spec.{field}"), "cannot change after the request; start another Session");
+    }
+    for field in ["approved", "ended"].into_iter().filter(|field| changes(field) && !sets(field)) {
+        faults.add(Cause::Forbidden, format!("spec.{field}"), "can only be set to true; start another Session");
+    }
+    if sets("approved")
+        && let Err(message) = check_approval(request, caller, before.as_ref(), &old.status)
+    {
+        faults.add(Cause::Forbidden, APPROVED_FIELD, message);
+    }
+    let is_intact = match (before, signed(request, caller, object)) {
+        (Some(Session { stamp: before, .. }), Some(Session { stamp: after, .. })) => {
+            let is_right = |field, old: &Option<Action>, new: &Option<Action>| match sets(field) {
+                true => new.as_ref().is_some_and(|action| action.username == caller.user.username),
+                false => old == new,
+            };
+            (&before.user, before.time) == (&after.user, after.time)
+                && is_right("approved", &before.approval, &after.approval)
+                && is_right("ended", &before.end, &after.end)
+        }
+        (before, _) => before.is_none() && !changes("stamp"),
+    };
+    if faults.is_empty() && !is_intact {
+        faults.add(Cause::Forbidden, "spec.stamp", NOT_STAMPED);
+    }
+}
+
+fn check_approval(
+    request: &Request<'_>,
+    caller: &Caller<'_>,
+    session: Option<&Session>,
+    status: &Value,
+) -> Result<(), String> {
+    let session = session.ok_or("the Session did not pass admission; its holder must start another")?;
+    let Stamp { user, proxy, .. } = &session.stamp;
+    if user.username == caller.user.username || (!user.uid.is_empty() && user.uid == caller.user.uid) {
+        return Err("nobody may approve their own Session; ask another approver".into());
+    }
+    if !session.stamp.needs_approval {
+        return Err("the Session needs no approval; leave it as it is".into());
+    }
+    let timeout = request.settings.sessions.approval_timeout.0;
+    if session.request.is_ended || !status["endedAt"].is_null() || caller.now >= session.deadline(timeout) {
+        return Err("the request has lapsed or ended; its holder must start another".into());
+    }
+    if request.neighbours.sessions(request.namespace, proxy, &user.username).active >= MAX_PER_PROXY {
+        return Err(proxy_is_full(proxy));
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests;
