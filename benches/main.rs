@@ -13,6 +13,7 @@ mod idle_server;
 mod platform;
 mod reviews;
 mod scale;
+mod sessions;
 #[allow(dead_code)]
 #[path = "../e2e/support/mod.rs"]
 mod support;
@@ -39,6 +40,7 @@ fn main() {
     wanted("create").then(|| create::measure(&api));
     wanted("delivery").then(|| delivery::measure(&api));
     wanted("throughput").then(|| throughput::measure(&api));
+    wanted("sessions").then(|| sessions::measure(&api));
     wanted("bulk").then(|| scale::bulk(&api));
     wanted("scale").then(|| scale::ten_thousand(&api, &thousand));
 }

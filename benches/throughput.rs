@@ -15,7 +15,7 @@ use crate::{
 const DOWNLOAD: Duration = Duration::from_secs(1);
 
 /// A server that sends for a fixed time, and then closes cleanly.
-fn source() -> u16 {
+pub fn source() -> u16 {
     let listener = TcpListener::bind((NODE, 0)).unwrap();
     let port = listener.local_addr().unwrap().port();
     std::thread::spawn(move || {
@@ -28,7 +28,7 @@ fn source() -> u16 {
     port
 }
 
-fn mebibytes_a_second(address: &str) -> f64 {
+pub fn mebibytes_a_second(address: &str) -> f64 {
     let mut stream = TcpStream::connect(address).unwrap();
     let mut buffer = vec![0; 256 << 10];
     let mut total = 0;

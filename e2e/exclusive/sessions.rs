@@ -10,21 +10,27 @@ fn without_tollgate_nothing_starts_or_outlasts_its_time_and_a_session_outlives_r
     sandbox.user("alice", &["connect"]);
     let alice = sandbox.hold("alice");
     let mut lasting = alice.connect();
+    let other = Sandbox::new("session-outage-drain").with_guarded_database("{drainTimeout: 3m}");
+    other.user("alice", &["connect"]);
+    let mut draining = RawConnection::start(&other, "alice", "a", json!({}));
+    other.kubectl("delete pods --all --wait=false").ok();
     let key = Key::new();
+    let long = sandbox.send("create", &key.session("long", json!({})));
     let short = sandbox.send("create", &key.session("short", json!({"spec": {"duration": "25s"}})));
     sandbox.ready("session/short");
     let address = sandbox.pod_address("db");
     let mut capped = RawConnection::open(&address, &short, &key.options());
 
-    scale_to_zero();
     assert!(capped.is_open());
+    scale_to_zero();
     for command in ["connect db:0", "session end short"] {
         assert_contains(&run(&sandbox.tollgate(command)).refusal(), &["failed calling webhook"]);
     }
     // As after a rollback that kept the CRD. One is a true copy under another name, and one has another key.
     run("kubectl delete mutatingwebhookconfiguration,validatingwebhookconfiguration tollgate").ok();
     let spec = sandbox.get(&alice.session)["spec"].take();
-    let forged = [("copy", spec.clone()), ("rekeyed", json!({"stamp": spec["stamp"], "duration": spec["duration"]}))];
+    let forged =
+        [("copy", long["spec"].clone()), ("rekeyed", json!({"stamp": spec["stamp"], "duration": spec["duration"]}))];
     for (name, spec) in forged {
         let session = key.session(name, json!({"spec": spec}));
         eventually("no webhooks", || sandbox.pipe("create -f -", &session).result());
@@ -47,11 +53,15 @@ fn without_tollgate_nothing_starts_or_outlasts_its_time_and_a_session_outlives_r
         assert_eq!(key.greeting(&address, &session), "");
     }
     sandbox.reason("session/short", "Expired", "");
-    assert!(lasting.is_open());
+    tollgate::Audit::from_now().writes_over_renewals(5);
+    assert!(lasting.is_open() && draining.is_open());
 
     run("e2e/cluster signal KILL kube-apiserver").ok();
     assert_eq!(alice.connect().greeting, "db");
     sandbox.reason(&alice.session, "Loaded", "");
+
+    tollgate::kubectl("delete secret tollgate-sessions").ok();
+    sandbox.reason(&alice.session, "NotSigned", "");
 }
 
 #[test]
@@ -62,11 +72,11 @@ fn the_settings_bound_requests_records_the_scope_and_new_namespaces() {
     sandbox.user("bob", &["request"]);
     tollgate::configure(&format!(
         "{{sessions: {{approvalTimeout: 5s, retain: 15s}}, runtime: {{proxy: {{scope: {{labelSelector: '!hidden'}}}}}},
-          policy: {{default: deny, allow: [{{namespaces: [{}], cidrs: [{NODE}]}}]}}}}",
+          policy: {{default: deny, allow: [{{namespaces: [default, {}], cidrs: [{NODE}]}}]}}}}",
         sandbox.name
     ));
     tollgate::restart_at_once();
-    let refusal = pipe("kubectl create -n default --dry-run=server -f -", &tunnel("db", NODE, 1)).refusal();
+    let refusal = pipe("kubectl create -n kube-public --dry-run=server -f -", &tunnel("db", NODE, 1)).refusal();
     assert_contains(&refusal, &["metadata.namespace: no allow rule applies to this namespace"]);
     assert_contains(&run(&sandbox.tollgate("connect db:0 --as bob")).refusal(), &["is over: nobody approved it by"]);
     let lapsed = format!("session/{}", text(&sandbox.list("sessions")[0]["metadata"]["name"]));

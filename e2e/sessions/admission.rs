@@ -33,6 +33,7 @@ fn the_stamp_is_tollgates_and_nothing_changes_after_the_request() {
             "spec.duration: is longer than the Tunnel's spec.sessions.maxDuration",
         ),
         ("alice", json!({"metadata": {"finalizers": ["a.b/c"]}}), "metadata.finalizers: would change how long"),
+        ("alice", json!({"metadata": {"annotations": {"a": "x".repeat(4096)}}}), "metadata: has more than 4096 bytes"),
         ("alice", json!({"metadata": owners}), "metadata.ownerReferences: would change how long"),
         (
             "system:admin --as-group system:masters",

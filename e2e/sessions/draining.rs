@@ -28,6 +28,8 @@ fn a_draining_pod_keeps_its_connections_until_a_tunnel_is_withdrawn() {
 
     sandbox.kubectl("delete tunnel/idle").ok();
     within(15, "a closed port", || ensure(reaches(&idle, "idle").is_ok(), |open| !open));
+    // Longer than Tollgate waits before it stops a pod.
+    tollgate::Audit::from_now().writes_over_renewals(5);
     assert!(connection.is_open(), "nobody used the deleted Tunnel, so the others' connections stay");
 
     sandbox.patch("proxy/default", json!({"spec": {"allowedDestinations": [{"ports": [1]}]}}));

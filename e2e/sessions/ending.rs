@@ -15,13 +15,15 @@ fn ending_closes_that_persons_connections_and_nobody_elses() {
     assert_eq!(ended.lines().count(), 2);
     hers.iter_mut().for_each(|connection| connection.closes_within(1));
 
+    assert_contains(&run(&sandbox.tollgate("session end --user alcie")).refusal(), &["has no Session on record"]);
+
     let mut deleted = open("deleted", json!({}));
     sandbox.kubectl("delete session/deleted").ok();
     deleted.closes_within(10);
 
-    let mut alice = Holder::of(sandbox.start_connect(&["--as", "alice", "--for", "20s"]));
+    let mut alice = Holder::of(sandbox.start_connect(&["--as", "alice", "--for", "30s"]));
     assert_contains(&alice.forward.process.line_with("warning: "), &["expires at"]);
-    let mut expiring = open("expiring", json!({"duration": "20s"}));
+    let mut expiring = open("expiring", json!({"duration": "30s"}));
     sandbox.reason("session/expiring", "Expired", "");
     expiring.closes_within(10);
     alice.is_told("it expired at");

@@ -33,7 +33,9 @@ fn only_the_holder_gets_through_and_nobody_else_makes_envoy_dial() {
         assert_eq!(greeting(&address, session, &options), "", "{who}");
     }
     let control = format!("{}:9902", address.split(':').next().unwrap());
-    let stop = format!("timeout 60 openssl s_client -quiet -connect {control} {}", alice.options());
+    let listeners = text(&sandbox.get("configmap/ktunnels-proxy-default")["data"]["listeners.yaml"]);
+    let name = listeners.split('"').find(|word| word.ends_with(".invalid")).unwrap();
+    let stop = format!("timeout 60 openssl s_client -quiet -connect {control} -servername {name} {}", alice.options());
     assert_contains(&pipe(&stop, "POST /quitquitquit HTTP/1.1\r\nHost: a\r\n\r\n").refusal(), &["alert"]);
     let forward = sandbox.forward("db");
     for bare in [&forward.address, &sandbox.service_address("db"), &open.address] {
@@ -49,6 +51,10 @@ fn only_the_holder_gets_through_and_nobody_else_makes_envoy_dial() {
         ensure(sandbox.access_log(), |log| log.iter().any(|line| of_hers(line) && line["event"] == "TcpConnectionEnd"))
     });
     assert_eq!(log.iter().filter(|line| of_hers(line)).count(), 2, "{log:?}");
+
+    // Expiry is judged at the accept, so a client must not be able to hold a handshake open. The read gives up after 30 s.
+    let (ip, port) = address.split_once(':').unwrap();
+    assert_eq!(std::io::Read::read(&mut tcp(ip, port.parse().unwrap()).unwrap(), &mut [0]).unwrap(), 0);
 
     run(&sandbox.tollgate("session end hers")).ok();
     assert_eq!(alice.greeting(&address, &hers), "", "the listener's last Session is removed too");

@@ -16,7 +16,8 @@ use crate::{
         names::hex_digest,
         proxy::ENVOY_TOO_OLD,
         session::{
-            self, APPROVE, CONNECT, MAX_ON_RECORD, MAX_PER_PROXY, MAX_PER_USER, MAX_USERNAME_BYTES, REQUEST, Session,
+            self, APPROVE, CONNECT, MAX_METADATA_BYTES, MAX_ON_RECORD, MAX_PER_PROXY, MAX_PER_USER, MAX_USERNAME_BYTES,
+            REQUEST, Session,
         },
         session_keys::SigningKey,
         tunnel::{SessionRules, Tunnel},
@@ -139,10 +140,18 @@ pub(super) fn validate(request: &Request<'_>, name: &str, object: &Object, verdi
             verdict.faults.add(Cause::Forbidden, field, message);
         }
     }
+    if metadata_bytes(object) > request.old.map_or(0, metadata_bytes).max(MAX_METADATA_BYTES) {
+        let message = format!("has more than {MAX_METADATA_BYTES} bytes of labels and annotations; remove some");
+        verdict.faults.add(Cause::Invalid, "metadata", message);
+    }
     match request.caller.zip(request.old) {
         Some((caller, old)) => validate_update(request, caller, old, object, &mut verdict.faults),
         None => validate_new(request, name, object, verdict),
     }
+}
+
+fn metadata_bytes(Object { metadata, .. }: &Object) -> usize {
+    metadata.labels.iter().chain(&metadata.annotations).flatten().map(|(key, value)| key.len() + value.len()).sum()
 }
 
 fn validate_new(request: &Request<'_>, name: &str, object: &Object, verdict: &mut Verdict) {

@@ -11,7 +11,7 @@ pub mod registry;
 pub mod sessions;
 pub mod stored;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
 
 use k8s_openapi::api::{
     apps::v1::{Deployment, ReplicaSet},
@@ -97,6 +97,7 @@ pub struct Caches {
     pub ktunnels_lease: Arc<Cache<Child>>,
     pub registry: Registry,
     proxy_scope: Scope,
+    started: Instant,
     settings: config::Current,
 }
 
@@ -222,6 +223,7 @@ impl Caches {
             ktunnels_lease,
             registry,
             proxy_scope,
+            started: Instant::now(),
             settings: current.clone(),
         }
     }
@@ -270,6 +272,13 @@ impl Caches {
         registry::check(&*self.proxies, namespace)?;
         registry::check(&*self.tunnels, namespace)?;
         registry::check(&*self.port_histories, namespace)
+    }
+
+    /// Fails unless every pod is known, with whose it is.
+    pub fn check_pods(&self, namespace: &str) -> Result<(), write::Error> {
+        registry::check(&*self.pods, namespace)?;
+        registry::check(&*self.replica_sets, namespace)?;
+        registry::check(&*self.deployments.cache, namespace)
     }
 
     /// Whether every Proxy and Function is known, with all of its pods.

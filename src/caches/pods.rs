@@ -7,12 +7,12 @@ use serde_json::{Value, json};
 use super::{Caches, owner};
 use crate::{
     api::{Kind, keys},
-    model::names::proxy_child,
+    model::{names::proxy_child, proxy::STRICT_FLAG},
     runtime::{
         Key,
         cache::{Index, Record},
         child::Owner,
-        raw::{ControllerReference, RawObject},
+        raw::{ControllerReference, Fields, RawObject},
     },
     status,
 };
@@ -29,7 +29,11 @@ pub struct PodRecord {
     pub controller: ControllerReference,
     pub address: Option<IpAddr>,
     pub is_scheduled: bool,
+    /// Whether any container is.
+    pub is_running: bool,
     pub ready: bool,
+    /// Whether its Envoy refuses unknown fields, which only that of a template that can serve Sessions does.
+    pub is_strict: bool,
     pub is_terminating: bool,
     pub has_ended: bool,
     pub problem: Option<String>,
@@ -65,6 +69,10 @@ impl PodRecord {
             controller,
             address: status.get("podIP"),
             is_scheduled: !spec.text("nodeName").is_empty(),
+            is_running: status
+                .items("containerStatuses")
+                .any(|status| !Fields::parse(status).map("state").text("running").is_empty()),
+            is_strict: spec.text("containers").contains(STRICT_FLAG),
             ready: status::conditions::is_ready(&summary),
             is_terminating: pod.is_terminating(),
             has_ended,

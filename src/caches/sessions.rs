@@ -1,12 +1,12 @@
 //! What the caches keep of Sessions, and of the Secret with their keys.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::{ByteString, jiff::Timestamp};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Caches, stored::Stored};
+use super::{Caches, records::TunnelRecord, stored::Stored};
 use crate::{
     api::session::SessionState,
     model::{
@@ -117,6 +117,8 @@ impl KeysRecord {
 
 impl Record for KeysRecord {}
 
+const FIRST_LIST_WAIT: Duration = Duration::from_secs(60);
+
 impl Caches {
     /// The Proxy's Sessions, but for those whose end is confirmed.
     pub fn sessions_of(&self, proxy: &Key) -> Vec<Arc<SessionRecord>> {
@@ -130,5 +132,16 @@ impl Caches {
     /// Whether a Proxy's configuration would lack Sessions only because they are not known yet.
     pub fn sessions_are_loading(&self, namespace: &str) -> bool {
         self.keys.is_loading() || self.sessions.state(namespace) == State::Loading
+    }
+
+    /// Whether a first list has failed, and is still waited for. Going on without it would cut every Session off,
+    /// but waiting for ever would keep a withdrawn Tunnel.
+    pub fn sessions_may_yet_load(&self, proxy: &Key) -> bool {
+        let states = [self.keys.state(&self.keys_secret.namespace), self.sessions.state(&proxy.namespace)];
+        let requires_sessions =
+            |record: &Arc<TunnelRecord>| record.tunnel.as_ref().is_some_and(|tunnel| tunnel.sessions.is_some());
+        self.started.elapsed() < FIRST_LIST_WAIT
+            && states.iter().any(|state| matches!(state, State::Failed(_)))
+            && self.tunnels_of(proxy).iter().any(requires_sessions)
     }
 }

@@ -139,12 +139,18 @@ async fn end(sessions: &Sessions, args: &EndArgs) -> Result<ExitCode> {
         Some(name) => vec![sessions.get(name).await?],
         None => {
             let mut listed = sessions.list(args.holder.as_deref()).await?;
+            if let Some(user) = args.holder.as_ref().filter(|_| listed.is_empty()) {
+                bail!(
+                    "{} has no Session on record; check the name and -n with `tollgate session list -A`",
+                    quote(user)
+                );
+            }
             listed.retain(|session| session.state != Some(SessionState::Ended));
             listed
         }
     };
     if chosen.is_empty() {
-        terminal::warn("no Session is left to end; check the user's name and -n with `tollgate session list -A`");
+        terminal::warn("no Session is left to end");
     }
     let title = |session: &Summary| format!("{}/{}", session.namespace, session.name);
     let count = chosen.len();

@@ -100,10 +100,12 @@ pub struct Pod {
     leftovers: HashMap<u64, (Item, Instant)>,
     listeners_closed: Option<Instant>,
     nudged: Option<Instant>,
+    was_told_to_quit: bool,
 }
 
 impl Pod {
     pub fn observe(&mut self, situation: Situation, leftovers: Leftovers, now: Instant) -> Option<Action> {
+        self.was_told_to_quit &= !self.leftovers.is_empty();
         let is_same = std::mem::replace(&mut self.situation, situation) == situation;
         let since = |name| self.leftovers.get(&name).filter(|_| is_same).map_or(now, |(_, since)| *since);
         self.leftovers = leftovers.items.into_iter().map(|(name, item)| (name, (item, since(name)))).collect();
@@ -125,8 +127,21 @@ impl Pod {
         }
     }
 
-    pub fn note_listeners_closed(&mut self, now: Instant) {
-        self.listeners_closed = Some(now);
+    pub fn note_sent(&mut self, action: Action, is_answered: bool, now: Instant) {
+        match action {
+            Action::CloseListeners if is_answered => self.listeners_closed = Some(now),
+            // Envoy may exit before its answer is out.
+            Action::Quit => self.was_told_to_quit = true,
+            Action::CloseListeners | Action::Nudge => {}
+        }
+    }
+
+    pub fn was_told_to_quit(&self) -> bool {
+        self.was_told_to_quit
+    }
+
+    pub fn note_exited(&mut self) {
+        self.leftovers.clear();
     }
 
     /// Whether, when it was last observed at `now`, it had no connection of the Session and could take none.
@@ -164,9 +179,7 @@ mod tests {
         let start = Instant::now();
         [start, start + GRACE].map(|now| {
             let action = pod.observe(situation, parse(line), now);
-            if action == Some(Action::CloseListeners) {
-                pod.note_listeners_closed(now);
-            }
+            action.into_iter().for_each(|action| pod.note_sent(action, true, now));
             (action, pod.has_closed(&SessionId::of_uid("ended"), now))
         })
     }

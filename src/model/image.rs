@@ -17,12 +17,13 @@ impl Image {
         split_registry(&self.0).0
     }
 
-    /// The major and minor version in a tag such as `distroless-v1.39.3`.
-    pub fn version(&self) -> Option<(u32, u32)> {
+    /// Envoy's major and minor version in a tag such as `distroless-v1.39.3`.
+    pub fn envoy_version(&self) -> Option<(u32, u32)> {
         let (_, tag) = split_registry(self.0.split('@').next()?).1.split_once(':')?;
         tag.split(['-', '_']).find_map(|word| {
             let mut numbers = word.trim_start_matches('v').split('.').map(|number| number.parse().ok());
-            numbers.next()?.zip(numbers.next()?)
+            // Every Envoy release is 1.x, so another number is someone's own.
+            numbers.next()?.zip(numbers.next()?).filter(|(major, _)| *major == 1)
         })
     }
 
@@ -137,9 +138,12 @@ mod tests {
 
     #[test]
     fn the_version_is_read_from_the_tag_alone() {
-        let version = |text: &str| Image::try_from(text.to_string()).unwrap().version();
-        assert_eq!(["envoy:distroless-v1.39.3", "a.io:5000/envoy:1.40"].map(version), [Some((1, 39)), Some((1, 40))]);
-        assert_eq!(["10.1.0.1:5000/envoy", "envoy:latest", "envoy:v2"].map(version), [None; 3]);
+        let version = |text: &str| Image::try_from(text.to_string()).unwrap().envoy_version();
+        assert_eq!(
+            ["envoy:distroless-v1.39.3", "a.io:5000/envoy:2024.10-1.40"].map(version),
+            [Some((1, 39)), Some((1, 40))]
+        );
+        assert_eq!(["10.1.0.1:5000/envoy", "envoy:latest", "envoy:2.1"].map(version), [None; 3]);
     }
 
     #[test]

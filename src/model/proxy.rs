@@ -38,6 +38,7 @@ pub const ADMIN_PORT: u16 = 9901;
 pub const CONTROL_PORT: u16 = 9902;
 /// The first Envoy that is known to have every field that Tollgate writes.
 const CURRENT_ENVOY: (u32, u32) = (1, 39);
+pub const STRICT_FLAG: &str = "--reject-unknown-dynamic-fields";
 /// Why a Proxy whose Envoy may be older cannot serve Sessions.
 pub const ENVOY_TOO_OLD: &str = "Sessions need an Envoy image whose tag says v1.39 or later";
 
@@ -67,6 +68,11 @@ pub struct Proxy {
     pub allowed_destinations: Option<Vec<Rule>>,
 }
 
+/// The TLS server name of a Proxy's control port. The address of a pod that is gone can be another Proxy's.
+pub fn control_name(namespace: &str, proxy: &str) -> String {
+    format!("c{}.invalid", names::hex_digest(format!("{namespace}/{proxy}")))
+}
+
 impl Proxy {
     /// `None` for Tollgate's default.
     pub fn envoy_image<'a>(&'a self, settings: &'a Envoy) -> Option<&'a Image> {
@@ -76,7 +82,7 @@ impl Proxy {
     /// Whether its Envoy can be told to refuse unknown fields. An older one would refuse every listener, and
     /// without that it would ignore the fields that Sessions depend on.
     pub fn has_current_envoy(&self, settings: &Envoy) -> bool {
-        self.envoy_image(settings).is_none_or(|image| image.version() >= Some(CURRENT_ENVOY))
+        self.envoy_image(settings).is_none_or(|image| image.envoy_version() >= Some(CURRENT_ENVOY))
     }
 
     /// Records every fault. Pods may be made from the value only if there was none.

@@ -25,6 +25,8 @@ pub const MIN_DURATION: Duration = Duration::from_secs(5);
 pub const MAX_REASON: usize = 500;
 /// The name goes into Envoy's configuration.
 pub const MAX_USERNAME_BYTES: usize = 512;
+/// Labels and annotations together. Far less than other kinds may have, as any user with `request` can store many.
+pub const MAX_METADATA_BYTES: usize = 4096;
 const MAX_PUBLIC_KEY_BYTES: usize = 4096;
 
 /// The verbs on `tunnels` that give access.

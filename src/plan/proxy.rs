@@ -12,7 +12,7 @@ use crate::{
     model::{
         node_pool::EpochId,
         port_history::PortHistory,
-        proxy::Proxy,
+        proxy::{Proxy, control_name},
         session::{Access, MAX_PER_PROXY, MAX_PER_USER, SessionId},
         session_keys::SessionKeys,
         settings::Settings,
@@ -72,8 +72,13 @@ pub fn children(parent: &Parent<'_>, snapshot: &Snapshot) -> Children {
     let Snapshot { proxy, settings, .. } = snapshot;
     let envoy = render::proxy::envoy_pod(proxy, settings.envoy.ipv6.unwrap_or(snapshot.ipv6_cluster));
     let config = snapshot.routes.as_ref().map(|Routes { routes, history, keys, accesses }| {
+        let control_name = &control_name(parent.namespace, parent.name);
         let accesses = &within_limits(accesses);
-        let config = envoy::Config::new(routes, keys.as_deref().map(|keys| envoy::Sessions { keys, accesses }), envoy);
+        let config = envoy::Config::new(
+            routes,
+            keys.as_deref().map(|keys| envoy::Sessions { keys, control_name, accesses }),
+            envoy,
+        );
         let config_map = render::proxy::config_map(parent, &config, history);
         let sessions = accesses.iter().take(config.sessions).map(|access| access.id.clone()).collect();
         Config { config_map, version: config.version, routes: config.routes, sessions }

@@ -26,7 +26,7 @@ use crate::{
         names::{hex_digest, proxy_child},
         node_pool::EpochId,
         port_history::PortHistory,
-        proxy::{ADMIN_PORT, CONTROL_PORT, Proxy},
+        proxy::{ADMIN_PORT, CONTROL_PORT, Proxy, STRICT_FLAG},
         quantity,
         resources::Resources,
         settings::{self, DEFAULT_ENVOY_IMAGE, Settings},
@@ -118,7 +118,7 @@ fn container(proxy: &Proxy, settings: &settings::Envoy) -> Container {
         ("--log-level", "warn".into()),
     ];
     let args = options.into_iter().flat_map(|(flag, value)| [flag.into(), value]);
-    let strict = proxy.has_current_envoy(settings).then(|| "--reject-unknown-dynamic-fields".into());
+    let strict = proxy.has_current_envoy(settings).then(|| STRICT_FLAG.into());
     Container {
         name: "envoy".into(),
         image: Some(image.into()),

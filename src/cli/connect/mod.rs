@@ -92,7 +92,11 @@ pub async fn run(args: Args, cluster: &cluster::Flags) -> Result<ExitCode> {
     let ready = wait_until_ready(&args, &dialer).await?;
     let sessions = Sessions::new(&server, Terms { duration: args.duration, reason: args.reason.clone() });
     let result = serve(&args, &server, &dialer, &sessions, ready).await;
-    sessions.end_all().await;
+    tokio::select! {
+        biased;
+        () = sessions.end_all() => {}
+        _ = tokio::signal::ctrl_c() => terminal::warn("a Session may be left; see `tollgate session list`"),
+    }
     result
 }
 
@@ -162,7 +166,7 @@ async fn serve(
         };
         ensure!(answer != Some(false), "nothing was run; choose a free port with NAME:PORT");
     }
-    command::run(program, arguments, &locals).await
+    command::run(program, arguments, &locals, uses_sessions).await
 }
 
 /// Starts the Sessions, and then listens.

@@ -7,7 +7,7 @@ use std::{
 
 use futures::{
     FutureExt,
-    future::{BoxFuture, OptionFuture},
+    future::{BoxFuture, pending},
 };
 
 use crate::platform;
@@ -16,14 +16,22 @@ use crate::platform;
 pub fn first() -> std::io::Result<BoxFuture<'static, ExitCode>> {
     let mut interrupts = platform::interrupts()?;
     let mut terminations = platform::terminations()?;
-    // Under nohup, which redirects standard error, a hangup must stay ignored.
-    let mut hangups = stderr().is_terminal().then(platform::hangups).transpose()?;
+    let hangup = hangup()?;
     let first = async move {
         ExitCode::from(tokio::select! {
-            Some(_) = OptionFuture::from(hangups.as_mut().map(|hangups| hangups.recv())) => 129,
+            () = hangup => 129,
             _ = interrupts.recv() => 130,
             _ = terminations.recv() => 143,
         })
     };
     Ok(first.boxed())
+}
+
+/// Under nohup, which redirects standard error, a hangup must stay ignored.
+pub fn hangup() -> std::io::Result<BoxFuture<'static, ()>> {
+    if !stderr().is_terminal() {
+        return Ok(pending().boxed());
+    }
+    let mut hangups = platform::hangups()?;
+    Ok(async move { hangups.recv().await.unwrap_or_default() }.boxed())
 }

@@ -9,7 +9,7 @@ use http_body_util::Full;
 use hyper::{
     Request, Response,
     body::{Bytes, Incoming},
-    header::{HeaderValue, USER_AGENT},
+    header::{HeaderName, HeaderValue, USER_AGENT},
 };
 use hyper_util::{
     client::legacy,
@@ -43,6 +43,14 @@ impl Transport {
             Error::Credentials(format!("cannot use the kubeconfig: {error}; correct it, or get a new one"))
         };
         config.headers.push((USER_AGENT, HeaderValue::from_static(concat!("tollgate/", env!("CARGO_PKG_VERSION")))));
+        // kube would refuse a name that is not ASCII.
+        let user = config.auth_info.impersonate.take().map(|name| ("impersonate-user", name));
+        let groups =
+            config.auth_info.impersonate_groups.take().into_iter().flatten().map(|name| ("impersonate-group", name));
+        for (header, name) in user.into_iter().chain(groups) {
+            let value = HeaderValue::from_bytes(name.as_bytes()).map_err(|error| unusable(&error))?;
+            config.headers.push((HeaderName::from_static(header), value));
+        }
         let auth = config.auth_layer().map_err(|error| match error {
             kube::Error::Auth(error) => Error::of_provider(&error),
             other => unusable(&other),

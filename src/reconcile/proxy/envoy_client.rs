@@ -46,10 +46,10 @@ pub async fn stats(pod: &PodRecord, path: &str) -> Result<String, Error> {
     within_time(ADMIN_PORT, exchange(stream, Request::get(path))).await
 }
 
-pub async fn control(pod: &PodRecord, tollgate: &Identity, path: &str) -> Result<(), Error> {
+pub async fn control(pod: &PodRecord, tollgate: &Identity, name: &str, path: &str) -> Result<(), Error> {
     let stream = connect(pod, CONTROL_PORT).await?;
     let request = async {
-        let stream = Connector::new(tollgate)?.connect("control.invalid", stream).await?;
+        let stream = Connector::new(tollgate)?.connect(name, stream).await?;
         exchange(stream, Request::post(path)).await
     };
     within_time(CONTROL_PORT, request).await.map(drop)

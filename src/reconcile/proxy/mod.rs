@@ -175,9 +175,16 @@ impl ProxyController {
         let route = |record: &Arc<_>| context.route(record, Some(&proxy.proxy), &snapshot.settings.policy);
         let routes: Vec<Route> = records.iter().filter_map(route).collect();
 
+        if context.caches.sessions_may_yet_load(&key) {
+            return Err(write::Retry::CacheLoading(context.caches.sessions.name()).into());
+        }
         let keys = context.caches.session_keys();
         let mut sessions = context.sessions_to_serve(&key, keys.as_deref());
         sessions.active.retain(|access| routes.iter().any(|route| *route.name == access.session.request.tunnel));
+        // A pod of an older template would load the chains too, and could neither enforce them nor confirm their end.
+        if context.caches.pods_of(Kind::Proxy, &key).iter().any(|pod| !pod.is_strict && !pod.is_terminating) {
+            sessions.active.clear();
+        }
         if let Some(expiry) = sessions.active.iter().filter_map(|access| access.session.expiry()).min() {
             object.requeue(session::until(expiry), "a Session expires");
         }

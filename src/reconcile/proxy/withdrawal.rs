@@ -22,7 +22,7 @@ use crate::{
     api::{Kind, session::SessionState},
     caches::{owner, pods::PodRecord, registry::Reader, sessions::SessionRecord},
     delivery::withdrawal::{self, Action, Allowed, Leftovers, Situation},
-    model::{names::proxy_child, session::SessionId},
+    model::{names::proxy_child, proxy::control_name, session::SessionId},
     reconcile::Context,
     render::envoy::{self, LISTENERS_FILE},
     runtime::{
@@ -39,6 +39,8 @@ const POLL: Duration = Duration::from_secs(2);
 const QUICK_POLL: Duration = Duration::from_millis(500);
 /// An end that is not confirmed after this many seconds waits for something slow.
 const QUICK_SECONDS: i64 = 20;
+/// A pod that has yet to start may have the old files. It is nudged for this many seconds after an end.
+const REMOUNT_SECONDS: i64 = 6;
 
 /// For each Proxy's ending Sessions, what has not confirmed the end.
 #[derive(Default)]
@@ -80,7 +82,10 @@ impl Reconciler for WithdrawalController {
     fn read(&self, proxy: &Key) -> Result<Pass, Why> {
         let Context { caches, deliveries, withdrawals, .. } = &*self.context;
         let is_loading = caches.registry.is_loading(Reader::Controller(Kind::Tunnel), &proxy.namespace);
-        if is_loading || caches.sessions_are_loading(&proxy.namespace) || caches.check_routes(&proxy.namespace).is_err()
+        let lacks_sessions = caches.sessions_are_loading(&proxy.namespace) || caches.sessions_may_yet_load(proxy);
+        if is_loading
+            || lacks_sessions
+            || caches.check_routes(&proxy.namespace).and(caches.check_pods(&proxy.namespace)).is_err()
         {
             return Err("the caches cannot tell what is allowed");
         }
@@ -95,7 +100,7 @@ impl Reconciler for WithdrawalController {
         };
         let is_due = |pod: &PodRecord| asks_all || (pod.is_terminating && caches.covers(proxy));
         let mut pods = caches.pods.find(owner(Kind::Proxy, proxy).index());
-        pods.retain(|pod| pod.address.is_some() && !pod.has_ended && is_due(pod) && is_ours(pod));
+        pods.retain(|pod| pod.is_scheduled && !pod.has_ended && is_due(pod) && is_ours(pod));
         if pods.is_empty() && ending.is_empty() {
             withdrawals.unconfirmed.lock().remove(proxy);
             withdrawals.pods.lock().remove(proxy);
@@ -148,8 +153,7 @@ impl WithdrawalController {
         let visits: Vec<Visit> = stream::iter(Vec::from_iter(visits)).buffered(PODS_AT_ONCE).collect().await;
 
         let unconfirmed = pass.ending.iter().zip(dropped).map(|(record, is_dropped)| {
-            let mut pending: Vec<String> =
-                visits.iter().filter_map(|visit| objection(visit, &record.id, asked)).collect();
+            let mut pending: Vec<String> = visits.iter().filter_map(|visit| objection(visit, record, asked)).collect();
             pending.sort();
             if pending.is_empty() && !is_dropped {
                 pending.push(format!("Proxy {} has not loaded a configuration without it", pass.proxy.name));
@@ -191,17 +195,23 @@ impl WithdrawalController {
     }
 
     async fn visit(&self, pass: &Pass, pod: Arc<PodRecord>, mut state: withdrawal::Pod, allowed: &Allowed) -> Visit {
+        if !pod.is_running {
+            if pass.ending.iter().any(|record| may_start_with(&pod, record)) {
+                let _ = self.act(Action::Nudge, &pass.proxy, &pod, &mut state).await;
+            }
+            return (pod, withdrawal::Pod::default(), None);
+        }
         let error = match envoy_client::stats(&pod, Leftovers::PATH).await {
             Ok(stats) => {
                 let leftovers = Leftovers::parse(&stats, allowed);
                 match state.observe(self.situation(pass, &pod, &leftovers), leftovers, Instant::now()) {
-                    Some(action) => self.act(action, &pod, &mut state).await.err(),
+                    Some(action) => self.act(action, &pass.proxy, &pod, &mut state).await.err(),
                     None => None,
                 }
             }
-            // Envoy is not running. A terminating pod's status does not say so until its preStop sleep is over.
-            Err(envoy_client::Error::Refused(_)) if pod.is_terminating || !pod.ready => {
-                state = withdrawal::Pod::default();
+            // A terminating pod's status shows the exit only after its preStop sleep. A firewall can refuse too.
+            Err(envoy_client::Error::Refused(_)) if state.was_told_to_quit() => {
+                state.note_exited();
                 None
             }
             Err(error) => Some(error),
@@ -224,6 +234,7 @@ impl WithdrawalController {
     async fn act(
         &self,
         action: Action,
+        proxy: &Key,
         pod: &PodRecord,
         state: &mut withdrawal::Pod,
     ) -> Result<(), envoy_client::Error> {
@@ -231,14 +242,16 @@ impl WithdrawalController {
             Action::CloseListeners => "/drain_listeners?inboundonly",
             Action::Quit => "/quitquitquit",
             Action::Nudge => {
-                if let Err(error) = nudge(&self.context, pod, &Timestamp::now().to_string()).await {
+                if let Err(error) = nudge(&self.context, pod, &Timestamp::now().as_second().to_string()).await {
                     tracing::debug!(%error, "cannot nudge a pod, so it waits for the kubelet's sync");
                 }
                 return Ok(());
             }
         };
         let result = match self.context.caches.session_keys() {
-            Some(keys) => envoy_client::control(pod, &keys.control, path).await,
+            Some(keys) => {
+                envoy_client::control(pod, &keys.control, &control_name(&proxy.namespace, &proxy.name), path).await
+            }
             None => Err(envoy_client::Error::NoKey),
         };
         match &result {
@@ -247,17 +260,20 @@ impl WithdrawalController {
                 tracing::warn!(pod = %pod.key, ?action, %error, "cannot stop a pod that serves what is withdrawn")
             }
         }
-        if result.is_ok() && action == Action::CloseListeners {
-            state.note_listeners_closed(Instant::now());
-        }
+        state.note_sent(action, result.is_ok(), Instant::now());
         result
     }
 }
 
+fn may_start_with(pod: &PodRecord, ended: &SessionRecord) -> bool {
+    !pod.is_running && !pod.is_terminating && ended.ended_at > Some(Timestamp::now().as_second() - REMOUNT_SECONDS)
+}
+
 /// Why the pod may still serve the Session, if it may.
-fn objection((pod, state, error): &Visit, id: &SessionId, asked: Instant) -> Option<String> {
+fn objection((pod, state, error): &Visit, record: &SessionRecord, asked: Instant) -> Option<String> {
     match error {
+        _ if may_start_with(pod, record) => Some(format!("pod {} is starting", pod.key.name)),
         Some(error) => Some(format!("pod {} {error}", pod.key.name)),
-        None => (!state.has_closed(id, asked)).then(|| format!("pod {} has not closed it yet", pod.key.name)),
+        None => (!state.has_closed(&record.id, asked)).then(|| format!("pod {} has not closed it yet", pod.key.name)),
     }
 }

@@ -19,9 +19,11 @@ pub fn public_listener(ipv6: bool) -> Value {
 }
 
 /// Only Tollgate may close the Tunnels' listeners, or stop Envoy.
-pub fn control_listener(ipv6: bool, tollgate: &Pin) -> Value {
+pub fn control_listener(ipv6: bool, name: &str, tollgate: &Pin) -> Value {
     let mut listener = listener("envoy_control", CONTROL_PORT, ipv6, "POST", &["/drain_listeners", "/quitquitquit"]);
     listener["@type"] = "type.googleapis.com/envoy.config.listener.v3.Listener".into();
+    listener["listener_filters"] = tls::inspector();
+    listener["filter_chains"][0]["filter_chain_match"] = json!({"server_names": [name]});
     listener["filter_chains"][0]["transport_socket"] = tls::transport_socket(tollgate);
     listener["filter_chains"][0]["transport_socket_connect_timeout"] = "5s".into();
     listener

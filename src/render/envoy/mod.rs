@@ -35,6 +35,7 @@ pub struct Pod {
 #[derive(Clone, Copy)]
 pub struct Sessions<'a> {
     pub keys: &'a SessionKeys,
+    pub control_name: &'a str,
     /// The oldest first.
     pub accesses: &'a [&'a Access],
 }
@@ -61,8 +62,9 @@ impl Config {
             fit_sessions(routes, sessions.map_or(&[], |sessions| sessions.accesses), room, pod);
 
         let keys = sessions.map(|sessions| sessions.keys);
-        let control =
-            keys.map(|keys| compact::List::new(&[]).item(&admin::control_listener(pod.ipv6, &keys.control_pin)));
+        let control = sessions.map(|Sessions { keys, control_name, .. }| {
+            compact::List::new(&[]).item(&admin::control_listener(pod.ipv6, control_name, &keys.control_pin))
+        });
         let heading = if session_listeners.is_empty() { "" } else { SESSIONS_HEADING };
         let listeners = control.unwrap_or_default() + &open_listeners + heading + &session_listeners;
         let version = hex_digest(hex_digest(&clusters) + &hex_digest(&listeners));

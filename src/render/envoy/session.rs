@@ -52,10 +52,7 @@ pub fn listener(route: &Route, cluster: &str, accesses: &[&Access], pod: Pod) ->
     // Under another name, the open listener is removed even if Envoy refuses this one.
     let mut listener = route::listener(&format!("{}-sessions", route.port), route, chains.collect(), pod);
     listener["listener_filters_timeout"] = HANDSHAKE_TIMEOUT.into();
-    listener["listener_filters"] = json!([{
-        "name": "sni",
-        "typed_config": {"@type": "type.googleapis.com/envoy.extensions.filters.listener.tls_inspector.v3.TlsInspector"},
-    }]);
+    listener["listener_filters"] = tls::inspector();
     listener
 }
 

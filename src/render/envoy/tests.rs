@@ -45,8 +45,11 @@ fn config_of(routes: &[Route], username: &str) -> Config {
         session: session.clone(),
     };
     let accesses = Vec::from_iter((0..MAX_PER_PROXY).map(access));
-    let config =
-        Config::new(routes, Some(Sessions { keys: &session_keys(), accesses: &Vec::from_iter(&accesses) }), POD);
+    let config = Config::new(
+        routes,
+        Some(Sessions { keys: &session_keys(), control_name: "c", accesses: &Vec::from_iter(&accesses) }),
+        POD,
+    );
     assert!(config.bootstrap.len() + config.clusters.len() + config.listeners.len() < (1 << 20) - 4096);
     config
 }
@@ -82,7 +85,7 @@ proptest! {
     fn any_user_name_stays_one_text_and_the_chain_keeps_its_pin(username in "[\\PC\n\t\x00\x7f\u{85}\u{2028}\u{feff}%\"*&#]{0,30}") {
         let spec = json!({"tunnel": "t0", "publicKey": PUBLIC_KEY, "stamp": {"user": {"username": username}}});
         let access = Access { id: SessionId::of_uid("1"), name: "a".into(), session: Session::read("a", &spec).unwrap().into() };
-        let sessions = Sessions { keys: &session_keys(), accesses: &[&access] };
+        let sessions = Sessions { keys: &session_keys(), control_name: "c", accesses: &[&access] };
         let listeners = Config::new(&routes(2, 2, 1), Some(sessions), POD).listeners;
         let chain = &value(&listeners)["resources"][2]["filter_chains"][1];
         prop_assert_eq!(&chain["metadata"]["filter_metadata"]["tollgate"]["user"], &json!(username));

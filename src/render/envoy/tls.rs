@@ -7,6 +7,14 @@ use crate::model::session_keys::{Identity, Pin};
 
 const SECRET: &str = "proxy";
 
+/// The listener filters that let chains be chosen by server name.
+pub fn inspector() -> Value {
+    json!([{
+        "name": "sni",
+        "typed_config": {"@type": "type.googleapis.com/envoy.extensions.filters.listener.tls_inspector.v3.TlsInspector"},
+    }])
+}
+
 /// A `Pin` is never empty. With an empty list, Envoy would admit any certificate.
 pub fn transport_socket(client: &Pin) -> Value {
     json!({
