@@ -1,4 +1,4 @@
-//! Sessions while Tollgate is down, lacks a right, or has other settings.
+//! Sessions while Tollgate is down, lacks a right, or has other settings, and the promise of 10 s, which needs a quiet machine.
 
 use super::{Restore, scale_to_zero};
 use crate::support::{net::*, sessions::*, *};
@@ -93,4 +93,33 @@ fn the_settings_bound_requests_records_the_scope_and_new_namespaces() {
     let refusal = sandbox.dry_run(&Key::new().session("a", json!({}))).refusal();
     assert_contains(&refusal, &["spec.tunnel: Tunnel db is outside Tollgate's runtime.scope"]);
     sandbox.until(&lapsed, Value::is_null);
+}
+
+#[test]
+fn ending_closes_that_persons_connections_and_nobody_elses() {
+    let sandbox = Sandbox::new("ending").with_guarded_database("{}");
+    ["alice", "bob"].into_iter().for_each(|user| sandbox.user(user, &["connect"]));
+    let bob = sandbox.hold("bob");
+    let mut bystander = bob.connect();
+    let open = |name: &str, spec: Value| RawConnection::start(&sandbox, "alice", name, spec);
+
+    let mut hers = [open("first", json!({})), open("second", json!({}))];
+    let ended = run(&sandbox.tollgate("session end --user alice --timeout 10s")).ok();
+    assert_eq!(ended.lines().count(), 2);
+    hers.iter_mut().for_each(|connection| connection.closes_within(1));
+
+    assert_contains(&run(&sandbox.tollgate("session end --user alcie")).refusal(), &["has no Session on record"]);
+
+    let mut deleted = open("deleted", json!({}));
+    sandbox.kubectl("delete session/deleted").ok();
+    deleted.closes_within(10);
+
+    let mut alice = Holder::of(sandbox.start_connect(&["--as", "alice", "--for", "12s"]));
+    assert_contains(&alice.forward.process.line_with("warning: "), &["expires at"]);
+    let mut expiring = open("expiring", json!({"duration": "12s"}));
+    sandbox.reason("session/expiring", "Expired", "");
+    expiring.closes_within(10);
+    alice.is_told("it expired at");
+    assert!(bystander.is_open());
+    assert_eq!(sandbox.list("sessions").len(), 5, "connect started no other");
 }

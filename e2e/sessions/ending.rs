@@ -3,35 +3,6 @@
 use crate::support::{net::*, sessions::*, *};
 
 #[test]
-fn ending_closes_that_persons_connections_and_nobody_elses() {
-    let sandbox = Sandbox::new("ending").with_guarded_database("{}");
-    ["alice", "bob"].into_iter().for_each(|user| sandbox.user(user, &["connect"]));
-    let bob = sandbox.hold("bob");
-    let mut bystander = bob.connect();
-    let open = |name: &str, spec: Value| RawConnection::start(&sandbox, "alice", name, spec);
-
-    let mut hers = [open("first", json!({})), open("second", json!({}))];
-    let ended = run(&sandbox.tollgate("session end --user alice --timeout 10s")).ok();
-    assert_eq!(ended.lines().count(), 2);
-    hers.iter_mut().for_each(|connection| connection.closes_within(1));
-
-    assert_contains(&run(&sandbox.tollgate("session end --user alcie")).refusal(), &["has no Session on record"]);
-
-    let mut deleted = open("deleted", json!({}));
-    sandbox.kubectl("delete session/deleted").ok();
-    deleted.closes_within(10);
-
-    let mut alice = Holder::of(sandbox.start_connect(&["--as", "alice", "--for", "30s"]));
-    assert_contains(&alice.forward.process.line_with("warning: "), &["expires at"]);
-    let mut expiring = open("expiring", json!({"duration": "30s"}));
-    sandbox.reason("session/expiring", "Expired", "");
-    expiring.closes_within(10);
-    alice.is_told("it expired at");
-    assert!(bystander.is_open());
-    assert_eq!(sandbox.list("sessions").len(), 5, "connect started no other");
-}
-
-#[test]
 fn removing_the_role_binding_ends_the_session_within_a_minute() {
     let sandbox = Sandbox::new("revoked").with_guarded_database("{}");
     ["alice", "bob"].into_iter().for_each(|user| sandbox.user(user, &["connect"]));
