@@ -1,4 +1,4 @@
-.PHONY: demo down test bench release-check lint check-platforms generate
+.PHONY: demo down test neighbours bench release-check lint check-platforms generate
 
 # Install Tollgate in a throwaway cluster and show it at work.
 demo:
@@ -12,6 +12,10 @@ down:
 test:
 	cargo test --locked
 	e2e/run
+
+# Try Tollgate beside the real controllers, whose images and manifests are in the directory NEIGHBOURS.
+neighbours:
+	@e2e/neighbours/run "$(NEIGHBOURS)"
 
 # Measure Tollgate beside its baselines, and print a table of ratios.
 bench:

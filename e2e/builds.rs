@@ -29,7 +29,8 @@ fn each_source_is_built_once_and_a_failed_build_leaves_the_running_version() {
     for (tag, dockerfile) in [
         ("one", DOCKERFILE.replace('@', "one")),
         ("broken", "FROM scratch\nCOPY absent-file /\n".into()),
-        ("two", DOCKERFILE.replace('@', "two")),
+        // The first build's image, by a short name.
+        ("two", "FROM hello:dev\nENV GREETING=two\n".into()),
     ] {
         std::fs::write(format!("{root}/app/function/Dockerfile"), dockerfile).unwrap();
         git("add .");
@@ -77,6 +78,13 @@ fn each_source_is_built_once_and_a_failed_build_leaves_the_running_version() {
     assert_eq!((running(), sandbox.list("replicasets").len()), (first, 1));
     assert_eq!(sandbox.get("deployment/hello")["metadata"]["annotations"]["app.openshift.io/vcs-ref"], "broken");
 
+    let with = |source: Value| sandbox.patch("function/hello", json!({"spec": {"source": source}}));
+    with(json!({"contextDir": "."}));
+    sandbox.reason("function/hello", "BuildFailed", "there is no Dockerfile in spec.source.contextDir");
+    with(json!({"resources": {"requests": {"cpu": 1000}}}));
+    sandbox.reason("function/hello", "Building", "cannot be scheduled: 0/1 nodes are available: 1 Insufficient cpu");
+
+    with(json!({"resources": null}));
     build(git("rev-parse two").trim());
     sandbox.ready("function/hello");
     answers("two");

@@ -167,10 +167,18 @@ fn a_host_has_one_claimant_and_only_someone_who_may_run_pods_sets_what_runs() {
     let as_limited = |manifest: &str| first.pipe("apply --as limited -f -", manifest);
     eventually("the binding", || as_limited(&exposed("claimed.example.test")).result());
     assert_contains(&as_limited(&function("other", "")).refusal(), &["spec.image: decides what a pod runs"]);
-    let refusal =
-        as_limited(&function("hello", "serviceAccountName: admin, envFrom: [{secretRef: {name: a}}]")).refusal();
+    let refusal = as_limited(&function(
+        "hello",
+        "command: [a], args: [b], serviceAccountName: admin, envFrom: [{secretRef: {name: a}}]",
+    ))
+    .refusal();
     assert_contains(
         &refusal,
-        &["spec.serviceAccountName: decides what a pod runs", "spec.envFrom: decides what a pod runs"],
+        &[
+            "spec.command: decides",
+            "spec.args: decides",
+            "spec.serviceAccountName: decides what a pod runs",
+            "spec.envFrom: decides what a pod runs",
+        ],
     );
 }

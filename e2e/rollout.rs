@@ -52,7 +52,13 @@ fn verdicts_agree_with_kubectl_rollout_status() {
         assert!(text(&status["detail"]).starts_with(ours), "{status}");
         assert_eq!([&status["complete"], &status["deadlineExceeded"]], [name == "done", name == "late"]);
     }
-    assert_eq!(status(&sandbox, "deploy/done")["images"], json!(["localhost/busybox:1", good]));
+    let done = status(&sandbox, "deploy/done");
+    assert_eq!(done["images"], json!(["localhost/busybox:1", good]));
+    let [init, main] = [0, 1].map(|index| text(&done["containers"][index]["name"]));
+    assert_contains(
+        &run(&sandbox.tollgate("rollout status deploy/done")).ok(),
+        &[&format!("{init}=localhost/busybox:1 (init), {main}={good}\n")],
+    );
 
     let late = run(&sandbox.tollgate("rollout restart deployment/late --wait"));
     assert_eq!(late.code, 3);

@@ -32,6 +32,7 @@ expose:
 builds:
   gitImage: localhost/git:1
   buildahImage: localhost/buildah:1
+  searchRegistry: "10.244.0.1:5000"
 cloud:
   local:
     insecureRegistries: ["10.244.0.1:5000"]

@@ -80,6 +80,13 @@ const CASES: &[Case] = &[
     ("Function", "hello", "{source: {git: {url: 'git://0x7f.1/a'}, pushTo: localhost/a}}", &[("spec.source.git.url", "a loopback address")]),
     ("Function", "hello", "{source: {git: {url: 'ext::sh -c id'}, pushTo: localhost/a}}", &[("spec.source.git.url", "must be an https, http or git URL")]),
     ("Function", "hello", "{image: localhost/a}", &[]),
+    ("Function", LONG.split_at(55).0, "{image: localhost/a, deployer: keda}", &[("metadata.name", "too long for KEDA")]),
+    ("Function", LONG.split_at(59).0, "{image: localhost/a}", &[("metadata.name", "too long for Dapr")]),
+    ("Function", LONG.split_at(59).0, "{image: localhost/a, annotations: {dapr.io/app-id: a}}", &[]),
+    ("Function", "hello", "{image: localhost/a, command: run, drainTimeout: 2h, health: {tcp: true, liveness: /, startupTimeout: 0s}}", &[
+        ("spec.command", "must be a list"), ("spec.drainTimeout", "is too long"),
+        ("spec.health.liveness", "cannot go with tcp"), ("spec.health.startupTimeout", "is too short"),
+    ]),
     ("Function", "hello", "{image: localhost/a, deployer: keda, volumes: [{secret: tls.example.com, path: /tls}], expose: {type: Route, host: A.Example.Test.}}", &[]),
     ("Function", "Hello", "null", &[("metadata.name", "cannot name a Service"), ("spec.image", "is required")]),
     ("Function", "hello", "{image: example.com/a, deployer: knative, port: 0}", &[

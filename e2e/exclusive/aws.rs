@@ -14,7 +14,7 @@ fn aws_gets_a_load_balancer_a_karpenter_pool_for_each_epoch_and_a_build_account(
     assert_contains(&sandbox.dry_run(&exposed).refusal(), &["spec.expose: is not enabled", "expose.enabled"]);
     tollgate::configure(&format!("{aws}\nexpose: {{enabled: true}}"));
 
-    sandbox.apply(&exposed);
+    assert_contains(&sandbox.pipe("apply -f -", &exposed).warnings(), &["pod-readiness-gate-inject=enabled"]);
     let service = sandbox.until("service/db-external", |service| !service.is_null());
     assert_eq!(
         [&service["spec"]["loadBalancerClass"], &service["spec"]["loadBalancerSourceRanges"][0]],
@@ -22,11 +22,25 @@ fn aws_gets_a_load_balancer_a_karpenter_pool_for_each_epoch_and_a_build_account(
     );
     assert_eq!(service["metadata"]["annotations"]["service.beta.kubernetes.io/aws-load-balancer-scheme"], "internal");
     sandbox.until("tunnel/db", |tunnel| condition(tunnel, "Exposed")["reason"] == "AddressPending");
+    let says = |second: u8, type_: &str, reason: &str| {
+        let about = json!({"kind": "Service", "namespace": sandbox.name, "name": "db-external", "uid": service["metadata"]["uid"]});
+        let event = json!({
+            "apiVersion": "v1", "kind": "Event", "metadata": {"name": format!("e{second}")}, "involvedObject": about,
+            "type": type_, "reason": reason, "message": "no subnets", "lastTimestamp": format!("2026-01-01T00:00:0{second}Z"),
+        });
+        sandbox.apply(&event.to_string());
+    };
+    says(1, "Warning", "FailedBuildModel");
+    let refused = sandbox.until("tunnel/db", |tunnel| condition(tunnel, "Exposed")["reason"] == "LoadBalancerRefused");
+    assert_eq!(condition(&refused, "Exposed")["message"], "its controller says FailedBuildModel: no subnets");
+    says(2, "Normal", "SuccessfullyReconciled");
     sandbox.patch(
         "service/db-external --subresource status",
         json!({"status": {"loadBalancer": {"ingress": [{"hostname": "nlb.test"}]}}}),
     );
-    sandbox.until("tunnel/db", |tunnel| tunnel["status"]["endpoints"] == json!(["nlb.test:5432"]));
+    sandbox.until("tunnel/db", |tunnel| {
+        tunnel["status"]["endpoints"] == json!(["nlb.test:5432"]) && condition(tunnel, "Exposed")["status"] == "True"
+    });
 
     let name = &sandbox.name;
     let ours = format!("nodepools.tollgate.dev/{}", sandbox.name);
@@ -57,7 +71,16 @@ fn aws_gets_a_load_balancer_a_karpenter_pool_for_each_epoch_and_a_build_account(
         "{source: {git: {url: \"https://git.test/a\"}, pushTo: 111122223333.dkr.ecr.eu-central-1.amazonaws.com/a}}";
     sandbox.apply(&manifest("Function", "hello", source));
     // This namespace is `restricted`, so the Job gets no pod.
-    sandbox.reason("function/hello", "Building", "Pod Security baseline");
+    sandbox.reason("function/hello", "Building", "Pod Security baseline: FailedCreate: violates PodSecurity");
+    assert_contains(
+        &run(&sandbox.tollgate("rollout status function/hello --wait --timeout 1s")).stderr,
+        &["waiting: ", "violates PodSecurity"],
+    );
+    assert_eq!(
+        sandbox.get("service/hello")["metadata"]["labels"]["function.knative.dev/name"],
+        Value::Null,
+        "func list would fail"
+    );
     assert_eq!(
         sandbox.get("serviceaccount/tollgate-build")["metadata"]["annotations"]["eks.amazonaws.com/role-arn"],
         "the-role"

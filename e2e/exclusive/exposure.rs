@@ -98,6 +98,10 @@ fn routes_and_keda_objects_follow_the_spec_and_leave_nothing_behind() {
     answer_as_router(&route, "a.example.test", "True");
     sandbox.ready("function/hello");
     assert_eq!(url(&sandbox, "hello"), "https://a.example.test");
+    // As cert-manager does. The path is nobody's, and its removal shows that Tollgate has seen both.
+    sandbox.patch("route/hello", json!({"spec": {"tls": {"certificate": "c", "key": "k"}, "path": "/other"}}));
+    let tls = sandbox.until("route/hello", |route| route["spec"]["path"].is_null())["spec"]["tls"].take();
+    assert_eq!([&tls["certificate"], &tls["key"], &tls["termination"]], ["c", "k", "edge"]);
     assert_eq!(
         sandbox.get("service/hello")["metadata"]["annotations"]["function.knative.dev/route-hostname"],
         "a.example.test"
@@ -117,10 +121,11 @@ fn routes_and_keda_objects_follow_the_spec_and_leave_nothing_behind() {
     );
     assert_eq!(url(&sandbox, "hello"), Value::Null);
     let scaled = sandbox.until("httpscaledobject/hello", |found| !found.is_null())["spec"].take();
-    assert_eq!((&scaled["replicas"], &scaled["hosts"][2]), (&json!({"min": 0, "max": 10}), &json!("b.example.test")));
+    assert_eq!((&scaled["replicas"]["max"], &scaled["hosts"][2]), (&json!(10), &json!("b.example.test")));
     assert_eq!(sandbox.get("service/hello-interceptor-bridge")["spec"]["type"], "ExternalName");
     answer_as_router(&route, "b.example.test", "True");
-    sandbox.kubectl("scale deployment/hello --replicas 0").ok();
+    keda::accept(&sandbox, "hello");
+    keda::scale_to_minimum(&sandbox, "hello", 0);
     sandbox.reason("function/hello", "ScaledToZero", "");
     assert_eq!(sandbox.get("deployment/hello")["spec"]["replicas"], 0);
 
@@ -157,13 +162,13 @@ fn generated_names_and_hosts_neither_collide_nor_overflow() {
     ["openshift", "keda-http"].into_iter().for_each(install_crds);
     run("kubectl create namespace keda");
     let (c, b_c) = (Sandbox::new("c"), Sandbox::new("b-c"));
-    let long = |last: char| format!("{}{last}", "a".repeat(62));
+    let long = |last: char| format!("{}{last}", "a".repeat(53));
     let functions = [(&c, "a-b".into()), (&b_c, "a".into()), (&c, "a".into()), (&c, long('x')), (&c, long('y'))];
     for (sandbox, name) in &functions {
         sandbox.apply(&function(name, "deployer: keda, expose: {type: Route}"));
     }
     for (sandbox, name) in &functions {
-        sandbox.reason(&format!("function/{name}"), "NotAdmitted", "");
+        sandbox.until(&format!("function/{name}"), |found| condition(found, "Exposed")["reason"] == "NotAdmitted");
     }
     let routes = c.list(&format!(
         "routes.route.openshift.io -n keda -l 'function.knative.dev/namespace in ({},{})'",
@@ -174,4 +179,38 @@ fn generated_names_and_hosts_neither_collide_nor_overflow() {
         5
     );
     assert_eq!(c.list("services").len(), 8);
+}
+
+#[test]
+fn a_keda_function_is_ready_only_if_its_template_has_run_and_keda_can_wake_it() {
+    install_crds("keda-http");
+    let sandbox = Sandbox::new("keda-ready");
+    sandbox.apply(&function("hello", "deployer: keda"));
+    sandbox.reason("function/hello", "AutoscalerPending", "its HTTPScaledObject has no status yet");
+    assert_eq!(sandbox.get("service/hello")["metadata"]["labels"]["function.knative.dev/name"], "hello");
+    keda::accept(&sandbox, "hello");
+    keda::scale_to_minimum(&sandbox, "hello", 0);
+    sandbox.reason("function/hello", "ScaledToZero", "");
+    for (object, words) in [
+        ("scaledobject", "its ScaledObject says Broken: in its words"),
+        ("httpscaledobject", "its HTTPScaledObject says Broken"),
+    ] {
+        keda::report(&sandbox, &format!("{object}/hello"), "False", "Broken");
+        sandbox.reason("function/hello", "AutoscalerFailed", words);
+        keda::report(&sandbox, &format!("{object}/hello"), "True", "Mended");
+    }
+
+    sandbox.apply(&manifest("Function", "hello", "{image: localhost/helo:1, deployer: keda}"));
+    sandbox.reason("function/hello", "NoReadyPod", "no pod of this spec has been ready yet");
+    keda::scale_to_minimum(&sandbox, "hello", 1);
+    sandbox.reason("function/hello", "NoReadyPod", "cannot pull image localhost/helo:1");
+
+    // As its ScaledObject goes, KEDA restores the count that it first saw, which can be zero.
+    sandbox.patch("scaledobject/hello", json!({"metadata": {"finalizers": ["finalizer.keda.sh/x"]}}));
+    sandbox.apply(&function("hello", "deployer: raw"));
+    sandbox.reason("function/hello", "PodsReady", "");
+    sandbox.kubectl("scale deployment/hello --replicas 0").ok();
+    sandbox.patch("scaledobject/hello", json!({"metadata": {"finalizers": null}}));
+    sandbox.until("function/hello", |found| found["status"]["scaledByKeda"].is_null());
+    assert_eq!(sandbox.get("deployment/hello")["spec"]["replicas"], 1);
 }

@@ -1,4 +1,5 @@
 mod command;
+pub mod keda;
 pub mod laptop;
 pub mod net;
 pub mod postgres;

@@ -69,13 +69,20 @@ rules:
   - apiGroups: [http.keda.sh]
     resources: [httpscaledobjects]
     verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [keda.sh]
+    resources: [scaledobjects]
+    verbs: [list, watch]
+  # A claim's access modes decide how a Function rolls out.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [list, watch]
   - apiGroups: [route.openshift.io]
     resources: [routes]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [route.openshift.io]
     resources: [routes/custom-host]
     verbs: [create, update]
-  # Only an Event says which volume a pod cannot mount.
+  # Only an Event says why a volume, a build's pod or a load balancer is refused.
   - apiGroups: [""]
     resources: [events]
     verbs: [list]

@@ -486,14 +486,31 @@ spec:
                   type: string
                 description: Annotations for the Deployment, its pods and the Service.
                 type: object
+              args:
+                description: Replaces the image's arguments.
+                items:
+                  type: string
+                type: array
+              command:
+                description: Replaces the image's entrypoint.
+                items:
+                  type: string
+                type: array
               deployer:
                 description: "`raw` scales on CPU; `keda` scales on requests, down to zero, and needs KEDA's HTTP add-on. Defaults to `raw`."
                 enum:
                 - raw
                 - keda
                 type: string
+              drainTimeout:
+                description: >-
+                  How long a pod that is stopping goes on with the requests that it has, from
+                  `1s` to `1h`. Defaults to `5s`.
+                type: string
               env:
-                description: Environment variables. `ADDRESS` is `0.0.0.0` unless it is given.
+                description: >-
+                  Environment variables. Unless they are given, `ADDRESS` is `0.0.0.0`, and
+                  `LISTEN_ADDRESS` follows a `port` other than 8080.
                 items:
                   properties:
                     name:
@@ -598,7 +615,7 @@ spec:
                     type: string
                 type: object
               health:
-                description: The paths that the kubelet probes.
+                description: How the kubelet probes the container.
                 properties:
                   liveness:
                     description: Defaults to `/health/liveness`.
@@ -606,6 +623,14 @@ spec:
                   readiness:
                     description: Defaults to `/health/readiness`.
                     type: string
+                  startupTimeout:
+                    description: >-
+                      How long the container may take to pass its first probe, from `1s` to `1h`.
+                      Defaults to `5m`.
+                    type: string
+                  tcp:
+                    description: Only check that the port is open, for an image that has no health path.
+                    type: boolean
                 type: object
               image:
                 description: The container image. Required, unless there is a `source`.
@@ -627,7 +652,7 @@ spec:
                 description: Labels for the Deployment, its pods and the Service.
                 type: object
               nodePool:
-                description: The NodePool whose nodes the pods run on.
+                description: The NodePool whose nodes the pods and the builds run on.
                 type: string
               port:
                 description: The port that the container listens on. Defaults to 8080.
@@ -706,6 +731,34 @@ spec:
                   pushTo:
                     description: The image repository, with or without a tag, that the build pushes to. Required.
                     type: string
+                  resources:
+                    description: >-
+                      The build's CPU and memory. Defaults to requests of 100m and 512Mi, and no
+                      limits.
+                    properties:
+                      claims:
+                        description: "Must be empty: the pod declares no resource claims."
+                        items:
+                          properties:
+                            name:
+                              description: The claim's name.
+                              type: string
+                            request:
+                              description: The request within the claim.
+                              type: string
+                          type: object
+                        type: array
+                      limits:
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                        description: "The most that the container may use, such as `memory: 256Mi`."
+                        type: object
+                      requests:
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                        description: "What the scheduler sets aside, such as `cpu: 100m`."
+                        type: object
+                    type: object
                   secret:
                     description: >-
                       A Secret with `.dockerconfigjson` for the registry, `git-credentials` for the
@@ -761,7 +814,9 @@ spec:
                 description: A fingerprint of the source that it was built from.
                 type: string
               conditions:
-                description: Ready, Available, Progressing; with `expose`, Exposed; and with `source`, Built.
+                description: >-
+                  Ready, Available, Progressing; with `expose`, Exposed; with `source`, Built;
+                  and with an autoscaler, ScalingActive.
                 items:
                   description: One aspect of the object's state.
                   properties:
@@ -804,10 +859,16 @@ spec:
                 description: The pods that are ready.
                 format: int64
                 type: integer
+              readyTemplate:
+                description: With `keda`, a fingerprint of the last pod template that had a ready pod.
+                type: string
               replicas:
                 description: The pods that exist.
                 format: int64
                 type: integer
+              scaledByKeda:
+                description: True from when KEDA may set the number of pods until its objects are gone.
+                type: boolean
               url:
                 description: Where the Function is reached from outside, once a router has admitted it.
                 type: string

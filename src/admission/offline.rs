@@ -70,10 +70,12 @@ impl Offline {
         self.entry(namespace).services.extend(is_in_scope.then_some((name, Some(Kind::Tunnel))));
     }
 
-    pub fn add_function(&mut self, namespace: &str, object: &Object) {
+    pub fn add_function(&mut self, namespace: &str, object: &Object, single_label: bool) {
         let Some(name) = object.metadata.name() else { return };
         let expose = Function::check(name, &object.spec, &mut Faults::default()).expose;
-        self.entry(namespace).claims.extend(expose.map(|expose| (name.into(), expose.claim(namespace, name))));
+        self.entry(namespace)
+            .claims
+            .extend(expose.map(|expose| (name.into(), expose.claim(namespace, name, single_label))));
         self.entry(namespace).services.insert(name.into(), Some(Kind::Function));
     }
 

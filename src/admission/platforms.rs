@@ -1,8 +1,21 @@
-//! What OpenShift's console and Dapr's injector look for on a function.
+//! What OpenShift's console, Dapr and KEDA expect of a function.
 
 use serde_json::Value;
 
-use crate::model::function::DEFAULT_PORT;
+use crate::{
+    api::{function::Deployer, keys},
+    model::{
+        fault::{Cause, Fault},
+        function::{DEFAULT_PORT, Function},
+        settings::Settings,
+    },
+};
+
+/// KEDA calls its autoscaler `keda-hpa-NAME`, which must fit a label.
+const MAX_KEDA_NAME: usize = 54;
+/// Dapr makes a Service `ID-dapr`.
+const MAX_DAPR_ID: usize = 58;
+const DAPR_ID: &str = "dapr.io/app-id";
 
 type Entries = Vec<(&'static str, String)>;
 
@@ -27,10 +40,29 @@ pub fn openshift(name: &str, spec: &Value) -> (Entries, Entries) {
 
 pub fn dapr(name: &str, spec: &Value) -> Entries {
     vec![
-        ("dapr.io/enabled", "true".into()),
-        ("dapr.io/app-id", name.into()),
+        (keys::DAPR_ENABLED, "true".into()),
+        (DAPR_ID, name.into()),
         ("dapr.io/app-port", spec["port"].as_u64().unwrap_or(DEFAULT_PORT.into()).to_string()),
         ("dapr.io/metrics-port", "9092".into()),
         ("dapr.io/enable-api-logging", "true".into()),
     ]
+}
+
+/// The names that are too long for the controllers that the Function needs.
+pub fn name_faults(name: &str, function: &Function, settings: &Settings) -> Vec<Fault> {
+    let mut faults = Vec::new();
+    if function.deployer == Deployer::Keda && name.len() > MAX_KEDA_NAME {
+        let message = format!("is too long for KEDA; use at most {MAX_KEDA_NAME} characters, or deployer: raw");
+        faults.push(Fault::new(Cause::Invalid, "metadata.name", message));
+    }
+    let given = |key: &str| function.pod.annotations.get(key).map(String::as_str);
+    let has_dapr = given(keys::DAPR_ENABLED).map_or(settings.decorators.dapr, |enabled| enabled == "true");
+    if has_dapr && given(DAPR_ID).unwrap_or(name).len() > MAX_DAPR_ID {
+        let field = given(DAPR_ID).map_or("metadata.name".into(), |_| format!("spec.annotations.{DAPR_ID}"));
+        let message = format!(
+            "is too long for Dapr; use at most {MAX_DAPR_ID} characters, or a shorter {DAPR_ID} in spec.annotations"
+        );
+        faults.push(Fault::new(Cause::Invalid, field, message));
+    }
+    faults
 }

@@ -12,8 +12,16 @@ const HARMLESS_FOR_PROXIES: [&str; 5] = [
     "spec.replicas",
     "spec.template.spec.envoy.resources",
 ];
-const HARMLESS_FOR_FUNCTIONS: [&str; 7] =
-    ["spec.deployer", "spec.expose", "spec.health", "spec.port", "spec.resources", "spec.runtime", "spec.scale"];
+const HARMLESS_FOR_FUNCTIONS: [&str; 8] = [
+    "spec.deployer",
+    "spec.drainTimeout",
+    "spec.expose",
+    "spec.health",
+    "spec.port",
+    "spec.resources",
+    "spec.runtime",
+    "spec.scale",
+];
 
 /// Maps whose fields are judged one by one.
 const PARENTS: [&str; 5] =

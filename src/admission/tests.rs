@@ -281,3 +281,35 @@ proptest! {
         prop_assert_eq!(patch::between(&admitted, &cluster.request(kind, Some(&admitted)).mutate(&admitted)), []);
     }
 }
+
+#[test]
+fn a_name_that_is_too_long_for_keda_is_refused_unless_it_is_stored_so() {
+    let cluster = Cluster::default();
+    let function = |more: &str| format!("{{metadata: {{name: {}}}, spec: {{image: a, {more}}}}}", "a".repeat(55));
+    let edit = |old: &str| {
+        cluster.verdict(Kind::Function, Some(&object(&function(old))), &function("deployer: keda, port: 1"))
+    };
+    assert!(edit("deployer: raw").faults.to_string().starts_with("metadata.name: is too long for KEDA"));
+    let stored = edit("deployer: keda");
+    assert_eq!((stored.faults.to_string().as_str(), stored.warnings.len()), ("", 1));
+}
+
+#[test]
+fn a_single_label_host_is_claimed_like_any_other() {
+    let mut cluster = Cluster::with("functions: {domain: fn.test, singleLabelHosts: true}");
+    cluster.neighbours.add_function(
+        "dev",
+        &object("{metadata: {name: a}, spec: {image: a, expose: {type: Ingress}}}"),
+        true,
+    );
+    let rival = |host: &str| {
+        let rival =
+            format!("{{metadata: {{name: b}}, spec: {{image: a, expose: {{type: Ingress, host: {host}.fn.test}}}}}}");
+        cluster.verdict(Kind::Function, None, &rival).faults.to_string()
+    };
+    assert!(
+        rival(&model::names::unique_label("dev", "a"))
+            .starts_with("spec.expose.host: is already claimed by Function dev/a")
+    );
+    assert_eq!(rival("a.dev"), "");
+}

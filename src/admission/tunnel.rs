@@ -65,7 +65,10 @@ pub fn validate(request: &Request<'_>, name: &str, object: &Object, verdict: &mu
     }
     if let Some(expose) = expose {
         expose.permit(&settings.expose, &mut verdict.faults);
-        if let Some(warning) = provider(settings).expose_warning().filter(|_| settings.expose.enabled) {
+        if let Some(warning) = provider(settings)
+            .expose_warning(&request.neighbours.namespace_labels(namespace))
+            .filter(|_| settings.expose.enabled)
+        {
             verdict.warn("spec.expose", warning);
         }
     }

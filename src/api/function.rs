@@ -31,14 +31,20 @@ pub struct FunctionSpec {
     pub image: Option<String>,
     /// A repository to build the image from.
     pub source: Option<Source>,
-    /// The NodePool whose nodes the pods run on.
+    /// Replaces the image's entrypoint.
+    pub command: Option<Vec<String>>,
+    /// Replaces the image's arguments.
+    pub args: Option<Vec<String>>,
+    /// How long a pod that is stopping goes on with the requests that it has, from `1s` to `1h`. Defaults to `5s`.
+    pub drain_timeout: Option<String>,
+    /// The NodePool whose nodes the pods and the builds run on.
     pub node_pool: Option<String>,
     /// The language, such as `go` or `node`. It only labels the children.
     pub runtime: Option<String>,
     /// The port that the container listens on. Defaults to 8080.
     #[schemars(range(min = 1, max = 65535))]
     pub port: Option<i32>,
-    /// Environment variables. `ADDRESS` is `0.0.0.0` unless it is given.
+    /// Environment variables. Unless they are given, `ADDRESS` is `0.0.0.0`, and `LISTEN_ADDRESS` follows a `port` other than 8080.
     pub env: Option<Vec<Env>>,
     /// Secrets and ConfigMaps whose keys all become environment variables.
     pub env_from: Option<Vec<EnvFrom>>,
@@ -48,7 +54,7 @@ pub struct FunctionSpec {
     pub resources: Option<Resources>,
     /// How many pods run. Without it a `raw` Function starts one, and leaves the count to you or your own autoscaler.
     pub scale: Option<Scale>,
-    /// The paths that the kubelet probes.
+    /// How the kubelet probes the container.
     pub health: Option<Health>,
     /// The service account that the pods run as. Without one, no token is mounted.
     pub service_account_name: Option<String>,
@@ -75,6 +81,8 @@ pub struct Source {
     pub push_to: Option<String>,
     /// A Secret with `.dockerconfigjson` for the registry, `git-credentials` for the repository, or both.
     pub secret: Option<String>,
+    /// The build's CPU and memory. Defaults to requests of 100m and 512Mi, and no limits.
+    pub resources: Option<Resources>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
@@ -187,11 +195,16 @@ pub struct Scale {
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct Health {
     /// Defaults to `/health/liveness`.
     pub liveness: Option<String>,
     /// Defaults to `/health/readiness`.
     pub readiness: Option<String>,
+    /// Only check that the port is open, for an image that has no health path.
+    pub tcp: Option<bool>,
+    /// How long the container may take to pass its first probe, from `1s` to `1h`. Defaults to `5m`.
+    pub startup_timeout: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
@@ -244,13 +257,17 @@ pub struct FunctionStatus {
     pub built_image: Option<String>,
     /// A fingerprint of the source that it was built from.
     pub built_source: Option<String>,
+    /// With `keda`, a fingerprint of the last pod template that had a ready pod.
+    pub ready_template: Option<String>,
+    /// True from when KEDA may set the number of pods until its objects are gone.
+    pub scaled_by_keda: Option<bool>,
     /// The pods that exist.
     pub replicas: Option<i64>,
     /// The pods that are ready.
     pub ready_replicas: Option<i64>,
     /// The generation of the spec that this status describes.
     pub observed_generation: Option<i64>,
-    /// Ready, Available, Progressing; with `expose`, Exposed; and with `source`, Built.
+    /// Ready, Available, Progressing; with `expose`, Exposed; with `source`, Built; and with an autoscaler, ScalingActive.
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Option<Vec<Condition>>,
 }

@@ -42,6 +42,7 @@ pub const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
 pub const PROXY_SELECTOR: &str = "ktunnels.int128.github.io/proxy";
 
 /// What Knative's `func` recognises a function's objects by.
+pub const DAPR_ENABLED: &str = "dapr.io/enabled";
 pub const FUNC: &str = "boson.dev/function";
 pub const FUNC_PREFIX: &str = "function.knative.dev/";
 pub const FUNC_NAME: &str = "function.knative.dev/name";
@@ -64,4 +65,10 @@ pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration
 /// Whether users and settings must keep away from `key`.
 pub fn is_reserved(key: &str) -> bool {
     key.starts_with(PREFIX) || key.starts_with(FUNC_PREFIX) || key == PROXY_SELECTOR || key == FUNC
+}
+
+/// An annotation under both prefixes. external-dns reads the first from v0.22, and the second before.
+pub fn external_dns(name: &str, value: Option<&str>) -> super::Map {
+    let prefixes = ["external-dns.kubernetes.io", "external-dns.alpha.kubernetes.io"];
+    value.into_iter().flat_map(|value| prefixes.map(|prefix| (format!("{prefix}/{name}"), value.into()))).collect()
 }

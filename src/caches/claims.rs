@@ -30,17 +30,32 @@ impl Caches {
 
     /// The Functions that claim the same host as `claim`. A terminating one only keeps what it holds.
     pub fn host_claimants(&self, claim: &Claim) -> Vec<Arc<FunctionRecord>> {
-        let domain = self.settings.borrow().functions.domain.clone();
-        let claims = claim.equivalents(domain.as_ref()).into_iter();
-        let functions = claims.flat_map(|claim| self.functions.find(Index::of(claim)));
-        functions.filter(|function| !function.stored.is_terminating || function.holds_host(domain.as_ref())).collect()
+        let settings = self.settings.borrow().clone();
+        let settings = &settings.functions;
+        let making = |claim: Claim| {
+            let candidates = self.functions.find(Index::of(&claim)).into_iter();
+            candidates.filter(move |function| function.claim(settings.single_label_hosts).as_ref() == Some(&claim))
+        };
+        let functions = claim.equivalents(settings.domain.as_ref()).into_iter().flat_map(making);
+        functions.filter(|function| !function.stored.is_terminating || function.holds_host(settings)).collect()
     }
 
-    pub fn host_holder(&self, claim: &Claim) -> Option<Key> {
-        let claimants = self.host_claimants(claim);
-        let domain = self.settings.borrow().functions.domain.clone();
+    /// The Functions that claim the same host as this one does or did.
+    pub fn rivals_of(&self, function: &FunctionRecord) -> Vec<Arc<FunctionRecord>> {
+        let single_label = self.settings.borrow().functions.single_label_hosts;
+        function.claim(single_label).map(|claim| self.host_claimants(&claim)).unwrap_or_default()
+    }
+
+    /// Which Function has the host that this one claims.
+    pub fn host_holder(&self, function: &FunctionRecord) -> Option<Key> {
+        let settings = self.settings.borrow().clone();
+        let claimants = self.rivals_of(function);
         let first = claimants.iter().min_by_key(|function| {
-            (!function.holds_host(domain.as_ref()), function.stored.is_terminating, function.stored.creation_order())
+            (
+                !function.holds_host(&settings.functions),
+                function.stored.is_terminating,
+                function.stored.creation_order(),
+            )
         });
         first.map(|function| function.stored.key.clone())
     }

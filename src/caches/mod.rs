@@ -10,6 +10,7 @@ pub mod records;
 pub mod registry;
 pub mod sessions;
 pub mod stored;
+mod volumes;
 
 use std::{sync::Arc, time::Instant};
 
@@ -18,7 +19,7 @@ use k8s_openapi::api::{
     autoscaling::v2::HorizontalPodAutoscaler,
     batch::v1::Job,
     coordination::v1::Lease,
-    core::v1::{self as core, ConfigMap, Namespace, Pod, Secret, Service, ServiceAccount},
+    core::v1::{self as core, ConfigMap, Namespace, PersistentVolumeClaim, Pod, Secret, Service, ServiceAccount},
     networking::v1::{Ingress, NetworkPolicy},
     policy::v1::PodDisruptionBudget,
 };
@@ -35,6 +36,7 @@ use self::{
     registry::{Reader, Registry},
     sessions::{KeysRecord, SessionRecord},
     stored::Stored,
+    volumes::SharedClaim,
 };
 use crate::{
     admission::Neighbours,
@@ -90,6 +92,9 @@ pub struct Caches {
     pub http_routes: Children,
     pub routes: Children,
     pub scaled_objects: Children,
+    /// What KEDA's HTTP add-on makes of each HTTPScaledObject, with its name and its labels.
+    pub keda_objects: Arc<Cache<Child>>,
+    pub shared_claims: Arc<Cache<SharedClaim>>,
     pub jobs: Children,
     pub service_accounts: Children,
     /// What asks for a NodePool's machines.
@@ -180,14 +185,24 @@ impl Caches {
                 owners.read_port_history(raw)
             })
         };
+        let crd = |group, version, kind| ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
+        let optional = |selection| Selection { is_optional: true, ..selection };
+        let beside_functions = || runtime.scope(Kind::Function).namespaces();
+        let shared_claims =
+            registry.add(resource::<PersistentVolumeClaim>(), within(beside_functions()), &[], SharedClaim::read);
+        let keda_objects = {
+            let owners = owners.clone();
+            let selection = optional(labelled(beside_functions()));
+            registry.add_children(crd("keda.sh", "v1alpha1", "ScaledObject"), selection, &[], move |raw| {
+                owners.read_keda_object(raw)
+            })
+        };
         let mut children = |resource: ApiResource, selection, readers: &[Reader]| {
             let owners = owners.clone();
             let kind = resource.kind.clone();
             let cache = registry.add_children(resource, selection, readers, move |raw| owners.read_child(&kind, raw));
             Children { client: client.clone(), cache, names: None }
         };
-        let crd = |group, version, kind| ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
-        let optional = |selection| Selection { is_optional: true, ..selection };
         let (group, version, kind) = crate::cloud::PROVISIONER_KIND;
         Self {
             services: Children {
@@ -208,6 +223,8 @@ impl Caches {
             provisioners: children(crd(group, version, kind), optional(labelled(Vec::new())), &[]),
             proxies,
             proxy_names,
+            keda_objects,
+            shared_claims,
             tunnels,
             sessions,
             keys,

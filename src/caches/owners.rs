@@ -41,6 +41,12 @@ impl Owners {
         Some(Child::new(object, Some(owner), max_bytes))
     }
 
+    pub fn read_keda_object(&self, object: &RawObject<'_>) -> Option<Child> {
+        let owner = Owner::labelled(object).filter(|owner| &*owner.kind == "Function" && owner.key == object.key)?;
+        let max_bytes = self.functions.get(&owner.key).map(|_| BASE_BYTES);
+        Some(Child::new(object, Some(owner), max_bytes))
+    }
+
     pub fn read_port_history(&self, config_map: &RawObject<'_>) -> Option<HistoryRecord> {
         let owner = Owner::of(config_map).filter(|owner| has_its_name("ConfigMap", config_map, owner))?;
         if self.proxies.get(&owner.key).is_none() {

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{Caches, owner};
 use crate::{
     api::{Kind, keys},
-    model::{names::proxy_child, proxy::STRICT_FLAG},
+    model::{function::CONTAINER, names::proxy_child, proxy::STRICT_FLAG},
     runtime::{
         Key,
         cache::{Index, Record},
@@ -55,7 +55,16 @@ impl PodRecord {
         let status = pod.fields.map("status");
         let has_ended = matches!(status.get::<String>("phase").as_deref(), Some("Succeeded" | "Failed"));
         let list = |name| status.get::<Value>(name);
-        let summary = json!({"status": {
+        // Only what a failing probe is described with, as the rest can be large.
+        let containers = spec
+            .items("containers")
+            .map(Fields::parse)
+            .filter(|container| container.get::<String>("name").as_deref() == Some(CONTAINER));
+        let parts = |container: Fields<'_>| {
+            ["name", "ports", "startupProbe", "readinessProbe"].map(|name| (name, container.get::<Value>(name)))
+        };
+        let container = containers.take(1).map(|container| Value::from_iter(parts(container)));
+        let summary = json!({"spec": {"containers": Vec::from_iter(container)}, "status": {
             "conditions": list("conditions"),
             "containerStatuses": list("containerStatuses"),
             "initContainerStatuses": list("initContainerStatuses"),

@@ -12,6 +12,7 @@ use crate::{
         node_pool::NodePool,
         port_history::Holder,
         proxy::Proxy,
+        settings::functions::Functions,
         settings::runtime::Scope,
         transit_port::{Grant, TransitPort},
         tunnel::{Tunnel, proxy_name, stored_grant},
@@ -186,7 +187,6 @@ impl Record for TunnelRecord {
 pub struct FunctionRecord {
     pub stored: Stored,
     pub function: Arc<Function>,
-    pub claim: Option<Claim>,
     held_host: Option<Box<str>>,
 }
 
@@ -194,13 +194,17 @@ impl FunctionRecord {
     pub(super) fn new(raw: &RawObject<'_>) -> Self {
         let (mut stored, object) = Stored::new(raw);
         let function = Function::check(&raw.key.name, &object.spec, &mut stored.faults);
-        let claim = function.expose.as_ref().map(|expose| expose.claim(&raw.key.namespace, &raw.key.name));
-        Self { stored, function: function.into(), claim, held_host: object.status["host"].as_str().map(Box::from) }
+        Self { stored, function: function.into(), held_host: object.status["host"].as_str().map(Box::from) }
+    }
+
+    pub fn claim(&self, single_label: bool) -> Option<Claim> {
+        let Key { namespace, name } = &self.stored.key;
+        self.function.expose.as_ref().map(|expose| expose.claim(namespace, name, single_label))
     }
 
     /// Whether the status says that it has the host that the spec asks for.
-    pub fn holds_host(&self, domain: Option<&Domain>) -> bool {
-        let claimed = self.claim.as_ref().and_then(|claim| claim.host(domain));
+    pub fn holds_host(&self, settings: &Functions) -> bool {
+        let claimed = self.claim(settings.single_label_hosts).and_then(|claim| claim.host(settings.domain.as_ref()));
         claimed.is_some() && claimed.as_deref() == self.held_host.as_deref()
     }
 }
@@ -217,7 +221,10 @@ impl Record for FunctionRecord {
     }
 
     fn indexes(&self) -> Vec<Index> {
-        self.claim.iter().map(Index::of).collect()
+        // The settings can change, and the record would not be read again.
+        let mut claims = Vec::from_iter([false, true].into_iter().filter_map(|single_label| self.claim(single_label)));
+        claims.dedup();
+        claims.iter().map(Index::of).collect()
     }
 }
 

@@ -17,7 +17,7 @@ use crate::{
     },
 };
 
-const DEFAULT_CLI_IMAGE: &str = "public.ecr.aws/aws-cli/aws-cli:latest";
+const DEFAULT_CLI_IMAGE: &str = "public.ecr.aws/aws-cli/aws-cli:2.37.1";
 /// Envoy's default idle timeout. An NLB would otherwise drop a silent connection after 350 s.
 const IDLE_SECONDS: u32 = 3600;
 
@@ -29,9 +29,12 @@ impl CloudProvider for Aws {
     fn external_service(&self, wanted: &LoadBalancer, port: u16) -> ExternalService {
         let annotation =
             |key: &str, value: &str| (format!("service.beta.kubernetes.io/aws-load-balancer-{key}"), value.into());
+        // Without it, the controller stops updating a load balancer that has an IPv6 range.
+        let has_ipv6 = wanted.source_ranges.iter().any(|range| range.0.addr().is_ipv6());
+        let dualstack = has_ipv6.then(|| annotation("ip-address-type", "dualstack"));
         ExternalService {
             type_: "LoadBalancer",
-            annotations: Map::from([
+            annotations: Map::from_iter(dualstack.into_iter().chain([
                 annotation("nlb-target-type", "ip"),
                 annotation("scheme", if wanted.public { "internet-facing" } else { "internal" }),
                 annotation("attributes", "load_balancing.cross_zone.enabled=true"),
@@ -43,16 +46,21 @@ impl CloudProvider for Aws {
                 annotation("healthcheck-protocol", "HTTP"),
                 annotation("healthcheck-port", &ADMIN_PORT.to_string()),
                 annotation("healthcheck-path", "/ready"),
-            ]),
-            load_balancer_class: Some("service.k8s.aws/nlb".into()),
+            ])),
+            load_balancer_class: Some(self.load_balancer_class.clone().unwrap_or("service.k8s.aws/nlb".into())),
             // A node port would be a way around the source ranges.
             allocate_node_ports: Some(false),
             source_ranges: wanted.source_ranges.iter().map(|range| range.0.to_string()).collect(),
         }
     }
 
-    fn expose_warning(&self) -> Option<&'static str> {
-        None
+    fn expose_warning(&self, namespace_labels: &Map) -> Option<&'static str> {
+        // EKS Auto Mode has the label under another prefix.
+        let has_gate = namespace_labels
+            .iter()
+            .any(|(key, value)| key.ends_with("/pod-readiness-gate-inject") && value == "enabled");
+        (!has_gate)
+            .then_some("a rollout drops traffic; label the namespace elbv2.k8s.aws/pod-readiness-gate-inject=enabled")
     }
 
     fn endpoints(&self, service: &Value, _: &LoadBalancer, _: &[&Node]) -> Vec<String> {
@@ -62,19 +70,28 @@ impl CloudProvider for Aws {
     }
 
     fn check_pool(&self, pool: &NodePool, faults: &mut Faults) {
-        faults.require("spec.nodeClass", pool.node_class.as_ref(), "on aws, name an EC2NodeClass");
+        faults.require(
+            "spec.nodeClass",
+            pool.node_class.as_ref(),
+            &format!("on aws, name its {}", self.node_class.kind),
+        );
     }
 
     fn machines(&self, pool: &str, epoch: &Epoch, _: &[&Node]) -> Machines {
         let label = EpochId { pool, number: epoch.number }.label();
+        let capacity_types: &[&str] = if self.spot { &["on-demand", "spot"] } else { &["on-demand"] };
         Machines::Provisioned(json!({
             "limits": {"nodes": epoch.size.to_string()},
             "disruption": {"consolidationPolicy": "WhenEmpty", "consolidateAfter": "5m"},
             "template": {
                 "metadata": {"labels": {label: "true"}},
                 "spec": {
-                    "nodeClassRef": {"group": "karpenter.k8s.aws", "kind": "EC2NodeClass", "name": epoch.node_class},
-                    "requirements": [{"key": keys::INSTANCE_TYPE, "operator": "In", "values": [epoch.instance_type]}],
+                    "nodeClassRef": {"group": self.node_class.group, "kind": self.node_class.kind, "name": epoch.node_class},
+                    "expireAfter": self.expire_after,
+                    "requirements": [
+                        {"key": keys::INSTANCE_TYPE, "operator": "In", "values": [epoch.instance_type]},
+                        {"key": "karpenter.sh/capacity-type", "operator": "In", "values": capacity_types},
+                    ],
                     // Without the taint, any pending pod could run on these nodes, inside the firewall.
                     "taints": [{"key": keys::NODE_POOL, "value": pool, "effect": "NoSchedule"}],
                 },
@@ -114,8 +131,8 @@ impl CloudProvider for Aws {
             service_account: Some(role.into_iter().collect()),
             // The default root volume of an EKS node.
             work_volume_limit: Some("20Gi"),
-            pushes_without_tls: false,
             login,
+            ..BuildPod::default()
         }
     }
 }

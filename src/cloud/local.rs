@@ -7,7 +7,10 @@ use serde_json::Value;
 
 use super::{BuildPod, CloudProvider, ExternalService, Machines};
 use crate::{
-    api::node_pool::{Epoch, EpochState},
+    api::{
+        Map, keys,
+        node_pool::{Epoch, EpochState},
+    },
     model::{
         fault::Faults,
         function::BuildSource,
@@ -21,11 +24,14 @@ use crate::{
 const MAX_ENDPOINTS: usize = 10;
 
 impl CloudProvider for Local {
-    fn external_service(&self, _: &LoadBalancer, _: u16) -> ExternalService {
-        ExternalService { type_: "NodePort", ..ExternalService::default() }
+    fn external_service(&self, wanted: &LoadBalancer, _: u16) -> ExternalService {
+        // For a NodePort, external-dns would publish the nodes' external addresses.
+        let is_private = wanted.hostname.is_some() && !wanted.public;
+        let annotations = keys::external_dns("access", is_private.then_some("private"));
+        ExternalService { type_: "NodePort", annotations, ..ExternalService::default() }
     }
 
-    fn expose_warning(&self) -> Option<&'static str> {
+    fn expose_warning(&self, _: &Map) -> Option<&'static str> {
         Some("a NodePort listens on every node address and ignores sourceRanges; guard it with a firewall")
     }
 
@@ -64,6 +70,7 @@ impl CloudProvider for Local {
 
     fn build_pod(&self, source: &BuildSource) -> BuildPod {
         let pushes_without_tls = self.insecure_registries.iter().any(|registry| registry.covers(&source.push_to));
-        BuildPod { pushes_without_tls, ..BuildPod::default() }
+        let insecure_registries = self.insecure_registries.iter().map(|registry| registry.as_str().into()).collect();
+        BuildPod { pushes_without_tls, insecure_registries, ..BuildPod::default() }
     }
 }

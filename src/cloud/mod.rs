@@ -51,6 +51,7 @@ pub struct BuildPod {
     pub service_account: Option<Map>,
     pub work_volume_limit: Option<&'static str>,
     pub pushes_without_tls: bool,
+    pub insecure_registries: Vec<String>,
     pub login: Option<RegistryLogin>,
 }
 
@@ -69,7 +70,7 @@ pub trait CloudProvider: Send + Sync {
     fn external_service(&self, wanted: &LoadBalancer, port: u16) -> ExternalService;
 
     /// What a user who exposes a Tunnel should know.
-    fn expose_warning(&self) -> Option<&'static str>;
+    fn expose_warning(&self, namespace_labels: &Map) -> Option<&'static str>;
 
     /// The addresses of an external Service, once it has any.
     fn endpoints(&self, service: &Value, wanted: &LoadBalancer, nodes: &[&Node]) -> Vec<String>;

@@ -1,4 +1,4 @@
-use std::time::Duration;
+use std::{ops::RangeInclusive, time::Duration};
 
 use k8s_openapi::api::networking::v1::NetworkPolicyPeer;
 use serde_json::Value;
@@ -26,7 +26,7 @@ pub const DEFAULT_REPLICAS: i32 = 1;
 const MAX_REPLICAS: i32 = 100;
 
 /// A longer one would hold up the draining of a node.
-const MAX_DRAIN: Duration = Duration::from_secs(3600);
+pub const DRAIN_TIMEOUTS: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(3600);
 
 /// What one ConfigMap holds with room to spare, and what the default memory limit is sized for.
 pub const MAX_TUNNELS: usize = 1000;
@@ -117,7 +117,7 @@ impl Proxy {
             annotations,
             placement,
             node_pool: names::optional(POOL_FIELD, spec.node_pool, faults),
-            drain: Span::check("spec.drainTimeout", spec.drain_timeout, Duration::from_secs(1)..=MAX_DRAIN, faults),
+            drain: Span::check("spec.drainTimeout", spec.drain_timeout, DRAIN_TIMEOUTS, faults),
             allow_from: spec.allow_from.map(|given| peers(given, faults)),
             allowed_destinations: allowed_destinations(spec.allowed_destinations, faults),
         }

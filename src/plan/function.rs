@@ -17,7 +17,7 @@ use crate::{
     model::{
         fault::Faults,
         function::{
-            Function,
+            Function, Scale,
             expose::{Exposure, claimed_by},
         },
         image::Image,
@@ -31,9 +31,10 @@ use crate::{
         keda,
     },
     status::{
-        conditions::{BUILT, ConditionWriter, EXPOSED, Finding, POLICY_WARNING, READY},
+        conditions::{BUILT, ConditionWriter, EXPOSED, Finding, POLICY_WARNING, READY, SCALING_ACTIVE},
         exposure,
         reason::Reason,
+        scaling,
         workload::Workload,
     },
 };
@@ -45,6 +46,17 @@ pub struct Snapshot {
     pub epoch: CurrentEpoch,
     pub build: Build,
     pub route: Route,
+    pub live: Live,
+}
+
+/// What is in the cluster before the pass.
+#[derive(Default)]
+pub struct Live {
+    pub has_deployment: bool,
+    pub has_scaled_object: bool,
+    pub has_single_node_volume: bool,
+    /// Whether the Deployment's template has ever had a ready pod.
+    pub is_tried: bool,
 }
 
 /// The build of the Function's current source.
@@ -136,19 +148,21 @@ pub struct Children {
 
 /// `None` if the Function is refused, and its children stay as they are.
 pub fn children(parent: &Parent<'_>, snapshot: &Snapshot) -> Option<Children> {
-    let Snapshot { function, settings, build, .. } = snapshot;
+    let Snapshot { function, settings, build, live, .. } = snapshot;
     let (None, Ok(number)) = (snapshot.verdict.refusal(), &snapshot.epoch) else { return None };
+    let epoch = function.pod.node_pool.as_deref().zip(*number).map(|(pool, number)| EpochId { pool, number });
     let mut children = Children::default();
     if let (Some(source), BuildState::NotStarted) = (&function.pod.source, &build.state) {
         let cloud = provider(settings).build_pod(source);
-        children.build_job = Some(render::build::job(parent, source, &cloud, settings));
+        children.build_job = Some(render::build::job(parent, source, &cloud, epoch, settings));
         children.build_account =
             cloud.service_account.map(|annotations| render::build::service_account(parent.namespace, annotations));
     }
 
-    let epoch = function.pod.node_pool.as_deref().zip(*number).map(|(pool, number)| EpochId { pool, number });
     let image = function.pod.image.as_ref().or(build.image.as_ref().map(|built| &built.image));
-    children.deployment = image.map(|image| render::function::deployment(parent, function, image, epoch, settings));
+    children.deployment = image.map(|image| {
+        render::function::deployment(parent, function, image, epoch, live.has_single_node_volume, settings)
+    });
     children.autoscaler = function.cpu_scale().map(|scale| render::function::autoscaler(parent, scale));
 
     let route = snapshot.route.wanted();
@@ -157,14 +171,19 @@ pub fn children(parent: &Parent<'_>, snapshot: &Snapshot) -> Option<Children> {
     let admitted_host = route.and_then(|route| route.admitted(&route.live).ok());
     let admitted = route.zip(admitted_host.as_deref());
     let admitted = admitted.map(|(route, host)| AdmittedRoute { host, namespace: &route.location.namespace });
-    children.services.push(render::function::service(parent, function, admitted));
+    let is_keda = function.deployer == Deployer::Keda;
+    let has_deployment = children.deployment.is_some() || live.has_deployment;
+    let is_deployed = has_deployment && (!is_keda || live.has_scaled_object);
+    children.services.push(render::function::service(parent, function, admitted, is_deployed));
 
-    if function.deployer == Deployer::Keda {
+    if is_keda {
         children.services.push(keda::bridge(parent, &settings.functions));
         // An OpenShift Route without a host gets one from the router.
         let host = route.and_then(|route| route.exposure.host()).or(admitted_host.as_deref());
+        // KEDA would stop the first pod at once, and start none for a new template, so nothing would show that it works.
+        let scale = function.scale.map(|scale| Scale { min: scale.min.max((!live.is_tried).into()), ..scale });
         children.scaled_object =
-            function.scale.map(|scale| keda::scaled_object(parent, scale, host, &settings.functions));
+            scale.filter(|_| has_deployment).map(|scale| keda::scaled_object(parent, scale, host, &settings.functions));
     }
     Some(children)
 }
@@ -177,8 +196,40 @@ pub struct Applied {
     pub workload: Option<Workload>,
     /// The wanted route as it now is in the cluster, or why its kind cannot be used.
     pub route: Result<Option<Value>, Finding>,
+    pub scaling: Scaling,
+    /// For `status.readyTemplate` and `status.scaledByKeda`.
+    pub ready_template: Option<String>,
+    pub is_scaled_by_keda: bool,
+}
+
+/// The objects that scale the Function, as they now are in the cluster. One that is absent is null.
+pub enum Scaling {
+    None,
+    Cpu(Value),
+    Keda {
+        http_scaled_object: Value,
+        scaled_object: Value,
+    },
     /// Why a `keda` Function can have no HTTPScaledObject.
-    pub keda_unusable: Option<Finding>,
+    KedaUnusable(Finding),
+}
+
+impl Scaling {
+    /// The ScalingActive condition, and whether the Function cannot be reached for the same reason. Without its CPU
+    /// metrics a Function still serves.
+    fn finding(&self) -> Option<(Finding, bool)> {
+        Some(match self {
+            Self::None => return None,
+            Self::Cpu(autoscaler) => (scaling::of_autoscaler(autoscaler), false),
+            Self::KedaUnusable(why) => (why.clone(), true),
+            Self::Keda { http_scaled_object, scaled_object } => {
+                match scaling::of_keda(http_scaled_object, scaled_object) {
+                    wakes if wakes.is_true => (scaling::beyond_one_pod(scaled_object).unwrap_or(wakes), false),
+                    failure => (failure, true),
+                }
+            }
+        })
+    }
 }
 
 pub fn status(
@@ -216,11 +267,21 @@ pub fn status(
         }
     }
     let ready = snapshot.refusal().cloned().or(applied.failure);
-    let ready = ready.or_else(|| built.clone().filter(|built| !built.is_true)).or(applied.keda_unusable);
-    let ready = ready.unwrap_or_else(|| match (Workload::serving(workload), &exposed) {
-        (serving, Some(exposed)) if serving.is_true && !exposed.is_true => exposed.clone(),
-        (serving, _) => serving,
-    });
+    let scaling = applied.scaling.finding();
+    let unreachable = scaling.clone().filter(|(_, is_unreachable)| *is_unreachable).map(|(why, _)| why);
+    let serving = Workload::serving(workload);
+    // KEDA is briefly silent on every new Function, which must not hide a pod's trouble.
+    let is_pending = unreachable.as_ref().is_some_and(|why| why.reason == Reason::AutoscalerPending);
+    let findings = [
+        built.clone(),
+        unreachable.clone().filter(|_| !is_pending),
+        Some(serving.clone()),
+        unreachable,
+        exposed.clone(),
+    ];
+    let ready = ready.or(findings.into_iter().flatten().find(|finding| !finding.is_true)).unwrap_or(serving);
+    status.ready_template = applied.ready_template;
+    status.scaled_by_keda = applied.is_scaled_by_keda.then_some(true);
 
     status.address = workload.map(|_| match snapshot.function.deployer {
         Deployer::Keda => format!("http://{}:{}", keda::bridge_host(namespace, name), keda::INTERCEPTOR_PORT),
@@ -232,6 +293,7 @@ pub fn status(
     conditions.set(&mut status.conditions, BUILT, built.as_ref());
     conditions.set(&mut status.conditions, READY, Some(&ready));
     Workload::set_conditions(workload, conditions, &mut status.conditions);
+    conditions.set(&mut status.conditions, SCALING_ACTIVE, scaling.map(|(finding, _)| finding).as_ref());
     conditions.set(&mut status.conditions, EXPOSED, exposed.as_ref());
     conditions.set(&mut status.conditions, POLICY_WARNING, snapshot.verdict.warning());
     Report { status, ready: Some(ready) }

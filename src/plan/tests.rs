@@ -135,6 +135,12 @@ impl Cluster {
             epoch: Ok(Some(1)),
             build: function::Build { state: function::BuildState::NotStarted, image: None },
             route,
+            live: function::Live {
+                has_deployment: true,
+                has_scaled_object: true,
+                has_single_node_volume: false,
+                is_tried: true,
+            },
         };
         let function::Children { build_account, build_job, deployment, services, autoscaler, scaled_object, route } =
             function::children(parent, &snapshot).unwrap();

@@ -111,6 +111,8 @@ pub struct ExternalService {
     /// As it is in the cluster.
     pub live: Option<Value>,
     pub nodes: Vec<Arc<Node>>,
+    /// What its controller said last, if that was a warning.
+    pub refusal: Option<String>,
 }
 
 pub fn status(
@@ -125,11 +127,13 @@ pub fn status(
     let load_balancer = snapshot.load_balancer();
     let hostname = load_balancer.clone().and_then(Result::ok).and_then(|wanted| wanted.hostname.as_ref());
     status.hostname = hostname.map(|hostname| hostname.as_str().into());
+    let refusal = applied.external_service.as_ref().and_then(|service| service.as_ref().ok()?.refusal.clone());
+    let refusal = refusal.map(|why| Finding::no(Reason::LoadBalancerRefused, format!("its controller says {why}")));
     let endpoints =
         load_balancer.zip(applied.external_service).map(|(wanted, live)| endpoints(wanted?, live?, &snapshot.settings));
     status.endpoints = endpoints.clone().and_then(Result::ok);
     let assigned = |_| Finding::yes(Reason::AddressAssigned, "see status.endpoints");
-    let exposed = endpoints.map(|found| found.map_or_else(|why| why, assigned));
+    let exposed = endpoints.map(|found| refusal.unwrap_or_else(|| found.map_or_else(|why| why, assigned)));
     conditions.set(&mut status.conditions, EXPOSED, exposed.as_ref());
 
     let grant = snapshot.port.grant();

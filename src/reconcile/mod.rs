@@ -18,7 +18,6 @@ mod events;
 mod failure;
 mod function;
 mod leader;
-mod mounts;
 mod node_pool;
 mod object;
 mod proxy;
@@ -26,6 +25,7 @@ mod resolver;
 mod session;
 mod tunnel;
 mod wake;
+mod warnings;
 mod workload;
 
 use std::{num::NonZeroUsize, sync::Arc};
@@ -60,7 +60,7 @@ struct Context {
     withdrawals: proxy::Withdrawals,
     lookups: Arc<tunnel::Lookups>,
     grants: tunnel::Grants,
-    mount_failures: mounts::MountFailures,
+    warnings: warnings::Warnings,
     events: events::Events,
 }
 
@@ -79,7 +79,7 @@ impl Context {
             withdrawals: Default::default(),
             lookups,
             grants: Default::default(),
-            mount_failures: Default::default(),
+            warnings: Default::default(),
             events: events::Events::new(leader.client.clone()),
         }
     }
@@ -106,7 +106,7 @@ async fn run(context: Arc<Context>, metrics: &ControllerMetrics) {
         wake.add(tunnel::LookupController { context: context() }, waiting(), metrics),
         wake.add(proxy::DeliveryController { context: context() }, waiting(), metrics),
         wake.add(proxy::AbandonedController { context: context() }, Tuning::default(), metrics),
-        wake.add(mounts::MountController::new(context()), Tuning::default(), metrics),
+        wake.add(warnings::WarningController::new(context()), Tuning::default(), metrics),
     ];
     tokio::select! {
         () = wake.run(context().settings.clone()) => {}

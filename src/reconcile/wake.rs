@@ -9,10 +9,10 @@ use futures::{
 use parking_lot::RwLock;
 
 use super::{
-    mounts::MountController,
     proxy::{AbandonedController, DeliveryController, WithdrawalController},
     session::KeysController,
     tunnel::{LookupController, Lookups},
+    warnings::WarningController,
 };
 use crate::{
     api::Kind,
@@ -28,7 +28,7 @@ use crate::{
     runtime::{
         Key,
         cache::{Cache, Record, Subscription},
-        child::Owner,
+        child::{Child, Owner},
         controller::{Controller, ControllerMetrics, Reconciler},
         queue::Queue,
     },
@@ -52,7 +52,7 @@ const WITHDRAWAL: To = To::Named(WithdrawalController::NAME);
 const LOOKUP: To = To::Named(LookupController::NAME);
 const DELIVERY: To = To::Named(DeliveryController::NAME);
 const ABANDONED: To = To::Named(AbandonedController::NAME);
-const MOUNTS: To = To::Named(MountController::NAME);
+const WARNINGS: To = To::Named(WarningController::NAME);
 
 #[derive(Clone)]
 pub struct Wake {
@@ -99,8 +99,8 @@ impl Wake {
         self.queue(SESSION, self.caches.sessions_of(proxy).iter().map(|session| session.stored.key.clone()));
     }
 
-    pub fn mount_failure_changed(&self, pod: &PodRecord) {
-        self.child_changed(&pod.claimed_owner);
+    pub fn warning_changed(&self, owner: &Owner) {
+        self.child_changed(owner);
     }
 }
 
@@ -127,6 +127,13 @@ impl Wake {
                     .chain(new)
                     .filter(|_| old != new)
                     .for_each(|set| wake.child_changed(&set.claimed_owner));
+            }),
+            self.on_difference(&caches.shared_claims, |wake, key| {
+                wake.queue(FUNCTION, wake.caches.functions.keys(Some(&key.namespace)))
+            }),
+            self.on(&caches.jobs.cache, |wake, key, _, _| wake.queue(WARNINGS, [key.clone()])),
+            self.on(&caches.services.cache, |wake, key, old, new| {
+                wake.queue(WARNINGS, old.or(new).filter(|service| is_external(service)).map(|_| key.clone()))
             }),
             // A Service name that is freed ends a conflict.
             self.on(&caches.service_names, |wake, key, _, new| {
@@ -201,7 +208,7 @@ impl Wake {
     fn function_changed(&self, key: &Key, old: Option<&FunctionRecord>, _: Option<&FunctionRecord>) {
         self.queue(FUNCTION, [key.clone()]);
         // A host that is given up goes to another Function that claims it.
-        let claimants = old.and_then(|old| old.claim.as_ref()).map(|claim| self.caches.host_claimants(claim));
+        let claimants = old.map(|old| self.caches.rivals_of(old));
         self.queue(FUNCTION, claimants.iter().flatten().map(|claimant| claimant.stored.key.clone()));
     }
 
@@ -225,7 +232,7 @@ impl Wake {
         }
         old.into_iter().chain(new).for_each(|pod| self.child_changed(&pod.claimed_owner));
         if old.is_some_and(PodRecord::may_lack_a_volume) != new.is_some_and(PodRecord::may_lack_a_volume) {
-            self.queue(MOUNTS, [key.clone()]);
+            self.queue(WARNINGS, [key.clone()]);
         }
         if old.is_some_and(|old| old.epoch.is_some()) {
             self.queue(NODE_POOL, self.caches.node_pools.keys(None));
@@ -284,7 +291,17 @@ impl Wake {
     pub async fn run(&self, mut settings: config::Current) {
         let _subscriptions = self.subscribe();
         self.queue(LOOKUP, self.caches.tunnels.keys(None));
-        self.queue(MOUNTS, self.caches.pods.keys(None));
+        self.queue(WARNINGS, self.caches.pods.keys(None).into_iter().chain(self.caches.jobs.cache.keys(None)));
+        self.queue(
+            WARNINGS,
+            self.caches
+                .services
+                .cache
+                .all()
+                .iter()
+                .filter(|service| is_external(service))
+                .map(|service| service.key.clone()),
+        );
         let mut states: Vec<_> = self.caches.registry.all().map(|cache| cache.state_changes()).collect();
         loop {
             self.all_objects(None);
@@ -327,6 +344,11 @@ impl Wake {
             }
         })
     }
+}
+
+/// Whether the Service is a Tunnel's second one.
+fn is_external(service: &Child) -> bool {
+    service.owner.as_ref().is_some_and(|owner| *owner.kind == *Kind::Tunnel.name() && owner.key != service.key)
 }
 
 /// Whether `part` differs between two versions of a record. An absent record differs from any other.

@@ -6,7 +6,7 @@ use k8s_openapi::api::apps::v1::Deployment;
 use kube::{ResourceExt, runtime::events::EventType};
 use serde_json::Value;
 
-use super::{Context, failure, object::OwnObject};
+use super::{Context, failure, object::OwnObject, warnings::Subject};
 use crate::{
     api::Kind,
     caches::{owner, pods::PodRecord, registry},
@@ -75,8 +75,8 @@ impl Context {
     }
 
     pub(super) fn pod_problem(&self, pod: &PodRecord) -> Option<String> {
-        let unmounted = || self.mount_failures.of(pod).map(|message| format!("cannot mount a volume: {message}"));
-        pod.problem.clone().or_else(unmounted)
+        let unmounted = self.warnings.of(Subject::Pod, &pod.key, &pod.uid).filter(|_| pod.may_lack_a_volume());
+        pod.problem.clone().or(unmounted.map(|warning| format!("cannot mount a volume: {warning}")))
     }
 }
 

@@ -4,31 +4,41 @@ use k8s_openapi::{
     api::{
         batch::v1::{Job, JobSpec},
         core::v1::{
-            Container, EmptyDirVolumeSource, EnvVar, KeyToPath, PodSecurityContext, PodSpec, PodTemplateSpec,
-            SecretVolumeSource, ServiceAccount, Volume, VolumeMount,
+            AppArmorProfile, Capabilities, Container, DownwardAPIVolumeFile, DownwardAPIVolumeSource,
+            EmptyDirVolumeSource, EnvVar, KeyToPath, ObjectFieldSelector, PodSecurityContext, PodSpec, PodTemplateSpec,
+            SeccompProfile, SecretVolumeSource, SecurityContext, ServiceAccount, Volume, VolumeMount,
         },
     },
     apimachinery::pkg::{api::resource::Quantity, apis::meta::v1::ObjectMeta},
 };
+use serde_json::json;
 
-use super::{Parent, map, pod, unless_empty};
+use super::{Parent, map, pod};
 use crate::{
     api::{Map, keys},
     cloud::{BuildPod, RegistryLogin},
     model::{
         function::BuildSource,
-        image::Image,
+        image::{Image, ImagePrefix},
         names::{MAX_LABEL, hex_digest, shorten},
+        node_pool::EpochId,
         placement::Placement,
-        settings::Settings,
+        resources::Resources,
+        settings::{
+            Settings,
+            cloud::{Builds, Confinement},
+        },
     },
 };
 
-const DEFAULT_GIT_IMAGE: &str = "docker.io/alpine/git:latest";
-const DEFAULT_BUILDAH_IMAGE: &str = "quay.io/buildah/stable:latest";
+const DEFAULT_GIT_IMAGE: &str = "docker.io/alpine/git:v2.49.1";
+const DEFAULT_BUILDAH_IMAGE: &str = "quay.io/buildah/stable:v1.43.5";
 const DEADLINE_SECONDS: i64 = 3600;
 
 const WORK_VOLUME: &str = "work";
+const REGISTRIES_VOLUME: &str = "registries";
+/// The pod reads it as a file, which needs neither a shell nor a ConfigMap.
+const REGISTRIES_ANNOTATION: &str = "tollgate.dev/registries";
 const WORK: &str = "/work";
 const CHECKOUT: &str = "/work/source";
 const BUILDAH: [&str; 4] = ["buildah", "--storage-driver=vfs", "--root=/work/storage", "--runroot=/work/run"];
@@ -66,26 +76,42 @@ pub fn service_account(namespace: &str, annotations: Map) -> ServiceAccount {
     ServiceAccount { metadata, ..ServiceAccount::default() }
 }
 
-pub fn job(parent: &Parent<'_>, source: &BuildSource, cloud: &BuildPod, settings: &Settings) -> Job {
+pub fn job(
+    parent: &Parent<'_>,
+    source: &BuildSource,
+    cloud: &BuildPod,
+    epoch: Option<EpochId<'_>>,
+    settings: &Settings,
+) -> Job {
     let steps = Steps { source, cloud, settings };
+    let resources = source
+        .resources
+        .clone()
+        .unwrap_or_else(|| Resources { requests: map([("cpu", "100m"), ("memory", "512Mi")]), limits: Map::new() });
+    // The steps run one at a time, so the pod takes these once. A quota may ask for them on each.
+    let sized = |step| Container { resources: Some(pod::requirements(&resources)), ..step };
+    let mut annotations = cloud.annotations.clone();
+    annotations.insert(REGISTRIES_ANNOTATION.into(), registries(cloud, settings));
     let pod = PodSpec {
         restart_policy: Some("Never".into()),
         automount_service_account_token: Some(false),
         service_account_name: cloud.service_account.as_ref().map(|_| ACCOUNT.into()),
-        // Root in the container, with no added capability, passes Pod Security `baseline`.
+        // Root in the container passes Pod Security `baseline`.
         security_context: Some(PodSecurityContext {
             run_as_user: Some(0),
             run_as_group: Some(0),
             ..Default::default()
         }),
-        init_containers: Some(cloud.login.iter().map(login).chain(steps.check_out()).chain([steps.build()]).collect()),
-        containers: vec![steps.push()],
+        init_containers: Some(
+            cloud.login.iter().map(login).chain(steps.check_out()).chain([steps.build()]).map(sized).collect(),
+        ),
+        containers: vec![sized(steps.push())],
         volumes: Some(volumes(source, cloud)),
-        ..pod::base_spec(&Placement::default(), None, settings)
+        ..pod::base_spec(&Placement::default(), epoch, settings)
     };
     let metadata = ObjectMeta {
         labels: Some(map([(keys::OWNER_KIND, POD_OWNER), (keys::OWNER_NAME, parent.name)])),
-        annotations: unless_empty(cloud.annotations.clone()),
+        annotations: Some(annotations),
         ..ObjectMeta::default()
     };
     let spec = JobSpec {
@@ -95,6 +121,34 @@ pub fn job(parent: &Parent<'_>, source: &BuildSource, cloud: &BuildPod, settings
         ..JobSpec::default()
     };
     Job { metadata: parent.metadata(&job_name(parent.name, source)), spec: Some(spec), status: None }
+}
+
+/// An addition to the image's `registries.conf`. With more than one search registry, buildah refuses a short name.
+fn registries(cloud: &BuildPod, settings: &Settings) -> String {
+    let search = settings.builds.search_registry.as_ref().map_or("docker.io", ImagePrefix::as_str);
+    let insecure = cloud
+        .insecure_registries
+        .iter()
+        .map(|registry| format!("[[registry]]\nlocation = {}\ninsecure = true\n", json!(registry)));
+    format!("unqualified-search-registries = {}\n{}", json!([search]), insecure.collect::<String>())
+}
+
+fn buildah_security(settings: &Builds) -> SecurityContext {
+    let is_unconfined = settings.confinement != Confinement::Baseline;
+    // Pod Security `baseline` allows these two, which CRI-O does not give by default.
+    let capabilities = ["SETFCAP", "SYS_CHROOT"]
+        .into_iter()
+        .chain((settings.confinement == Confinement::SysAdmin).then_some("SYS_ADMIN"));
+    let app_armor_profile = match &settings.app_armor_profile {
+        Some(name) => Some(AppArmorProfile { type_: "Localhost".into(), localhost_profile: Some(name.clone()) }),
+        None => is_unconfined.then(|| AppArmorProfile { type_: "Unconfined".into(), localhost_profile: None }),
+    };
+    SecurityContext {
+        capabilities: Some(Capabilities { add: Some(capabilities.map(String::from).collect()), drop: None }),
+        app_armor_profile,
+        seccomp_profile: is_unconfined.then(|| SeccompProfile { type_: "Unconfined".into(), localhost_profile: None }),
+        ..SecurityContext::default()
+    }
 }
 
 fn volumes(source: &BuildSource, cloud: &BuildPod) -> Vec<Volume> {
@@ -107,6 +161,14 @@ fn volumes(source: &BuildSource, cloud: &BuildPod) -> Vec<Volume> {
         volumes.push(Volume { secret: Some(whole), ..named("git") });
         volumes.push(Volume { secret: Some(registry), ..named("registry") });
     }
+    let annotation = ObjectFieldSelector {
+        field_path: format!("metadata.annotations['{REGISTRIES_ANNOTATION}']"),
+        api_version: None,
+    };
+    let file =
+        DownwardAPIVolumeFile { path: "tollgate.conf".into(), field_ref: Some(annotation), ..Default::default() };
+    let files = DownwardAPIVolumeSource { items: Some(vec![file]), default_mode: None };
+    volumes.push(Volume { downward_api: Some(files), ..named(REGISTRIES_VOLUME) });
     let size_limit = cloud.work_volume_limit.map(|limit| Quantity(limit.into()));
     volumes.push(Volume { empty_dir: Some(EmptyDirVolumeSource { medium: None, size_limit }), ..named(WORK_VOLUME) });
     volumes
@@ -154,9 +216,11 @@ impl Steps<'_> {
     fn buildah(&self, name: &str, arguments: &[&str]) -> Container {
         let image = self.settings.builds.buildah_image.as_ref().map_or(DEFAULT_BUILDAH_IMAGE, Image::as_str);
         let auth_file = self.cloud.login.iter().map(|login| variable("REGISTRY_AUTH_FILE", &auth_file(login)));
+        let registries = pod::read_only_mount(REGISTRIES_VOLUME, "/work/.config/containers/registries.conf.d");
         Container {
             env: Some([variable("HOME", WORK)].into_iter().chain(auth_file).collect()),
-            volume_mounts: self.mounts("registry", "/work/.docker"),
+            security_context: Some(buildah_security(&self.settings.builds)),
+            volume_mounts: self.mounts("registry", "/work/.docker").map(|mounts| [mounts, vec![registries]].concat()),
             ..step(name, image, &BUILDAH, arguments)
         }
     }

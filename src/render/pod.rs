@@ -1,12 +1,14 @@
 //! The parts of a pod and its Deployment that several kinds share.
 
+use std::time::Duration;
+
 use k8s_openapi::{
     api::{
         apps::v1::{DeploymentStrategy, RollingUpdateDeployment},
         core::v1::{
             Capabilities, ContainerPort, HTTPGetAction, Lifecycle, LifecycleHandler, LocalObjectReference,
             PodDNSConfig, PodDNSConfigOption, PodSecurityContext, PodSpec, Probe, ResourceRequirements, SeccompProfile,
-            SecurityContext, SleepAction, VolumeMount,
+            SecurityContext, SleepAction, TCPSocketAction, VolumeMount,
         },
     },
     apimachinery::pkg::{api::resource::Quantity, util::intstr::IntOrString},
@@ -20,7 +22,8 @@ use crate::{
 };
 
 /// Long enough for Services to stop sending new connections to a terminating pod.
-pub const ENDPOINT_REMOVAL_SECONDS: i64 = 5;
+const ENDPOINT_REMOVAL_SECONDS: i64 = 5;
+const PROBE_SECONDS: i32 = 3;
 pub const LOG_ON_ERROR: &str = "FallbackToLogsOnError";
 
 /// A pod's spec with its placement and DNS, including what the epoch and the cloud provider add.
@@ -68,15 +71,19 @@ pub fn restricted_container() -> SecurityContext {
     }
 }
 
-/// An old pod stops only after a new one is ready, so a rollout that never finishes costs no pod.
-pub fn surge_only() -> DeploymentStrategy {
+/// With none unavailable, an old pod stops only after a new one is ready, so a rollout that never finishes costs no pod.
+pub fn rolling_update(max_unavailable: i32) -> DeploymentStrategy {
     DeploymentStrategy {
         type_: Some("RollingUpdate".into()),
         rolling_update: Some(RollingUpdateDeployment {
-            max_unavailable: Some(IntOrString::Int(0)),
+            max_unavailable: Some(IntOrString::Int(max_unavailable)),
             max_surge: Some(IntOrString::String("25%".into())),
         }),
     }
+}
+
+pub fn drain_seconds(drain: Option<Duration>) -> i64 {
+    drain.map_or(ENDPOINT_REMOVAL_SECONDS, |drain| drain.as_secs() as i64)
 }
 
 /// The kubelet sleeps, as the image may have no shell.
@@ -107,7 +114,12 @@ pub fn tcp_port(name: &str, port: u16) -> ContainerPort {
 pub fn http_probe(path: &str, port_name: &str) -> Probe {
     let port = IntOrString::String(port_name.into());
     let http_get = HTTPGetAction { path: Some(path.into()), port, ..HTTPGetAction::default() };
-    Probe { http_get: Some(http_get), timeout_seconds: Some(3), ..Probe::default() }
+    Probe { http_get: Some(http_get), timeout_seconds: Some(PROBE_SECONDS), ..Probe::default() }
+}
+
+pub fn tcp_probe(port_name: &str) -> Probe {
+    let tcp_socket = TCPSocketAction { port: IntOrString::String(port_name.into()), host: None };
+    Probe { tcp_socket: Some(tcp_socket), timeout_seconds: Some(PROBE_SECONDS), ..Probe::default() }
 }
 
 pub fn mount(volume: &str, path: &str) -> VolumeMount {

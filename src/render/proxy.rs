@@ -17,6 +17,7 @@ use k8s_openapi::{
         util::intstr::IntOrString,
     },
 };
+use kube::core::{Selector, SelectorExt};
 
 use super::{Parent, envoy, map, matching, pod, unless_empty};
 use crate::{
@@ -73,6 +74,7 @@ pub fn deployment(
     let mut labels = proxy.labels.clone();
     labels.extend(parent.owner_labels());
     labels.insert(keys::PROXY_SELECTOR.into(), parent.name.into());
+    let strategy = pod::rolling_update(repels_itself(proxy, &labels).into());
     let mut annotations = proxy.annotations.clone();
     annotations.insert(keys::BOOTSTRAP.into(), hex_digest(envoy::bootstrap(options.envoy)));
     let template = PodTemplateSpec {
@@ -83,7 +85,7 @@ pub fn deployment(
         replicas: Some(proxy.replicas),
         min_ready_seconds: options.min_ready_seconds,
         selector: selector(parent),
-        strategy: Some(pod::surge_only()),
+        strategy: Some(strategy),
         template,
         ..DeploymentSpec::default()
     };
@@ -101,7 +103,7 @@ fn pod_spec(parent: &Parent<'_>, proxy: &Proxy, settings: &Settings, epoch: Opti
         image_pull_secrets: pod::references(&proxy.image_pull_secrets),
         service_account_name: proxy.service_account.clone(),
         topology_spread_constraints: unless_empty(spread),
-        termination_grace_period_seconds: Some(drain_seconds(proxy) + EXIT_SECONDS),
+        termination_grace_period_seconds: Some(pod::drain_seconds(proxy.drain) + EXIT_SECONDS),
         security_context: Some(pod::restricted_pod(USER, settings)),
         containers: vec![container(proxy, &settings.envoy)],
         volumes: Some(vec![Volume { name: CONFIG_VOLUME.into(), config_map: Some(config_map), ..Volume::default() }]),
@@ -130,7 +132,7 @@ fn container(proxy: &Proxy, settings: &settings::Envoy) -> Container {
             failure_threshold: Some(5),
             ..pod::http_probe("/ready", "admin")
         }),
-        lifecycle: Some(pod::sleep_before_stop(drain_seconds(proxy))),
+        lifecycle: Some(pod::sleep_before_stop(pod::drain_seconds(proxy.drain))),
         security_context: Some(SecurityContext {
             read_only_root_filesystem: Some(true),
             ..pod::restricted_container()
@@ -145,8 +147,15 @@ fn selector(parent: &Parent<'_>) -> LabelSelector {
     matching(map([(keys::PROXY_SELECTOR, parent.name)]))
 }
 
-fn drain_seconds(proxy: &Proxy) -> i64 {
-    proxy.drain.map_or(pod::ENDPOINT_REMOVAL_SECONDS, |drain| drain.as_secs() as i64)
+/// Whether required anti-affinity keeps its pods apart. With no spare node, a new one can start only after an old one stops.
+fn repels_itself(proxy: &Proxy, labels: &Map) -> bool {
+    let anti_affinity = proxy.placement.affinity.as_ref().and_then(|affinity| affinity.pod_anti_affinity.as_ref());
+    let terms = anti_affinity
+        .into_iter()
+        .flat_map(|terms| &terms.required_during_scheduling_ignored_during_execution)
+        .flatten();
+    let mut selectors = terms.filter_map(|term| Selector::try_from(term.label_selector.clone()?).ok());
+    selectors.any(|selector| selector.matches(labels))
 }
 
 fn resources(proxy: &Proxy) -> Resources {

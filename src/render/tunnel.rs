@@ -56,9 +56,7 @@ pub fn external_service(
     cloud: ExternalService,
 ) -> Service {
     let mut metadata = parent.metadata(&external_name(parent.name));
-    // external-dns reads the first from v0.22, and the second before.
-    let dns_keys = ["external-dns.kubernetes.io/hostname", "external-dns.alpha.kubernetes.io/hostname"];
-    let dns = map(hostname.into_iter().flat_map(|hostname| dns_keys.map(|key| (key, hostname.as_str()))));
+    let dns = keys::external_dns("hostname", hostname.map(Domain::as_str));
     metadata.annotations.get_or_insert_default().extend(dns.into_iter().chain(cloud.annotations));
     let spec = ServiceSpec {
         load_balancer_class: cloud.load_balancer_class,

@@ -12,6 +12,7 @@ use super::write::FIELD_MANAGER;
 const SHARED: [&str; 4] = ["f:metadata", "f:status", "f:replicas", "f:paused"];
 /// The fields under which shared ones are found.
 const MIXED: [&str; 2] = ["f:spec", "f:template"];
+const RELOADER_PREFIX: &str = "STAKATER_";
 
 /// `entries` with others' fields moved to us, or `None` if there are none to move.
 pub fn reclaim(entries: Vec<ManagedFieldsEntry>) -> Option<Vec<ManagedFieldsEntry>> {
@@ -40,11 +41,19 @@ pub fn reclaim(entries: Vec<ManagedFieldsEntry>) -> Option<Vec<ManagedFieldsEntr
     Some(others)
 }
 
+/// Reloader's variable, and the certificate that cert-manager puts in a Route. An Ingress's `tls` has no parts.
+fn is_anothers_part(name: &str, fields: &Value) -> bool {
+    name.contains(RELOADER_PREFIX) || (name == "f:tls" && fields.as_object().is_some_and(|parts| !parts.is_empty()))
+}
+
 fn take(fields: &mut Value) -> Option<Value> {
     let fields = fields.as_object_mut()?;
     let mut taken = Map::new();
     fields.retain(|name, value| {
-        if MIXED.contains(&name.as_str()) {
+        if is_anothers_part(name, value) {
+            return true;
+        }
+        if MIXED.contains(&name.as_str()) || value.to_string().contains(RELOADER_PREFIX) {
             taken.extend(take(value).map(|inner| (name.clone(), inner)));
             return value.as_object().is_some_and(|rest| !rest.is_empty());
         }

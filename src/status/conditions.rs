@@ -8,6 +8,7 @@ pub const AVAILABLE: &str = "Available";
 pub const PROGRESSING: &str = "Progressing";
 pub const REACHABLE: &str = "Reachable";
 pub const BUILT: &str = "Built";
+pub const SCALING_ACTIVE: &str = "ScalingActive";
 pub const EXPOSED: &str = "Exposed";
 /// On a Session that has ended: whether every pod has confirmed that.
 pub const CLOSED: &str = "Closed";

@@ -3,9 +3,9 @@
 use serde_json::Value;
 
 use super::conditions::condition;
-use crate::model::fault::clip;
+use crate::model::{fault::clip, function::CONTAINER};
 
-/// The cause that a person can act on, if the pod has one. A pod that is only starting has none.
+/// The cause that a person can act on, if the pod has one. A pod whose container is being created has none.
 ///
 /// The words stay the same while the kubelet goes back and forth between trying and backing off,
 /// as each change would be written to every Tunnel of the Proxy.
@@ -14,7 +14,29 @@ pub fn problem(pod: &Value) -> Option<String> {
         return Some(format!("cannot be scheduled: {}", text(&scheduled["message"])));
     }
     let statuses = ["initContainerStatuses", "containerStatuses"].map(|list| pod["status"][list].as_array());
-    statuses.into_iter().flatten().flatten().filter(|container| container["ready"] != true).find_map(container_problem)
+    let mut unready = statuses.into_iter().flatten().flatten().filter(|container| container["ready"] != true);
+    unready.find_map(|container| failing_probe(pod, container).or_else(|| container_problem(container)))
+}
+
+/// The probe that a Function's running container has yet to pass, unless the container has crashed before.
+fn failing_probe(pod: &Value, status: &Value) -> Option<String> {
+    let last = &status["lastState"]["terminated"];
+    // These are the ends of a container that the kubelet has stopped.
+    let has_crashed =
+        last["reason"] == "OOMKilled" || last["exitCode"].as_i64().is_some_and(|code| ![0, 137, 143].contains(&code));
+    if status["name"] != CONTAINER || !status["state"]["running"].is_object() || has_crashed {
+        return None;
+    }
+    let container = pod["spec"]["containers"].as_array()?.iter().find(|container| container["name"] == CONTAINER)?;
+    let probe = container.get(if status["started"] == true { "readinessProbe" } else { "startupProbe" })?;
+    let port = &container["ports"][0]["containerPort"];
+    Some(match probe["httpGet"].get("path") {
+        Some(path) => format!(
+            "runs, but does not pass its probe, GET {} on port {port}; check spec.health and spec.port",
+            text(path)
+        ),
+        None => format!("runs, but does not take connections on port {port}; check spec.port"),
+    })
 }
 
 /// The end of the termination message of the container that failed, or else of the last one.

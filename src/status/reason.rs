@@ -57,11 +57,17 @@ pub enum Reason {
     PodsReady,
     /// A `keda` Function is idle, and its next request starts a pod. Nothing to do.
     ScaledToZero,
+    /// The autoscaler has its metrics. Nothing to do.
+    Autoscaled,
+    /// The autoscaler has not answered yet. With `keda`, check that the operator of KEDA's HTTP add-on runs.
+    AutoscalerPending,
+    /// The autoscaler cannot work, and the message gives its own words. Check metrics-server, or KEDA's interceptor and scaler.
+    AutoscalerFailed,
     /// Pods of the current spec are replacing older ones. If it lasts, the message gives the new pods' trouble.
     RollingOut,
     /// All pods run the current spec. Nothing to do.
     RolledOut,
-    /// The new pods did not become ready in ten minutes, and any old ones still serve. The message gives the cause.
+    /// The new pods did not become ready in time, ten minutes by default, and any old ones still serve. The message gives the cause.
     ProgressDeadlineExceeded,
     /// A router has admitted the Function's host. Nothing to do.
     Admitted,
@@ -71,13 +77,15 @@ pub enum Reason {
     RouteRefused,
     /// The Tunnel's second Service has an address. Nothing to do.
     AddressAssigned,
-    /// The Tunnel's second Service has no address yet. On `aws`, read that Service's Events.
+    /// The Tunnel's second Service has no address yet. If it lasts, check that a load balancer controller runs.
     AddressPending,
+    /// The load balancer's controller refuses the Tunnel's second Service. The message gives its own words.
+    LoadBalancerRefused,
     /// The Function's source is being built. If it lasts, the message gives the trouble of the Job's pod.
     Building,
     /// The Function's source is built. Nothing to do.
     BuildSucceeded,
-    /// The build failed, and any running version stays. The message ends with the log. Change the source, or delete the Job.
+    /// The build failed, and any running version stays. The message has the remedy if it is known, and ends with the log. Change the source, or delete the Job.
     BuildFailed,
     /// The NodePool's current epoch has nodes, or can start them. Nothing to do.
     NodesReady,

@@ -14,6 +14,7 @@ pub struct Rollout {
     pub detail: String,
     /// Init containers first.
     pub images: Vec<String>,
+    pub containers: Vec<Container>,
     pub restarted_at: Option<String>,
     pub replicas: Replicas,
     pub paused: bool,
@@ -22,6 +23,13 @@ pub struct Rollout {
     pub max_unavailable: i64,
     pub max_surge: i64,
     pub readiness_probes: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Container {
+    pub name: String,
+    pub image: String,
+    pub init: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -91,10 +99,17 @@ impl Rollout {
         let pod = &spec["template"]["spec"];
         let containers =
             || ["initContainers", "containers"].into_iter().filter_map(|list| pod[list].as_array()).flatten();
+        let described = |(list, init): (&str, bool)| {
+            pod[list].as_array().into_iter().flatten().map(move |container| {
+                let [name, image] = ["name", "image"].map(|field| container[field].as_str().unwrap_or_default().into());
+                Container { name, image, init }
+            })
+        };
         Self {
             state,
             detail,
             images: containers().filter_map(|container| container["image"].as_str()).map(String::from).collect(),
+            containers: [("initContainers", true), ("containers", false)].into_iter().flat_map(described).collect(),
             restarted_at: spec["template"]["metadata"]["annotations"][keys::RESTARTED_AT].as_str().map(String::from),
             replicas,
             paused: spec["paused"] == true,
@@ -106,8 +121,14 @@ impl Rollout {
     }
 
     /// The rollout of a Deployment whose owner has a newer spec that Tollgate has not applied yet.
-    pub fn outdated(self) -> Self {
-        Self { state: State::NotObserved, detail: NOT_OBSERVED.into(), ..self }
+    pub fn outdated(self, why: Option<&str>) -> Self {
+        let detail = why.map_or(NOT_OBSERVED.into(), |why| format!("{NOT_OBSERVED}: {why}"));
+        Self { state: State::NotObserved, detail, ..self }
+    }
+
+    /// Whether one of the ready pods must be of the current template.
+    pub fn has_ready_updated_pod(&self) -> bool {
+        self.state != State::NotObserved && self.replicas.ready > (self.replicas.current - self.replicas.updated).max(0)
     }
 
     pub fn is_complete(&self) -> bool {

@@ -167,7 +167,9 @@ impl Report {
         let is_in_scope = request.is_in_scope(&admitted);
         match kind {
             Kind::Tunnel => neighbours.add_tunnel(namespace, &admitted, is_in_scope),
-            Kind::Function if is_in_scope => neighbours.add_function(namespace, &admitted),
+            Kind::Function if is_in_scope => {
+                neighbours.add_function(namespace, &admitted, settings.functions.single_label_hosts)
+            }
             Kind::Function | Kind::Proxy | Kind::NodePool | Kind::Session => {}
         }
         let mut value = manifest.value.clone();

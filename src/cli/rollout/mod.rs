@@ -17,7 +17,7 @@ use super::{
 };
 use crate::status::{
     job,
-    rollout::{Rollout, State},
+    rollout::{Container, Rollout, State},
 };
 
 const POLL: Duration = Duration::from_millis(500);
@@ -137,8 +137,19 @@ async fn wait(client: &Client, common: &Common, stamp: Option<&str>) -> Result<(
 
 fn describe(target: &Target, rollout: &Rollout) -> String {
     let Rollout {
-        detail, images, restarted_at, replicas, strategy, max_unavailable, max_surge, readiness_probes, ..
+        detail,
+        containers,
+        restarted_at,
+        replicas,
+        strategy,
+        max_unavailable,
+        max_surge,
+        readiness_probes,
+        ..
     } = rollout;
+    let image =
+        |Container { name, image, init }: &Container| format!("{name}={image}{}", if *init { " (init)" } else { "" });
+    let images = Vec::from_iter(containers.iter().map(image));
     let lines = [
         format!("{target}: {detail}"),
         format!(

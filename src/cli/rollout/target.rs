@@ -41,6 +41,14 @@ pub struct Target {
     pub name: String,
 }
 
+/// Whether an object's current spec is in its Deployment.
+#[derive(PartialEq)]
+enum Deployed {
+    Yes,
+    /// With what holds it up, if the status says.
+    NotYet(Option<String>),
+}
+
 /// An error that waiting will not mend.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
@@ -107,14 +115,14 @@ impl Target {
         Ok(deployment)
     }
 
-    /// Whether Tollgate has put the object's current spec into its Deployment. It is an error if it will not.
-    async fn is_deployed(&self, client: &Client) -> Result<bool> {
-        let Resource::Ours(_) = self.resource else { return Ok(true) };
+    /// It is an error if Tollgate will not put the object's current spec into its Deployment.
+    async fn deployed(&self, client: &Client) -> Result<Deployed> {
+        let Resource::Ours(_) = self.resource else { return Ok(Deployed::Yes) };
         let owner = self.read(client).await?;
         let ready = condition(&owner, READY);
         let exposed = condition(&owner, EXPOSED);
         let Some(ready) = ready.filter(|ready| ready["observedGeneration"] == owner["metadata"]["generation"]) else {
-            return Ok(false);
+            return Ok(Deployed::NotYet(None));
         };
         let is = |reasons: &[Reason]| reasons.iter().any(|reason| ready["reason"] == reason.to_string());
         let is_about_route = exposed.is_some_and(|exposed| exposed["message"] == ready["message"]);
@@ -132,17 +140,21 @@ impl Target {
                 ready["message"].as_str().unwrap_or_default()
             )));
         }
-        Ok(!is(&[Reason::Building, Reason::StepFailed]))
+        let waits = is(&[Reason::Building, Reason::StepFailed]);
+        Ok(if waits { Deployed::NotYet(ready["message"].as_str().map(String::from)) } else { Deployed::Yes })
     }
 
     pub async fn rollout(&self, client: &Client) -> Result<Rollout> {
-        let is_current = self.is_deployed(client).await?;
+        let deployed = self.deployed(client).await?;
         let deployment = match self.read_deployment(client).await {
             // Just after `kubectl apply` the object is there and its Deployment is not.
-            Err(error) if error.is::<Refused>() && !is_current => Value::Null,
+            Err(error) if error.is::<Refused>() && deployed != Deployed::Yes => Value::Null,
             other => other?,
         };
-        let mut rollout = if is_current { Rollout::of(&deployment) } else { Rollout::of(&deployment).outdated() };
+        let mut rollout = match deployed {
+            Deployed::Yes => Rollout::of(&deployment),
+            Deployed::NotYet(why) => Rollout::of(&deployment).outdated(why.as_deref()),
+        };
         if !rollout.is_complete()
             && let Some(cause) = pod_problem(client, &deployment).await.or_else(|| refused_pod(&deployment))
         {

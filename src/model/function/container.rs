@@ -1,22 +1,27 @@
-//! A Function's port, probes, environment and volumes.
+//! A Function's command, port, environment and volumes.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, time::Duration};
 
-use super::DEFAULT_PORT;
+use super::{DEFAULT_PORT, Probes};
 use crate::{
     api::function::{EmptyDir, Env, EnvFrom, FunctionSpec, KeyReference, Volume},
     model::{
         destination::tcp_port,
         fault::{Cause, Faults, quote},
-        names, resources,
+        names,
+        proxy::DRAIN_TIMEOUTS,
+        resources,
+        span::Span,
     },
 };
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Container {
     pub port: u16,
-    pub liveness: String,
-    pub readiness: String,
+    pub command: Vec<String>,
+    pub args: Vec<String>,
+    pub probes: Probes,
+    pub drain: Option<Duration>,
     pub env: Vec<Env>,
     pub env_from: Vec<EnvFrom>,
     /// Each with its path.
@@ -33,20 +38,7 @@ pub enum VolumeSource {
 
 impl Container {
     pub(super) fn check(spec: &mut FunctionSpec, faults: &mut Faults) -> Self {
-        let health = spec.health.take().unwrap_or_default();
-        let mut probe = |name: &str, given: Option<String>| {
-            let path = given.unwrap_or_else(|| format!("/health/{name}"));
-            if !path.starts_with('/') || !path.bytes().all(|byte| byte.is_ascii_graphic()) {
-                faults.add(
-                    Cause::Invalid,
-                    format!("spec.health.{name}"),
-                    "must be a URL's path; write one like /healthz",
-                );
-            }
-            path
-        };
-        let liveness = probe("liveness", health.liveness);
-        let readiness = probe("readiness", health.readiness);
+        let probes = Probes::check(spec.health.take().unwrap_or_default(), faults);
         let env = spec.env.take().unwrap_or_default();
         let env_from = spec.env_from.take().unwrap_or_default();
         check_env(&env, faults);
@@ -56,8 +48,10 @@ impl Container {
             .for_each(|(index, source)| check_env_from(&format!("spec.envFrom[{index}]"), source, faults));
         Self {
             port: spec.port.and_then(|port| faults.check("spec.port", tcp_port(port.into()))).unwrap_or(DEFAULT_PORT),
-            liveness,
-            readiness,
+            command: spec.command.take().unwrap_or_default(),
+            args: spec.args.take().unwrap_or_default(),
+            probes,
+            drain: Span::check("spec.drainTimeout", spec.drain_timeout.take(), DRAIN_TIMEOUTS, faults),
             env,
             env_from,
             volumes: volumes(spec.volumes.take().unwrap_or_default(), faults),

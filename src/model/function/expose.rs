@@ -45,7 +45,7 @@ impl Router {
     }
 }
 
-/// A Function's claim to a host, in a form that does not depend on the settings.
+/// A Function's claim to a host, in a form that does not depend on the domain.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Claim {
     Host(String),
@@ -152,12 +152,13 @@ impl ExposeRequest {
         })
     }
 
-    pub fn claim(&self, namespace: &str, name: &str) -> Claim {
-        match (&self.host, self.router) {
+    /// `single_label` is the setting of that name.
+    pub fn claim(&self, namespace: &str, name: &str, single_label: bool) -> Claim {
+        match (&self.host, single_label || self.router == Router::Route) {
             (Some(host), _) => Claim::Host(host.as_str().into()),
-            // The router's wildcard certificate covers one label only.
-            (None, Router::Route) => Claim::Subdomain(names::unique_label(namespace, name)),
-            (None, _) => Claim::Subdomain(format!("{name}.{namespace}")),
+            // A wildcard certificate covers one label only.
+            (None, true) => Claim::Subdomain(names::unique_label(namespace, name)),
+            (None, false) => Claim::Subdomain(format!("{name}.{namespace}")),
         }
     }
 
@@ -167,7 +168,7 @@ impl ExposeRequest {
             faults.add(Cause::Forbidden, HOST_FIELD, problem);
             return None;
         }
-        let host = self.claim(namespace, name).host(settings.domain.as_ref());
+        let host = self.claim(namespace, name, settings.single_label_hosts).host(settings.domain.as_ref());
         let mut required_host =
             || faults.require(HOST_FIELD, host.clone(), "the settings have no functions.domain to make one from");
         Some(match self.router {

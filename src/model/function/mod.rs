@@ -1,5 +1,6 @@
 pub mod container;
 pub mod expose;
+mod probes;
 mod source;
 
 use serde_json::Value;
@@ -7,6 +8,7 @@ use serde_json::Value;
 use self::expose::ExposeRequest;
 pub use self::{
     container::{Container, VolumeSource},
+    probes::Probes,
     source::BuildSource,
 };
 use super::{
@@ -24,6 +26,7 @@ use crate::api::{
 };
 
 pub const DEFAULT_PORT: u16 = 8080;
+pub const CONTAINER: &str = "user-container";
 const DEFAULT_KEDA_MAX: i32 = 10;
 
 /// What a Function asks for.

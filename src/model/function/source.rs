@@ -10,6 +10,7 @@ use crate::{
         image::Image,
         names,
         policy::{Attempt, Policy, Violation},
+        resources::Resources,
     },
 };
 
@@ -25,6 +26,7 @@ pub struct BuildSource {
     pub context_dir: String,
     pub push_to: Image,
     pub secret: Option<String>,
+    pub resources: Option<Resources>,
 }
 
 impl BuildSource {
@@ -53,16 +55,18 @@ impl BuildSource {
             faults.add(Cause::Invalid, PUSH_FIELD, "cannot have a digest, which the build decides; remove it");
         }
         let secret = names::optional("spec.source.secret", given.secret, faults);
+        let resources = given.resources.map(|given| Resources::check("spec.source.resources", given, faults));
         let (url, server) = url?;
-        Some(Self { url, server, reference, context_dir, push_to: push_to?, secret })
+        Some(Self { url, server, reference, context_dir, push_to: push_to?, secret, resources })
     }
 
     /// Changes whenever there is something else to build.
     pub fn fingerprint(&self) -> String {
-        let Self { url, reference, context_dir, push_to, secret, server: _ } = self;
-        names::hex_digest(
-            [url, reference, context_dir, push_to.as_str(), secret.as_deref().unwrap_or_default()].join(" "),
-        )
+        let Self { url, reference, context_dir, push_to, secret, resources, server: _ } = self;
+        let parts = [url, reference, context_dir, push_to.as_str(), secret.as_deref().unwrap_or_default()];
+        // Stored fingerprints of sources without resources must stay the same.
+        let resources = resources.as_ref().map(|resources| serde_json::json!(resources).to_string());
+        names::hex_digest(parts.join(" ") + &resources.unwrap_or_default())
     }
 
     /// The first rule that cloning or pushing would break.

@@ -11,6 +11,9 @@ use crate::model::{
 pub struct Functions {
     /// A Function that names no host gets `NAME.NAMESPACE` under this, or with a Route a single label.
     pub domain: Option<Domain>,
+    /// Give every such Function the single label `NAME-NAMESPACE-HASH`, which a certificate for `*.DOMAIN` covers.
+    /// Changing it moves their URLs. Defaults to false.
+    pub single_label_hosts: bool,
     /// If given, a host that a Function names must be one of these or under one.
     pub allowed_domains: Vec<Domain>,
     /// The Gateway of HTTPRoutes that name none.
@@ -29,6 +32,7 @@ impl Default for Functions {
     fn default() -> Self {
         Self {
             domain: None,
+            single_label_hosts: false,
             allowed_domains: Vec::new(),
             gateway: None,
             ingress_class_name: None,

@@ -12,7 +12,7 @@ use crate::{
         Verdict,
         function::{Build, BuildState, BuiltImage},
     },
-    reconcile::{object::OwnObject, resolver::LOOKUP_INTERVAL},
+    reconcile::{object::OwnObject, resolver::LOOKUP_INTERVAL, warnings::Subject},
     render::build::{ACCOUNT_OWNER, POD_OWNER, job_name},
     runtime::{
         Key,
@@ -20,7 +20,7 @@ use crate::{
         controller::{Flow, Outcome},
         write,
     },
-    status::{conditions::Finding, job::State, reason::Reason},
+    status::{build::remedy, conditions::Finding, job::State, reason::Reason},
 };
 
 impl FunctionController {
@@ -104,14 +104,25 @@ impl FunctionController {
                 .and_then(|digest| source.push_to.at_digest(digest.trim()))
                 .ok_or_else(|| failed("left no digest; delete it to build again")),
             state @ State::Failed { .. } => {
-                Err(failed(&format!("{state}; delete it to build again. {}", message.unwrap_or_default())))
+                let log = message.unwrap_or_default();
+                let is_out_of_memory =
+                    pod.and_then(|pod| pod.problem.as_ref()).is_some_and(|problem| problem.contains("OOMKilled"));
+                let remedy = if is_out_of_memory {
+                    Some("it ran out of memory; raise spec.source.resources")
+                } else {
+                    remedy(log)
+                };
+                let remedy = remedy.map(|remedy| format!("; {remedy}")).unwrap_or_default();
+                Err(failed(&format!("{state}{remedy}; delete it to build again. {log}")))
             }
             state => {
                 let hint = match pod {
                     Some(pod) => {
                         self.context.pod_problem(pod).map(|problem| format!("; its pod {problem}")).unwrap_or_default()
                     }
-                    None => "; if no pod appears, check that the namespace allows Pod Security baseline".into(),
+                    None => self.context.warnings.of(Subject::Job, &job.key, &job.uid).map_or_else(String::new, |why| {
+                        format!("; its pod is refused, so check the namespace's quota and that it allows Pod Security baseline: {why}")
+                    }),
                 };
                 Err(Finding::no(Reason::Building, format!("Job {name} is {state}{hint}")))
             }

@@ -35,7 +35,7 @@ impl FunctionController {
         if record.stored.is_terminating {
             return Ok(Route::Terminating);
         }
-        let holder = record.claim.as_ref().and_then(|claim| self.context.caches.host_holder(claim));
+        let holder = self.context.caches.host_holder(record);
         let other_holder = holder.filter(|holder| *holder != object.key).map(|holder| holder.to_string());
         let mut route = Route::new(&object.parent(), &record.function, settings, other_holder);
         if let Route::Wanted(wanted) = &mut route {

@@ -2,7 +2,7 @@
 
 mod build;
 mod exposure;
-mod replicas;
+mod scaling;
 
 use std::sync::Arc;
 
@@ -14,7 +14,10 @@ use super::{
     object::OwnObject,
 };
 use crate::{
-    api::{Kind, function::Deployer},
+    api::{
+        Kind,
+        function::{Deployer, FunctionStatus},
+    },
     caches::{records::FunctionRecord, registry::Reader},
     model::function::{Function, expose::Router},
     plan::{
@@ -27,7 +30,7 @@ use crate::{
         controller::{Failure, Flow, Outcome, Reconciler, Requeue, Step, Why},
         write,
     },
-    status::{reason::Reason, workload::AtZeroReplicas},
+    status::reason::Reason,
 };
 
 pub struct FunctionController {
@@ -42,6 +45,8 @@ pub struct Pass {
     children: Option<Children>,
     /// What came of the build step.
     build: Option<Build>,
+    /// Whether KEDA may still set the number of pods.
+    is_scaled_by_keda: bool,
 }
 
 impl Reconciler for FunctionController {
@@ -83,28 +88,31 @@ impl Reconciler for FunctionController {
             epoch: context.current_epoch(record.function.pod.node_pool.as_deref()),
             build: self.read_build(&object, &record.function),
             route: self.read_route(&object, &record, &settings)?,
+            live: self.read_live(&object, &record.function).ok_or("the volume claims are loading")?,
             settings,
         };
         let children = plan::children(&object.parent(), &snapshot);
-        Ok(Pass { object, record, snapshot, children, build: None })
+        let is_scaled_by_keda = record.function.deployer == Deployer::Keda
+            || object.status::<FunctionStatus>().scaled_by_keda == Some(true);
+        Ok(Pass { object, record, snapshot, children, build: None, is_scaled_by_keda })
     }
 
     async fn report(&self, pass: Pass, failure: Option<&Failure>) -> Result<Option<Requeue>, write::Error> {
-        let Pass { mut object, record, snapshot, build, .. } = pass;
+        let Pass { mut object, record, snapshot, build, is_scaled_by_keda, .. } = pass;
         // A terminating Function reports only a failure, which keeps its finalizer on.
         if record.stored.is_terminating && failure.is_none() {
             return Ok(None);
         }
         let caches = &self.context.caches;
-        let is_keda = record.function.deployer == Deployer::Keda;
-        let at_zero = if is_keda { AtZeroReplicas::Idle } else { AtZeroReplicas::Stopped("spec.scale") };
-        let keda = failure::check_usable(&*caches.scaled_objects.cache, &object.key.namespace, "KEDA's HTTP add-on");
+        let (at_zero, ready_template) = self.at_zero(&object, &record.function);
         let applied = Applied {
             failure: failure::of_step(failure),
             build,
             workload: self.context.workload(Kind::Function, &object.key, &object.key, at_zero),
             route: snapshot.route.wanted().map_or(Ok(None), |route| self.live_route(&object, route)),
-            keda_unusable: keda.err().filter(|_| is_keda),
+            scaling: self.read_scaling(&object, &record.function),
+            ready_template,
+            is_scaled_by_keda,
         };
         let report = plan::status(&object.parent(), &snapshot, applied, object.status(), object.conditions());
         object.write_status(&caches.functions, report).await
@@ -117,12 +125,13 @@ impl FunctionController {
         let caches = &self.context.caches;
         caches.registry.is_loading(Reader::Controller(Kind::Function), namespace)
             || self.context.awaits_pools(function.pod.node_pool.as_deref())
-            || (function.deployer == Deployer::Keda && caches.scaled_objects.cache.state(namespace) == State::Loading)
+            || (function.deployer == Deployer::Keda && self.keda_is_loading(namespace))
+            || (function.cpu_scale().is_some() && caches.autoscalers.cache.state(namespace) == State::Loading)
     }
 
     async fn deployment(&self, pass: &mut Pass) -> Outcome {
+        self.hand_over(pass).await?;
         let Some(Children { deployment: Some(deployment), .. }) = &pass.children else { return Ok(Flow::Continue) };
-        replicas::hand_over(&self.context, &pass.object, &pass.record.function).await?;
         self.context.apply_deployment(&pass.object, deployment).await
     }
 

@@ -21,6 +21,7 @@ use super::{
     Context,
     failure::{self, DECORATE},
     object::OwnObject,
+    warnings::Subject,
 };
 use crate::{
     api::{Kind, keys},
@@ -169,8 +170,10 @@ impl TunnelController {
         let caches = &self.context.caches;
         registry::check(&*caches.nodes, "").map_err(|error| failure::of_error(&error))?;
         let name = external_name(&object.key.name);
-        let live = caches.services.owned(&object.owner, &object.key.sibling(&name)).map(|service| service.value());
-        Ok(ExternalService { name, live, nodes: caches.nodes.all() })
+        let live = caches.services.owned(&object.owner, &object.key.sibling(&name));
+        let refusal =
+            live.as_ref().and_then(|service| self.context.warnings.of(Subject::Service, &service.key, &service.uid));
+        Ok(ExternalService { name, live: live.map(|service| service.value()), refusal, nodes: caches.nodes.all() })
     }
 
     async fn decorate(&self, Pass { object, snapshot, .. }: &mut Pass) -> Outcome {

@@ -13,7 +13,7 @@ use super::PORT_NAME;
 use crate::{
     api::function::{Env, EnvFrom},
     model::{
-        function::{Function, VolumeSource},
+        function::{CONTAINER, DEFAULT_PORT, Function, Probes, VolumeSource},
         image::Image,
         names::hex_digest,
     },
@@ -22,30 +22,45 @@ use crate::{
 
 pub fn render(function: &Function, image: &Image) -> Container {
     let container = &function.pod.container;
-    let has_address = container.env.iter().any(|variable| variable.name.as_deref() == Some("ADDRESS"));
-    let address =
-        (!has_address).then(|| EnvVar { name: "ADDRESS".into(), value: Some("0.0.0.0".into()), value_from: None });
+    let is_given = |name: &str| container.env.iter().any(|variable| variable.name.as_deref() == Some(name));
+    // func's images set LISTEN_ADDRESS to port 8080, and that beats every other variable.
+    let listen_address =
+        (container.port != DEFAULT_PORT).then(|| ("LISTEN_ADDRESS", format!("[::]:{}", container.port)));
+    let defaults =
+        [("ADDRESS", "0.0.0.0".into())].into_iter().chain(listen_address).filter(|(name, _)| !is_given(name));
+    let defaults = defaults.map(|(name, value)| EnvVar { name: name.into(), value: Some(value), value_from: None });
+    let Probes { liveness, readiness, startup } = &container.probes;
     let mut resources = function.resources.clone();
     // The autoscaler measures CPU as a share of the request.
     if function.cpu_scale().is_some() && !resources.limits.contains_key("cpu") {
         resources.requests.entry("cpu".into()).or_insert("100m".into());
     }
     Container {
-        name: "user-container".into(),
+        name: CONTAINER.into(),
+        command: unless_empty(container.command.clone()),
+        args: unless_empty(container.args.clone()),
         image: Some(image.as_str().into()),
         ports: Some(vec![pod::tcp_port(PORT_NAME, container.port)]),
-        env: Some(address.into_iter().chain(container.env.iter().cloned().map(variable)).collect()),
+        env: Some(defaults.chain(container.env.iter().cloned().map(variable)).collect()),
         env_from: unless_empty(container.env_from.iter().cloned().map(variables)),
         resources: Some(pod::requirements(&resources)),
-        // A container that starts slowly gets a minute before it is restarted.
-        liveness_probe: Some(Probe { failure_threshold: Some(6), ..pod::http_probe(&container.liveness, PORT_NAME) }),
-        readiness_probe: Some(Probe { period_seconds: Some(2), ..pod::http_probe(&container.readiness, PORT_NAME) }),
-        lifecycle: Some(pod::sleep_before_stop(pod::ENDPOINT_REMOVAL_SECONDS)),
+        startup_probe: Some(Probe {
+            period_seconds: Some(1),
+            failure_threshold: Some(startup.as_secs() as i32),
+            ..probe(liveness.as_deref())
+        }),
+        liveness_probe: Some(Probe { failure_threshold: Some(6), ..probe(liveness.as_deref()) }),
+        readiness_probe: Some(Probe { period_seconds: Some(2), ..probe(readiness.as_deref()) }),
+        lifecycle: Some(pod::sleep_before_stop(pod::drain_seconds(container.drain))),
         security_context: Some(pod::restricted_container()),
         termination_message_policy: Some(pod::LOG_ON_ERROR.into()),
         volume_mounts: unless_empty(container.volumes.iter().map(|(path, _)| pod::mount(&volume_name(path), path))),
         ..Container::default()
     }
+}
+
+fn probe(path: Option<&str>) -> Probe {
+    path.map_or_else(|| pod::tcp_probe(PORT_NAME), |path| pod::http_probe(path, PORT_NAME))
 }
 
 /// Validation has made sure that names and keys are present.

@@ -4,10 +4,10 @@ mod container;
 
 use k8s_openapi::{
     api::{
-        apps::v1::{Deployment, DeploymentSpec},
+        apps::v1::{Deployment, DeploymentSpec, DeploymentStrategy},
         autoscaling::v2::{
-            CrossVersionObjectReference, HorizontalPodAutoscaler, HorizontalPodAutoscalerSpec, MetricSpec,
-            MetricTarget, ResourceMetricSource,
+            ContainerResourceMetricSource, CrossVersionObjectReference, HorizontalPodAutoscaler,
+            HorizontalPodAutoscalerSpec, MetricSpec, MetricTarget,
         },
         core::v1::{PodSecurityContext, PodSpec, PodTemplateSpec, Service, ServicePort, ServiceSpec},
     },
@@ -20,7 +20,7 @@ use crate::{
     api::{Map, keys},
     model::{
         decoration::Decoration,
-        function::{Function, Scale},
+        function::{CONTAINER, Function, Scale},
         image::Image,
         node_pool::EpochId,
         placement::Placement,
@@ -30,6 +30,10 @@ use crate::{
 
 /// The user that `func`'s own images run as.
 const USER: i64 = 1001;
+/// How long the container has to exit, once it has drained.
+const EXIT_SECONDS: i64 = 25;
+/// How long a rollout may stand still, beyond the time to start.
+const PROGRESS_SECONDS: i32 = 300;
 const TARGET_CPU_PERCENT: i32 = 80;
 pub(super) const PORT_NAME: &str = "http";
 pub(super) const SERVICE_PORT: u16 = 80;
@@ -63,6 +67,7 @@ pub fn deployment(
     function: &Function,
     image: &Image,
     epoch: Option<EpochId<'_>>,
+    has_single_node_volume: bool,
     settings: &Settings,
 ) -> Deployment {
     let for_pods = Parent { decoration: &parent.decoration.for_pods(), ..*parent };
@@ -70,6 +75,15 @@ pub fn deployment(
     labels.extend(parent.owner_labels());
     // These annotations change before the build ends, and would roll the old image under the new revision's name.
     annotations.retain(|key, _| !key.starts_with(keys::OPENSHIFT_VCS));
+    // Without a mounted token, Dapr's sidecar exits when it opens its Kubernetes secret store.
+    if annotations.get(keys::DAPR_ENABLED).is_some_and(|enabled| enabled == "true")
+        && function.pod.service_account.is_none()
+    {
+        annotations.entry("dapr.io/disable-builtin-k8s-secret-store".into()).or_insert("true".into());
+    }
+    // A new pod could wait for ever for the volume that an old one has.
+    let recreate = DeploymentStrategy { type_: Some("Recreate".into()), rolling_update: None };
+    let startup_seconds = function.pod.container.probes.startup.as_secs() as i32;
     let template = PodTemplateSpec {
         metadata: Some(ObjectMeta { labels: Some(labels), annotations: Some(annotations), ..ObjectMeta::default() }),
         spec: Some(pod_spec(function, image, epoch, settings)),
@@ -79,7 +93,8 @@ pub fn deployment(
         replicas: function.fixed_replicas(),
         // A selector is immutable, so it has only the labels that never change.
         selector: matching(parent.owner_labels()),
-        strategy: Some(pod::surge_only()),
+        strategy: Some(if has_single_node_volume { recreate } else { pod::rolling_update(0) }),
+        progress_deadline_seconds: Some(PROGRESS_SECONDS + startup_seconds),
         template,
         ..DeploymentSpec::default()
     };
@@ -95,6 +110,7 @@ fn pod_spec(function: &Function, image: &Image, epoch: Option<EpochId<'_>>, sett
         automount_service_account_token: function.pod.service_account.is_none().then_some(false),
         image_pull_secrets: pod::references(&function.pod.image_pull_secrets),
         security_context: Some(PodSecurityContext { fs_group: security.run_as_user, ..security }),
+        termination_grace_period_seconds: Some(pod::drain_seconds(function.pod.container.drain) + EXIT_SECONDS),
         containers: vec![container::render(function, image)],
         volumes: unless_empty(volumes),
         ..pod::base_spec(&Placement::default(), epoch, settings)
@@ -107,7 +123,13 @@ pub struct AdmittedRoute<'a> {
     pub namespace: &'a str,
 }
 
-pub fn service(parent: &Parent<'_>, function: &Function, route: Option<AdmittedRoute<'_>>) -> Service {
+/// `func list` fails for the whole namespace if it finds a Service whose Function is not deployed.
+pub fn service(
+    parent: &Parent<'_>,
+    function: &Function,
+    route: Option<AdmittedRoute<'_>>,
+    is_deployed: bool,
+) -> Service {
     let route = route.map(|route| [(keys::FUNC_ROUTE_HOST, route.host), (keys::FUNC_ROUTE_NAMESPACE, route.namespace)]);
     let spec = ServiceSpec {
         type_: Some("ClusterIP".into()),
@@ -122,7 +144,9 @@ pub fn service(parent: &Parent<'_>, function: &Function, route: Option<AdmittedR
         }]),
         ..ServiceSpec::default()
     };
-    Service { metadata: metadata(parent, function, map(route.into_iter().flatten())), spec: Some(spec), status: None }
+    let mut metadata = metadata(parent, function, map(route.into_iter().flatten()));
+    metadata.labels.get_or_insert_default().retain(|key, _| is_deployed || key != keys::FUNC_NAME);
+    Service { metadata, spec: Some(spec), status: None }
 }
 
 pub fn autoscaler(parent: &Parent<'_>, scale: Scale) -> HorizontalPodAutoscaler {
@@ -131,7 +155,8 @@ pub fn autoscaler(parent: &Parent<'_>, scale: Scale) -> HorizontalPodAutoscaler 
         average_utilization: Some(TARGET_CPU_PERCENT),
         ..MetricTarget::default()
     };
-    let cpu = ResourceMetricSource { name: "cpu".into(), target };
+    // A metric of the whole pod stops working when a sidecar requests no CPU.
+    let cpu = ContainerResourceMetricSource { container: CONTAINER.into(), name: "cpu".into(), target };
     let spec = HorizontalPodAutoscalerSpec {
         scale_target_ref: CrossVersionObjectReference {
             api_version: Some("apps/v1".into()),
@@ -140,7 +165,11 @@ pub fn autoscaler(parent: &Parent<'_>, scale: Scale) -> HorizontalPodAutoscaler 
         },
         min_replicas: Some(scale.min),
         max_replicas: scale.max,
-        metrics: Some(vec![MetricSpec { type_: "Resource".into(), resource: Some(cpu), ..MetricSpec::default() }]),
+        metrics: Some(vec![MetricSpec {
+            type_: "ContainerResource".into(),
+            container_resource: Some(cpu),
+            ..MetricSpec::default()
+        }]),
         behavior: None,
     };
     HorizontalPodAutoscaler { metadata: parent.metadata(parent.name), spec: spec.into(), status: None }

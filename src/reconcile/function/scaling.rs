@@ -1,0 +1,117 @@
+//! What scales a Function: reads the autoscalers, and keeps the pods when another takes over.
+
+use serde_json::{Value, json};
+
+use super::{FunctionController, Pass};
+use crate::{
+    api::{
+        function::{Deployer, FunctionStatus},
+        keys,
+    },
+    model::{function::Function, names::hex_digest},
+    plan::function::{Live, Scaling},
+    reconcile::{failure, object::OwnObject},
+    runtime::{
+        cache::{Cache, State},
+        child::Child,
+        write::{self, Target},
+    },
+    status::{rollout::Rollout, workload::AtZeroReplicas},
+};
+
+impl FunctionController {
+    /// `None` while the volume claims are loading.
+    pub(super) fn read_live(&self, object: &OwnObject, function: &Function) -> Option<Live> {
+        let caches = &self.context.caches;
+        Some(Live {
+            has_deployment: caches.deployments.cache.get(&object.key).is_some(),
+            has_scaled_object: caches.scaled_objects.cache.get(&object.key).is_some(),
+            has_single_node_volume: caches.has_single_node_volume(&object.key, function)?,
+            is_tried: matches!(self.at_zero(object, function).0, AtZeroReplicas::Idle),
+        })
+    }
+
+    /// What having no pods would mean, and the last template that had a ready one.
+    pub(super) fn at_zero(&self, object: &OwnObject, function: &Function) -> (AtZeroReplicas, Option<String>) {
+        if function.deployer == Deployer::Raw {
+            return (AtZeroReplicas::Stopped("spec.scale"), None);
+        }
+        let deployment = value(&self.context.caches.deployments.cache, object);
+        let current = Some(hex_digest(deployment["spec"]["template"].to_string()));
+        let recorded = object.status::<FunctionStatus>().ready_template;
+        if recorded == current || Rollout::of(&deployment).has_ready_updated_pod() {
+            return (AtZeroReplicas::Idle, current);
+        }
+        (AtZeroReplicas::Untried, recorded)
+    }
+
+    pub(super) fn read_scaling(&self, object: &OwnObject, function: &Function) -> Scaling {
+        let caches = &self.context.caches;
+        if function.deployer == Deployer::Raw {
+            return function
+                .cpu_scale()
+                .map_or(Scaling::None, |_| Scaling::Cpu(value(&caches.autoscalers.cache, object)));
+        }
+        match failure::check_usable(&*caches.scaled_objects.cache, &object.key.namespace, "KEDA's HTTP add-on") {
+            Ok(()) => Scaling::Keda {
+                http_scaled_object: value(&caches.scaled_objects.cache, object),
+                scaled_object: value(&caches.keda_objects, object),
+            },
+            Err(why) => Scaling::KedaUnusable(why),
+        }
+    }
+
+    pub(super) fn keda_is_loading(&self, namespace: &str) -> bool {
+        self.keda_caches().iter().any(|cache| cache.state(namespace) == State::Loading)
+    }
+
+    fn keda_caches(&self) -> [&Cache<Child>; 2] {
+        [&self.context.caches.scaled_objects.cache, &self.context.caches.keda_objects]
+    }
+
+    /// Dropping `replicas` from the applied Deployment would reset it to 1 until the new autoscaler acts. A second
+    /// field manager that shares the field prevents that. It also starts a Function that KEDA leaves at zero.
+    pub(super) async fn hand_over(&self, pass: &mut Pass) -> Result<(), write::Error> {
+        let Pass { object, record, is_scaled_by_keda, children: Some(_), .. } = pass else { return Ok(()) };
+        let function = &record.function;
+        let deployments = &self.context.caches.deployments.cache;
+        let target = Target::new(&self.context.client, &deployments.resource, &object.key);
+        let live = value(deployments, object);
+        let annotations = &live["metadata"]["annotations"];
+        let leaves_keda = function.deployer == Deployer::Raw
+            && (*is_scaled_by_keda || annotations[keys::FUNC_DEPLOYER] == json!(Deployer::Keda));
+        // KEDA sets the count once more as its objects go, so the Deployment is read after them, and not from the cache.
+        let keda_remains = self.keda_is_loading(&object.key.namespace)
+            || self.keda_caches().iter().any(|cache| cache.get(&object.key).is_some());
+        let mut replicas = live["spec"]["replicas"].as_i64();
+        if leaves_keda && replicas.is_some() {
+            replicas = target.get(|live| live.fields.map("spec").get("replicas")).await?.flatten();
+        }
+        let leaves_fixed_scale = function.scale.is_some() && annotations[keys::FIXED_SCALE].is_string();
+        let is_due = |replicas: &i64| {
+            function.fixed_replicas().is_none() && (leaves_fixed_scale || (leaves_keda && *replicas == 0))
+        };
+        if let Some(replicas) = replicas.filter(is_due) {
+            let shared = json!({
+                "apiVersion": "apps/v1",
+                "kind": "Deployment",
+                "metadata": {"name": object.key.name, "uid": live["metadata"]["uid"]},
+                "spec": {"replicas": replicas.max(function.scale.map_or(1, |scale| scale.min.into()))},
+            });
+            target.apply_as("tollgate-handover", &shared).await?;
+        }
+        if leaves_keda {
+            *is_scaled_by_keda = keda_remains;
+        }
+        Ok(())
+    }
+}
+
+/// The Function's object of the same name, or null.
+fn value(cache: &Cache<Child>, object: &OwnObject) -> Value {
+    cache
+        .get(&object.key)
+        .filter(|child| object.owner.is(child.owner.as_ref()))
+        .map(|child| child.value())
+        .unwrap_or_default()
+}
