@@ -21,8 +21,9 @@ neighbours:
 bench:
 	@benches/run
 
-# Try the image and the installs that a release ships.
+# Try the upgrade from the latest release, and the image and the installs that a release ships.
 release-check:
+	@e2e/upgrade/run
 	@e2e/release
 
 lint:

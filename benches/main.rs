@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod api;
+mod check;
 mod create;
 mod delivery;
 #[allow(dead_code)]
@@ -37,6 +38,7 @@ fn main() {
     scale::idle_memory();
     let thousand = scale::populate(&api, "policy-base", 10);
     wanted("reviews").then(reviews::measure);
+    wanted("check").then(check::measure);
     wanted("create").then(|| create::measure(&api));
     wanted("delivery").then(|| delivery::measure(&api));
     wanted("throughput").then(|| throughput::measure(&api));

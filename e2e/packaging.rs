@@ -27,13 +27,55 @@ fn assert_same(ours: &BTreeMap<String, Value>, base: &BTreeMap<String, Value>) {
 fn the_chart_renders_the_kustomize_base_and_its_overlay() {
     for (values, directory) in [("", "manifests"), ("--set certManager.enabled=true", "certs/cert-manager")] {
         let mut base = objects(&format!("kubectl kustomize {directory}"));
-        // Helm makes the namespace itself, and must be told to keep the CRDs.
+        // Helm makes the namespace itself.
         base.remove("Namespace/tollgate-system");
-        for crd in base.values_mut().filter(|object| object["kind"] == "CustomResourceDefinition") {
-            crd["metadata"]["annotations"]["helm.sh/resource-policy"] = "keep".into();
-        }
         assert_same(&objects(&format!("{TEMPLATE} {values}")), &base);
     }
+}
+
+#[test]
+fn each_install_offers_the_port_and_the_host_network_and_protects_what_must_stay() {
+    for (component, flag, value) in [
+        ("webhook-port", "--webhook-port 10250", "webhookPort=10250"),
+        ("host-network", "--host-network", "hostNetwork=true"),
+    ] {
+        let directory = tempfile::tempdir_in("e2e").unwrap();
+        let overlay = format!("resources: [../../manifests]\ncomponents: [../../manifests/components/{component}]");
+        std::fs::write(directory.path().join("kustomization.yaml"), overlay).unwrap();
+        let mut base = objects(&format!("kubectl kustomize {}", directory.path().display()));
+        assert_ne!(base["Deployment/tollgate"], objects("kubectl kustomize manifests")["Deployment/tollgate"]);
+        assert_same(&objects(&format!("{TOLLGATE} manifests --image localhost/tollgate:dev {flag}")), &base);
+        base.remove("Namespace/tollgate-system");
+        assert_same(&objects(&format!("{TEMPLATE} --set {value}")), &base);
+    }
+    for (name, object) in objects(TEMPLATE) {
+        let annotations = &object["metadata"]["annotations"];
+        let marks = ["helm.sh/resource-policy", "argocd.argoproj.io/sync-options", "kustomize.toolkit.fluxcd.io/prune"];
+        if name.starts_with("CustomResourceDefinition") || name.starts_with("ValidatingAdmissionPolicy") {
+            assert_eq!(
+                marks.map(|mark| &annotations[mark]),
+                ["keep", "Prune=false,Delete=false", "disabled"],
+                "{name}"
+            );
+        } else if name.contains("WebhookConfiguration") {
+            assert_eq!(annotations["admissions.enforcer/disabled"], "true", "{name}");
+        }
+    }
+}
+
+#[test]
+fn the_chart_works_as_a_subchart_with_a_tag_of_digits() {
+    let parent = tempfile::tempdir().unwrap();
+    let path = parent.path().display();
+    run(&format!("mkdir {path}/charts")).ok();
+    run(&format!("cp -r manifests/chart {path}/charts/tollgate")).ok();
+    let chart = "{apiVersion: v2, name: parent, version: 1.0.0, dependencies: [{name: tollgate, version: '*', condition: tollgate.enabled}]}";
+    std::fs::write(format!("{path}/Chart.yaml"), chart).unwrap();
+    let values = "{global: {a: b}, tollgate: {enabled: true, image: {repository: a, tag: 20261227093000}}}";
+    std::fs::write(format!("{path}/values.yaml"), values).unwrap();
+    let deployment = &objects(&format!("helm template tollgate {path}"))["Deployment/tollgate"];
+    assert_eq!(deployment["spec"]["template"]["spec"]["containers"][0]["image"], "a:20261227093000");
+    assert!(!run(&format!("helm template tollgate {path} --set tollgate.enabled=false")).ok().contains("kind:"));
 }
 
 #[test]
@@ -85,6 +127,17 @@ fn with_every_option_the_chart_is_deterministic_and_valid() {
     );
     assert_eq!(objects["NetworkPolicy/tollgate"]["spec"]["ingress"][1]["ports"][0]["port"], "metrics");
     assert_eq!(objects["RoleBinding/tollgate-routes"]["metadata"]["namespace"], "kube-public");
+    for (name, object) in objects.iter().filter(|(name, _)| !name.contains('.')) {
+        assert_eq!(object["metadata"]["labels"]["example.com/team"], "platform", "{name}");
+    }
+    let template = &objects["Deployment/tollgate"]["spec"]["template"];
+    let container = &template["spec"]["containers"][0];
+    assert_eq!(container["image"], format!("localhost/tollgate:dev@sha256:{}", "0".repeat(64)));
+    assert_eq!(
+        [&container["imagePullPolicy"], &container["env"][0]["name"], &template["metadata"]["labels"]["tier"]],
+        ["Never", "RUST_LOG", "control"]
+    );
+    assert!(template["spec"]["affinity"]["nodeAffinity"].is_object());
 
     // The cluster has neither cert-manager nor the Prometheus Operator.
     let is_known =
@@ -116,6 +169,7 @@ fn helm_takes_every_valid_settings_file_and_names_a_bad_value() {
     }
     for (values, expected) in [
         ("replicas=two", ["/replicas", "want integer"]),
+        ("hostNetwork=true,webhookPort=10250", ["hostNetwork: the kubelet has port 10250", "choose another"]),
         ("replica=1", ["'replica'", "not allowed"]),
         ("settings.policy.denny=1", ["/settings/policy", "'denny' not allowed"]),
         ("image.repository=", ["image.repository: is required", "give the repository"]),
@@ -131,7 +185,7 @@ fn the_crate_packages_every_file_that_is_built_in() {
     let source = include_str!("../src/cli/manifests.rs");
     let included: Vec<_> =
         source.split("include_str!(\"../../").skip(1).map(|rest| rest.split('"').next().unwrap()).collect();
-    assert_eq!(included.len(), 5);
+    assert_eq!(included.len(), 6);
     assert_contains(&packaged, &included);
 }
 

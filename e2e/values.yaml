@@ -1,5 +1,9 @@
 # Every option of the chart.
-image: {repository: localhost/tollgate, tag: dev}
+image:
+  repository: localhost/tollgate
+  tag: dev
+  digest: sha256:0000000000000000000000000000000000000000000000000000000000000000
+  pullPolicy: Never
 imagePullSecrets: [{name: registry}]
 replicas: 3
 resources: {limits: {cpu: 1, memory: 1Gi}}
@@ -7,6 +11,16 @@ nodeSelector: {kubernetes.io/os: linux}
 tolerations: [{operator: Exists}]
 priorityClassName: system-cluster-critical
 podAnnotations: {example.com/note: "true"}
+podLabels: {tier: control}
+commonLabels: {example.com/team: platform}
+affinity:
+  nodeAffinity:
+    requiredDuringSchedulingIgnoredDuringExecution:
+      nodeSelectorTerms: [{matchExpressions: [{key: spot, operator: DoesNotExist}]}]
+extraEnv: [{name: RUST_LOG, value: debug}]
+webhookPort: 19443
+adminPort: 18080
+hostNetwork: true
 extraArgs: [--log-format=json]
 settings:
   functions: {kedaNamespace: kube-public}

@@ -108,6 +108,11 @@ async fn start(
             .spawn("certificate", Managed::new(clients.clone(), &service, settings.clone(), certificate.clone()).run()),
     }
 
+    let nudged = crate::replicas::nudge_older(clients.calls.clone());
+    tokio::spawn(async {
+        nudged.await.inspect_err(|error| tracing::debug!(%error, "cannot nudge the older replicas"))
+    });
+
     let caches = Arc::new(Caches::new(&clients.calls, &service, &settings));
     for (resource, task) in caches.registry.tasks(&clients.watches) {
         background.spawn(format!("{resource} watch"), task);

@@ -28,6 +28,7 @@ mod plan;
 mod admission;
 mod delivery;
 mod render;
+mod replicas;
 mod status;
 
 mod cloud;

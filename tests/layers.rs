@@ -13,7 +13,7 @@ const LAYERS: [&[&str]; 12] = [
     &["app", "client"],
     &["admin", "reconcile", "webhook"],
     &["caches", "tls"],
-    &["config", "http"],
+    &["config", "http", "replicas"],
     &["runtime"],
     &["platform"],
     &["plan"],

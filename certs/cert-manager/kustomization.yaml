@@ -18,5 +18,5 @@ patches:
   - target: {group: admissionregistration.k8s.io}
     patch: |
       - op: add
-        path: /metadata/annotations
-        value: {cert-manager.io/inject-ca-from: tollgate-system/tollgate}
+        path: /metadata/annotations/cert-manager.io~1inject-ca-from
+        value: tollgate-system/tollgate

@@ -14,13 +14,13 @@ fn helm_installs_upgrades_and_uninstalls_and_then_the_binary_alone_installs() {
     let outside = Sandbox::new("helm-outside");
     run("kubectl delete -k manifests/controller --wait=false").ok();
     run("kubectl delete -k manifests/crds").ok();
-    let helm = |values: &str| {
+    let try_helm = |values: &str| {
         let image = "image.repository=localhost/tollgate,image.tag=dev";
         run(&format!(
             "helm upgrade --install team manifests/chart -n gate --create-namespace --wait --set {image},{values}"
         ))
-        .ok()
     };
+    let helm = |values: &str| try_helm(values).ok();
     let apply =
         |sandbox: &Sandbox, manifests: &str| eventually("admission", || sandbox.pipe("apply -f -", manifests).result());
     let is_admitted = |sandbox: &Sandbox| {
@@ -38,7 +38,7 @@ fn helm_installs_upgrades_and_uninstalls_and_then_the_binary_alone_installs() {
     [&inside, &outside].into_iter().for_each(|sandbox| drop(apply(sandbox, &db)));
     inside.ready("tunnel/db");
     assert_eq!([is_admitted(&inside), is_admitted(&outside)], [true, false]);
-    assert_eq!(outside.get("tunnel/db")["status"], Value::Null);
+    assert_eq!(outside.get("tunnel/db")["status"], json!({"observedGeneration": -1}));
     let rights = [&inside, &outside].map(|sandbox| format!("create deployments -n {}", sandbox.name));
     assert_eq!([&*rights[0], &rights[1], "patch nodes"].map(can_tollgate), [true, false, false]);
 
@@ -55,12 +55,22 @@ fn helm_installs_upgrades_and_uninstalls_and_then_the_binary_alone_installs() {
     let address = inside.service_address("db");
     let mut connection = eventually("traffic", || Connection::open(&address));
     let uid = inside.get("tunnel/db")["metadata"]["uid"].take();
-    helm("settings.policy.deny[0].ports[0]=22");
+    // On one node, each new pod needs the ports of the old one.
+    let on_host = "replicas=1,hostNetwork=true,webhookPort=19443,adminPort=18080";
+    helm(on_host);
+    helm(&format!("{on_host},podLabels.round=two"));
     outside.ready("tunnel/db");
-    let refusal = eventually("the new policy", || {
-        ensure(outside.dry_run(&tunnel("ssh", NODE, 22)).stderr, |refusal| refusal.contains("denies"))
-    });
-    assert_contains(&refusal, &["spec.port: rule policy.deny[0] denies port 22"]);
+    eventually("admission", || outside.dry_run(&tunnel("ssh", NODE, 22)).result());
+    assert_eq!(get(NODE, 18080, "/readyz").unwrap().0, 200);
+
+    // The applies keep the API server's connections to the old pods open.
+    helm("settings.policy.deny[0].ports[0]=21");
+    let ssh: String = (0..10).map(|index| tunnel(&format!("ssh-{index}"), NODE, 22)).collect();
+    throughout(|| outside.dry_run(&ssh).result().map(drop), || drop(helm("settings.policy.deny[0].ports[0]=22")));
+    let refusal = outside.dry_run(&ssh).refusal();
+    assert_eq!(refusal.matches("spec.port: rule policy.deny[0] denies port 22").count(), 10, "{refusal}");
+    assert_contains(&try_helm("settings.certificate.lifetime=1s --timeout 8s").refusal(), &["UPGRADE FAILED"]);
+    assert_contains(&outside.dry_run(&ssh).refusal(), &["denies port 22"]);
 
     run("helm uninstall team -n gate --wait").ok();
     assert_eq!(
@@ -78,8 +88,10 @@ fn helm_installs_upgrades_and_uninstalls_and_then_the_binary_alone_installs() {
     let manifests =
         run(&format!("env -C {elsewhere} ./tollgate manifests --image localhost/tollgate:dev --config settings.yaml"))
             .ok();
-    pipe("kubectl apply -f -", &manifests).ok();
+    pipe("kubectl apply --server-side --force-conflicts -f -", &manifests).ok();
     tollgate::rolled_out();
+    pipe("kubectl apply --server-side -f -", &manifests).ok();
+    eventually("no drift", || pipe("kubectl diff --server-side -f -", &manifests).result());
     apply(&inside, &tunnel("later", NODE, database("later")));
     assert_eq!(inside.connect("later").connect().greeting, "later");
     assert!(connection.is_open());

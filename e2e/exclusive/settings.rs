@@ -90,7 +90,7 @@ fn an_object_out_of_scope_is_left_alone_and_tunnels_follow_their_proxy() {
         let object = sandbox.send("get", manifest);
         assert_eq!(
             (&object["status"], &object["metadata"]["labels"]["app.kubernetes.io/name"]),
-            (&Value::Null, &Value::Null)
+            (&json!({"observedGeneration": -1}), &Value::Null)
         );
     }
     assert_eq!(

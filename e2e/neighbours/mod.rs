@@ -1,6 +1,8 @@
 //! Tollgate beside the real controllers, which the person who runs `make neighbours` supplies.
 
+mod cert_manager;
 mod functions;
+mod ktunnels;
 
 use crate::support::*;
 
@@ -8,6 +10,26 @@ fn supplied(name: &str) -> String {
     let path = format!("{}/{name}", std::env::var("NEIGHBOURS").expect("run these tests with make neighbours"));
     assert!(std::fs::exists(&path).unwrap(), "{path} is missing; see docs/development.md");
     path
+}
+
+/// Leaves the cluster without Tollgate while this lives.
+struct Uninstalled;
+
+impl Uninstalled {
+    fn new() -> Self {
+        run("kubectl delete -k manifests --ignore-not-found").ok();
+        Self
+    }
+}
+
+impl Drop for Uninstalled {
+    fn drop(&mut self) {
+        run("kubectl apply -k manifests");
+        if !std::thread::panicking() {
+            tollgate::rolled_out();
+            tollgate::configure(tollgate::COMMON_SETTINGS);
+        }
+    }
 }
 
 /// Applies a project's own manifests, and waits for its Deployments.

@@ -119,7 +119,11 @@ fn a_listener_that_envoy_refuses_leaves_nothing_open() {
 #[test]
 fn an_envoy_that_may_be_too_old_gets_no_session() {
     let sandbox = Sandbox::new("old-envoy");
-    sandbox.apply(&proxy("default", "{replicas: 0, template: {spec: {envoy: {image: localhost/envoy:v1.35.0}}}}"));
+    let old = proxy("default", "{replicas: 0, template: {spec: {envoy: {image: localhost/envoy:v1.35.0}}}}");
+    assert_contains(
+        &sandbox.pipe("apply -f -", &old).warnings(),
+        &["envoy.image: Envoy 1.35 may not load", "use v1.36 or later"],
+    );
     sandbox.reason("proxy/default", "NoReadyPod", "");
     sandbox.apply(&guarded("db", NODE, 1));
     sandbox.reason("tunnel/db", "NoReadyPod", "");

@@ -1,8 +1,11 @@
 image:
   # Where you pushed the image, such as registry.example.com/tollgate. Required.
   repository: ""
-  # Defaults to the chart's appVersion. It may end in @sha256:DIGEST.
+  # Defaults to the chart's appVersion.
   tag: ""
+  # Such as sha256:DIGEST. It decides, whatever the tag.
+  digest: ""
+  pullPolicy: ""
 imagePullSecrets: []
 
 replicas: 2
@@ -11,12 +14,25 @@ resources:
   limits: {memory: 256Mi}
 nodeSelector: {}
 tolerations: []
+affinity: {}
 priorityClassName: ""
 podAnnotations: {}
+podLabels: {}
+# Labels for every object but the CRDs.
+commonLabels: {}
+extraEnv: []
 # More flags for `tollgate serve`, such as --log-format=json.
 extraArgs: []
 
-# Tollgate's settings file. A change under `runtime` restarts the pods; any other is reloaded.
+# The port that the API server calls. A private GKE control plane reaches 10250.
+webhookPort: 9443
+# The port of the metrics and the probes.
+adminPort: 8080
+# For an API server that cannot reach pod addresses, as on EKS with an overlay CNI. Each replica then needs a node of
+# its own with both ports free, and the namespace must allow Pod Security privileged.
+hostNetwork: false
+
+# Tollgate's settings file. Any change restarts the pods, so that `helm upgrade --wait` waits for it.
 settings: {}
 
 # Confine Tollgate's rights, webhooks and watches to these namespaces, which must exist. Empty means all.
@@ -51,3 +67,7 @@ dashboard:
   # A ConfigMap for Grafana's dashboard sidecar.
   enabled: false
   labels: {grafana_dashboard: "1"}
+
+# For a parent chart. Tollgate reads neither.
+enabled: true
+global: {}

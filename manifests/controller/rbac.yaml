@@ -159,6 +159,10 @@ rules:
     resources: [leases]
     resourceNames: [tollgate]
     verbs: [get, list, watch, update]
+  # A new replica nudges the older ones, so that they get its settings.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, patch]
   # A POST cannot be limited to a name.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

@@ -1,9 +1,12 @@
 # Tollgate fills in each caBundle. DELETE is not registered, and an object that is being deleted
 # is sent only if its spec changes, so that removing a finalizer never waits on Tollgate.
+# The annotation stops AKS from editing each namespaceSelector.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
   name: tollgate
+  annotations:
+    admissions.enforcer/disabled: "true"
 webhooks:
   - name: mutate.tollgate.dev
     admissionReviewVersions: [v1]
@@ -53,6 +56,8 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata:
   name: tollgate
+  annotations:
+    admissions.enforcer/disabled: "true"
 webhooks:
   - name: validate.tollgate.dev
     admissionReviewVersions: [v1]

@@ -1,6 +1,10 @@
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
   name: proxies.ktunnels.int128.github.io
 spec:
   group: ktunnels.int128.github.io
@@ -182,6 +186,8 @@ spec:
                 type: object
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: What Tollgate last saw of the Proxy.
             properties:
               conditions:
@@ -246,6 +252,10 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
   name: tunnels.ktunnels.int128.github.io
 spec:
   group: ktunnels.int128.github.io
@@ -369,6 +379,8 @@ spec:
                 type: object
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: What Tollgate last saw of the Tunnel.
             properties:
               conditions:
@@ -441,6 +453,10 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
   name: functions.tollgate.dev
 spec:
   group: tollgate.dev
@@ -802,6 +818,8 @@ spec:
                 type: array
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: What Tollgate last saw of the Function.
             properties:
               address:
@@ -883,6 +901,10 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
   name: nodepools.tollgate.dev
 spec:
   group: tollgate.dev
@@ -938,6 +960,8 @@ spec:
                 type: integer
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: What Tollgate last saw of the NodePool.
             properties:
               conditions:
@@ -1024,6 +1048,10 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
   name: sessions.tollgate.dev
 spec:
   group: tollgate.dev

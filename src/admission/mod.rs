@@ -130,6 +130,8 @@ impl Request<'_> {
         if self.kind == Kind::Tunnel {
             let port = tunnel::transit_port(self, &admitted);
             admitted.metadata.set_annotation(keys::TRANSIT_PORT, port.map(|port| port.to_string()));
+            let requires_sessions = tunnel::requires_sessions(self, &admitted).then(|| "true".into());
+            admitted.metadata.set_annotation(keys::REQUIRES_SESSIONS, requires_sessions);
         }
         if let Some(caller) = self.caller {
             session::stamp(self, caller, &mut admitted);

@@ -1,7 +1,8 @@
 //! Neighbours without a cluster: the objects that `tollgate check` was given.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    hash::Hash,
     sync::Arc,
 };
 
@@ -20,8 +21,45 @@ use crate::{
     },
 };
 
+/// Enough to suggest a name. Comparing with all would take the square of the input's length.
+const MAX_SUGGESTIONS: usize = 100;
+
 #[derive(Default)]
-pub struct Offline(HashMap<String, Namespace>);
+pub struct Offline {
+    namespaces: HashMap<String, Namespace>,
+    /// Each as `NAMESPACE/NAME`.
+    claimants: Index<Claim>,
+    published: Index<String>,
+}
+
+/// The names of the objects that have each value.
+struct Index<K>(HashMap<K, BTreeSet<String>>);
+
+impl<K> Default for Index<K> {
+    fn default() -> Self {
+        Self(HashMap::new())
+    }
+}
+
+impl<K: Hash + Eq> Index<K> {
+    fn set(&mut self, value: Option<K>, name: &str, is_present: bool) {
+        if let Some(names) = value.map(|value| self.0.entry(value).or_default()) {
+            if is_present {
+                names.insert(name.into())
+            } else {
+                names.remove(name)
+            };
+        }
+    }
+
+    fn names(&self, value: &K) -> impl Iterator<Item = &String> + use<'_, K> {
+        self.0.get(value).into_iter().flatten()
+    }
+
+    fn count(&self, value: &K) -> usize {
+        self.0.get(value).map_or(0, BTreeSet::len)
+    }
+}
 
 #[derive(Default)]
 struct Namespace {
@@ -31,7 +69,10 @@ struct Namespace {
     proxies: BTreeMap<String, Arc<Proxy>>,
     deselected: HashSet<String>,
     tunnels: BTreeMap<String, KnownTunnel>,
-    claims: BTreeMap<String, Claim>,
+    claims: HashMap<String, Claim>,
+    on_proxy: Index<String>,
+    on_port: Index<(String, TransitPort)>,
+    leading_to: Index<String>,
 }
 
 struct KnownTunnel {
@@ -61,56 +102,81 @@ impl Offline {
     }
 
     pub fn add_tunnel(&mut self, namespace: &str, object: &Object, is_in_scope: bool) {
-        let tunnels = &mut self.entry(namespace).tunnels;
+        let tunnels = &self.entry(namespace).tunnels;
         let name = object.metadata.name().map_or_else(|| format!("generated-{}", tunnels.len()), String::from);
         let tunnel = Tunnel::check(&name, &object.spec, &mut Faults::default());
         let proxy = proxy_name(&object.spec).into();
         let port = TransitPort::annotated(object);
-        tunnels.insert(name.clone(), KnownTunnel { proxy, port, tunnel, is_in_scope });
+        let known = KnownTunnel { proxy, port, tunnel, is_in_scope };
+        self.remove(Kind::Tunnel, namespace, &name);
+        self.index(namespace, &name, &known, true);
+        self.entry(namespace).tunnels.insert(name.clone(), known);
         self.entry(namespace).services.extend(is_in_scope.then_some((name, Some(Kind::Tunnel))));
     }
 
     pub fn add_function(&mut self, namespace: &str, object: &Object, single_label: bool) {
         let Some(name) = object.metadata.name() else { return };
         let expose = Function::check(name, &object.spec, &mut Faults::default()).expose;
-        self.entry(namespace)
-            .claims
-            .extend(expose.map(|expose| (name.into(), expose.claim(namespace, name, single_label))));
+        if let Some(claim) = expose.map(|expose| expose.claim(namespace, name, single_label)) {
+            let old = self.entry(namespace).claims.insert(name.into(), claim.clone());
+            self.claimants.set(old, &format!("{namespace}/{name}"), false);
+            self.claimants.set(Some(claim), &format!("{namespace}/{name}"), true);
+        }
         self.entry(namespace).services.insert(name.into(), Some(Kind::Function));
     }
 
     /// Forgets an object that is being declared again. Only a Tunnel, by its port, can stand in its own way.
     pub fn remove(&mut self, kind: Kind, namespace: &str, name: &str) {
-        if kind == Kind::Tunnel {
-            self.entry(namespace).tunnels.remove(name);
+        if kind == Kind::Tunnel
+            && let Some(known) = self.entry(namespace).tunnels.remove(name)
+        {
+            self.index(namespace, name, &known, false);
         }
     }
 
-    fn entry(&mut self, namespace: &str) -> &mut Namespace {
-        self.0.entry(namespace.into()).or_default()
+    fn index(&mut self, namespace: &str, name: &str, known: &KnownTunnel, is_present: bool) {
+        let KnownTunnel { proxy, port, tunnel, is_in_scope } = known;
+        let hostname = tunnel.as_ref().and_then(Tunnel::hostname).filter(|_| *is_in_scope);
+        self.published.set(
+            hostname.map(|hostname| hostname.as_str().into()),
+            &format!("{namespace}/{name}"),
+            is_present,
+        );
+        let Namespace { on_proxy, on_port, leading_to, .. } = self.entry(namespace);
+        on_proxy.set(Some(proxy.clone()), name, is_present);
+        on_port.set(port.map(|port| (proxy.clone(), port)), name, is_present);
+        leading_to.set(tunnel.as_ref().map(|tunnel| tunnel.destination.to_string()), name, is_present);
     }
 
-    fn tunnels(&self, namespace: &str) -> impl Iterator<Item = (&String, &KnownTunnel)> {
-        self.0.get(namespace).into_iter().flat_map(|known| &known.tunnels)
+    fn entry(&mut self, namespace: &str) -> &mut Namespace {
+        self.namespaces.entry(namespace.into()).or_default()
     }
 }
 
 impl Neighbours for Offline {
     fn proxy(&self, namespace: &str, name: &str) -> Option<Arc<Proxy>> {
-        self.0.get(namespace)?.proxies.get(name).cloned()
+        self.namespaces.get(namespace)?.proxies.get(name).cloned()
     }
 
     fn proxy_is_deselected(&self, namespace: &str, name: &str) -> bool {
-        self.0.get(namespace).is_some_and(|known| known.deselected.contains(name))
+        self.namespaces.get(namespace).is_some_and(|known| known.deselected.contains(name))
     }
 
     fn proxy_names(&self, namespace: &str) -> Vec<String> {
-        self.0.get(namespace).into_iter().flat_map(|known| known.proxies.keys().cloned()).collect()
+        self.namespaces
+            .get(namespace)
+            .into_iter()
+            .flat_map(|known| known.proxies.keys().take(MAX_SUGGESTIONS).cloned())
+            .collect()
     }
 
     fn port_users(&self, namespace: &str, proxy: &str, port: TransitPort) -> Vec<String> {
-        let users = self.tunnels(namespace).filter(|(_, tunnel)| tunnel.port == Some(port) && tunnel.proxy == proxy);
-        users.map(|(name, _)| name.clone()).collect()
+        self.namespaces
+            .get(namespace)
+            .into_iter()
+            .flat_map(|known| known.on_port.names(&(proxy.into(), port)))
+            .cloned()
+            .collect()
     }
 
     fn port_is_resting(&self, _: &str, _: &str, _: TransitPort, _: &str) -> bool {
@@ -122,41 +188,33 @@ impl Neighbours for Offline {
     }
 
     fn tunnel_to(&self, namespace: &str, destination: &Destination, except: &str) -> Option<String> {
-        let mut others = self.tunnels(namespace).filter(|(name, _)| *name != except);
-        let leads_there = |tunnel: &Tunnel| tunnel.destination == *destination;
-        others.find(|(_, known)| known.tunnel.as_ref().is_some_and(leads_there)).map(|(name, _)| name.clone())
+        self.namespaces.get(namespace)?.leading_to.names(&destination.to_string()).find(|name| *name != except).cloned()
     }
 
     fn tunnels_in(&self, namespace: &str) -> usize {
-        self.tunnels(namespace).count()
+        self.namespaces.get(namespace).map_or(0, |known| known.tunnels.len())
     }
 
     fn tunnels_on(&self, namespace: &str, proxy: &str) -> usize {
-        self.tunnels(namespace).filter(|(_, tunnel)| tunnel.proxy == proxy).count()
+        self.namespaces.get(namespace).map_or(0, |known| known.on_proxy.count(&proxy.into()))
     }
 
     fn service_is_foreign(&self, namespace: &str, name: &str, kind: Kind) -> bool {
-        self.0.get(namespace).is_some_and(|known| known.services.get(name).is_some_and(|owner| *owner != Some(kind)))
+        self.namespaces
+            .get(namespace)
+            .is_some_and(|known| known.services.get(name).is_some_and(|owner| *owner != Some(kind)))
     }
 
     fn claimants(&self, claim: &Claim) -> Vec<String> {
-        let all = self
-            .0
-            .iter()
-            .flat_map(|(namespace, known)| known.claims.iter().map(move |(name, made)| (namespace, name, made)));
-        all.filter(|(.., made)| *made == claim).map(|(namespace, name, _)| format!("{namespace}/{name}")).collect()
+        self.claimants.names(claim).cloned().collect()
     }
 
     fn tunnels_published_as(&self, hostname: &Domain) -> Vec<String> {
-        let all = self.0.keys().flat_map(|namespace| self.tunnels(namespace).map(move |found| (namespace, found)));
-        all.filter(|(_, (_, known))| known.is_in_scope)
-            .filter(|(_, (_, known))| known.tunnel.as_ref().and_then(Tunnel::hostname) == Some(hostname))
-            .map(|(namespace, (name, _))| format!("{namespace}/{name}"))
-            .collect()
+        self.published.names(&hostname.as_str().into()).cloned().collect()
     }
 
     fn tunnel(&self, namespace: &str, name: &str) -> Option<session::Target> {
-        let known = self.0.get(namespace)?.tunnels.get(name)?;
+        let known = self.namespaces.get(namespace)?.tunnels.get(name)?;
         Some(session::Target {
             uid: String::new(),
             proxy: known.proxy.clone(),
@@ -169,7 +227,7 @@ impl Neighbours for Offline {
     }
 
     fn namespace_labels(&self, namespace: &str) -> Map {
-        let mut labels = self.0.get(namespace).map(|known| known.labels.clone()).unwrap_or_default();
+        let mut labels = self.namespaces.get(namespace).map(|known| known.labels.clone()).unwrap_or_default();
         labels.insert("kubernetes.io/metadata.name".into(), namespace.into());
         labels
     }

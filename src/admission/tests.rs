@@ -313,3 +313,16 @@ fn a_single_label_host_is_claimed_like_any_other() {
     );
     assert_eq!(rival("a.dev"), "");
 }
+
+#[test]
+fn a_tunnel_that_has_lost_its_sessions_stays_marked_until_the_field_is_written() {
+    let mut cluster = Cluster::default();
+    let guarded = cluster.create(&DB.replace("port", "sessions: {required: true}, port"));
+    let is_marked = |tunnel: &Object| tunnel.metadata.annotation(keys::REQUIRES_SESSIONS).is_some();
+    let pruned = Object { spec: object(DB).spec, ..guarded.clone() };
+    assert!(is_marked(&guarded) && !is_marked(&cluster.update(&guarded, &pruned)), "a user may remove the field");
+    assert!(is_marked(&cluster.update(&pruned, &object(DB))));
+    let edited = cluster.verdict(Kind::Tunnel, Some(&pruned), &DB.replace("5432", "1"));
+    assert!(edited.faults.to_string().starts_with("spec.sessions.required: was true, and has been lost"));
+    assert!(!is_marked(&cluster.update(&pruned, &object(&DB.replace("port", "sessions: {required: false}, port")))));
+}

@@ -12,7 +12,9 @@ use crate::{
         policy::Attempt,
         proxy::{ENVOY_TOO_OLD, MAX_TUNNELS},
         transit_port::TransitPort,
-        tunnel::{PROXY_FIELD, SESSIONS_FIELD, Tunnel, proxy_name, stored_grant},
+        tunnel::{
+            PROXY_FIELD, SESSIONS_FIELD, Tunnel, check_sessions_are_kept, has_lost_sessions, proxy_name, stored_grant,
+        },
     },
 };
 
@@ -38,9 +40,16 @@ pub fn transit_port(request: &Request<'_>, tunnel: &Object) -> Option<TransitPor
     proposed_port.filter(|port| !is_taken(*port)).or_else(last).or_else(|| TransitPort::allocate(seed, is_taken))
 }
 
+/// A Tunnel that has lost the field keeps the annotation until someone writes the field again.
+pub fn requires_sessions(request: &Request<'_>, tunnel: &Object) -> bool {
+    let sessions = &tunnel.spec["sessions"];
+    sessions["required"] == true || (sessions.is_null() && has_lost_sessions(request.old.unwrap_or(tunnel)))
+}
+
 pub fn validate(request: &Request<'_>, name: &str, object: &Object, verdict: &mut Verdict) {
     let Request { namespace, neighbours, settings, old, .. } = *request;
     let tunnel = Tunnel::check(name, &object.spec, &mut verdict.faults);
+    check_sessions_are_kept(object, &mut verdict.faults);
     request.check_service_name(name, verdict);
     if old.is_none() {
         verdict.apply(settings.policy.judge_tunnel_count(|| neighbours.tunnels_in(namespace)));

@@ -1,6 +1,9 @@
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::Kind;
+
+/// The `status.observedGeneration` of an object that Tollgate has not seen.
+pub const UNOBSERVED: i64 = -1;
 
 /// The CustomResourceDefinition of `kind`.
 pub fn crd(kind: Kind) -> Value {
@@ -12,6 +15,16 @@ pub fn crd(kind: Kind) -> Value {
         root.remove("required");
     }
     tidy(schema);
+    // kstatus, by which Flux and Helm wait, takes an object without a status as done.
+    if kind != Kind::Session {
+        schema["properties"]["status"]["default"] = json!({"observedGeneration": UNOBSERVED});
+    }
+    // Deleting a CRD deletes every object of its kind.
+    crd["metadata"]["annotations"] = json!({
+        "argocd.argoproj.io/sync-options": "Prune=false,Delete=false",
+        "helm.sh/resource-policy": "keep",
+        "kustomize.toolkit.fluxcd.io/prune": "disabled",
+    });
     crd
 }
 

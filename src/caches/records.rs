@@ -15,7 +15,7 @@ use crate::{
         settings::functions::Functions,
         settings::runtime::Scope,
         transit_port::{Grant, TransitPort},
-        tunnel::{Tunnel, proxy_name, stored_grant},
+        tunnel::{Tunnel, check_sessions_are_kept, proxy_name, stored_grant},
     },
     runtime::{
         Key,
@@ -96,6 +96,7 @@ impl TunnelRecord {
                     && ready["observedGeneration"] == stored.generation
             })
             .map(|ready| ready["message"].as_str().unwrap_or_default().into());
+        check_sessions_are_kept(&object, &mut stored.faults);
         let tunnel =
             Tunnel::check(&raw.key.name, &object.spec, &mut stored.faults).filter(|_| stored.faults.is_empty());
         let hostname = tunnel.as_ref().and_then(Tunnel::hostname);

@@ -101,7 +101,9 @@ impl Stored {
             finalizer: Finalizer::find(&raw.metadata),
             ready: condition(conditions::READY)
                 .map_or(object.status["ready"] == true, |ready| ready["status"] == "True"),
-            status_is_stale: object.status["observedGeneration"].as_i64().is_some_and(|seen| seen < generation),
+            status_is_stale: object.status["observedGeneration"]
+                .as_i64()
+                .is_some_and(|seen| seen != crate::api::UNOBSERVED && seen < generation),
             waived: condition(conditions::POLICY_WARNING).is_some(),
             faults,
             spec_bytes: raw.fields.text("spec").len().min(MAX_SPEC_BYTES),

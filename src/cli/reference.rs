@@ -74,6 +74,58 @@ fn the_shipped_crds_are_what_the_binary_prints() {
     }
 }
 
+#[test]
+fn the_charts_rollback_guard_is_the_bases() {
+    assert_generated(
+        "manifests/chart/files/rollback-guard.yaml",
+        include_str!("../../manifests/crds/rollback-guard.yaml"),
+    );
+}
+
+/// In the layout that kubeconform looks for.
+#[test]
+fn the_json_schemas_are_current() {
+    fn convert(schema: &mut Value) {
+        let Some(fields) = schema.as_object_mut() else { return };
+        let is_open = fields.contains_key("x-kubernetes-preserve-unknown-fields");
+        if fields.contains_key("x-kubernetes-int-or-string") {
+            fields.insert("type".into(), json!(["integer", "string", "null"]));
+        } else if let Some(Value::String(type_)) = fields.get("type") {
+            // The API server drops a null.
+            fields.insert("type".into(), json!([type_, "null"]));
+        }
+        fields.retain(|keyword, _| {
+            !keyword.starts_with("x-kubernetes") && !["format", "default"].contains(&keyword.as_str())
+        });
+        fields.get_mut("enum").and_then(Value::as_array_mut).into_iter().for_each(|choices| choices.push(Value::Null));
+        for (keyword, value) in fields.iter_mut() {
+            match (keyword.as_str(), value) {
+                ("properties", Value::Object(properties)) => properties.values_mut().for_each(convert),
+                ("items" | "additionalProperties", value) => convert(value),
+                _ => {}
+            }
+        }
+        if fields.contains_key("properties") && !is_open {
+            fields.insert("additionalProperties".into(), false.into());
+        }
+    }
+    for kind in Kind::ALL {
+        let resource = kind.resource();
+        let mut schema = api::crd(kind)["spec"]["versions"][0]["schema"]["openAPIV3Schema"].take();
+        convert(&mut schema);
+        let head = json!({"apiVersion": {"const": resource.api_version}, "kind": {"const": resource.kind}, "metadata": {"type": "object"}});
+        let required = ["apiVersion", "kind", "metadata"];
+        let dialect = "http://json-schema.org/draft-07/schema#";
+        json_patch::merge(
+            &mut schema,
+            &json!({"$schema": dialect, "type": "object", "required": required, "properties": head}),
+        );
+        let path =
+            format!("manifests/schemas/{}/{}_{}.json", resource.group, resource.kind.to_lowercase(), resource.version);
+        assert_generated(&path, &format!("{schema:#}\n"));
+    }
+}
+
 /// With this schema, Helm refuses a misspelt setting before any pod fails on it.
 #[test]
 fn the_charts_schema_of_the_settings_is_current() {

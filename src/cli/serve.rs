@@ -5,6 +5,9 @@ use tracing_subscriber::EnvFilter;
 
 use crate::app;
 
+pub const WEBHOOK_PORT: u16 = 9443;
+pub const ADMIN_PORT: u16 = 8080;
+
 #[derive(clap::Args)]
 pub struct Args {
     /// The settings file. It is reloaded when it changes.
@@ -17,10 +20,10 @@ pub struct Args {
     #[arg(long, value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
     /// The HTTPS port of /mutate and /validate.
-    #[arg(long, value_name = "PORT", default_value_t = 9443)]
+    #[arg(long, value_name = "PORT", default_value_t = WEBHOOK_PORT)]
     webhook_port: u16,
     /// The HTTP port of /metrics, /healthz and /readyz.
-    #[arg(long, value_name = "PORT", default_value_t = 8080)]
+    #[arg(long, value_name = "PORT", default_value_t = ADMIN_PORT)]
     admin_port: u16,
     /// The name of Tollgate's Service, Lease and webhook configurations. Its Secret is NAME-tls.
     #[arg(long, default_value = "tollgate")]

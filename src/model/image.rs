@@ -27,6 +27,14 @@ impl Image {
         })
     }
 
+    /// A warning if the tag says that it may not load Tollgate's configuration.
+    pub fn too_old_for_envoy(&self) -> Option<String> {
+        /// The first that is known to serve Tunnels.
+        const OLDEST: u32 = 36;
+        let (_, minor) = self.envoy_version().filter(|(_, minor)| *minor < OLDEST)?;
+        Some(format!("Envoy 1.{minor} may not load Tollgate's configuration; use v1.{OLDEST} or later"))
+    }
+
     /// This repository at `digest`, in place of any tag.
     pub fn at_digest(&self, digest: &str) -> Option<Self> {
         let repository =

@@ -14,7 +14,7 @@ use super::{
     transit_port::{Grant, TransitPort},
 };
 use crate::api::{
-    Object,
+    Object, keys,
     tunnel::{TunnelSessions, TunnelSpec},
 };
 
@@ -48,6 +48,21 @@ impl SessionRules {
             Span::check("spec.sessions.maxDuration", given.max_duration, MIN_DURATION..=Duration::MAX, faults);
         // The API server may drop a misspelt field, and a default would then leave the Tunnel open.
         faults.require(SESSIONS_FIELD, given.required, "write true or false")?.then_some(Self { max_duration })
+    }
+}
+
+/// Whether a Tunnel that required Sessions has lost the field, as in a rollback to a CRD that does not know it.
+pub fn has_lost_sessions(tunnel: &Object) -> bool {
+    tunnel.metadata.annotation(keys::REQUIRES_SESSIONS) == Some("true") && tunnel.spec["sessions"].is_null()
+}
+
+pub fn check_sessions_are_kept(tunnel: &Object, faults: &mut Faults) {
+    if has_lost_sessions(tunnel) {
+        faults.add(
+            Cause::Required,
+            SESSIONS_FIELD,
+            "was true, and has been lost, as in a rollback; write true or false",
+        );
     }
 }
 

@@ -6,6 +6,8 @@ use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, SeqAccess, Vis
 use serde_json::Value;
 use serde_saphyr::Spanned;
 
+use super::names::digest;
+
 /// Room for thousands of objects in one file.
 pub const MAX_BYTES: usize = 16 << 20;
 /// CRDs, the deepest manifests in common use, stay under half of this.
@@ -14,6 +16,8 @@ const MAX_DEPTH: usize = 64;
 pub const STACK_BYTES: usize = 8 << 20;
 /// Longer than any field's path, a label's key included.
 const MAX_PATH: usize = 400;
+/// Keys and values. Each can take hundreds of bytes in memory, however short its text.
+const MAX_NODES: usize = 2_000_000;
 const MAX_ALIASES: usize = 10_000;
 /// What the aliases of a file may expand to, in parser events.
 const MAX_EXPANSION: usize = 250_000;
@@ -28,14 +32,15 @@ pub struct Error {
 /// One document of a file.
 pub struct Document {
     pub value: Value,
-    lines: HashMap<String, u64>,
+    /// By a digest of each field's path.
+    lines: HashMap<u64, u64>,
 }
 
 impl Document {
     /// The line of `field`, such as `spec.ports[0].name`, or of its nearest parent that is written.
     pub fn line(&self, mut field: &str) -> u64 {
         loop {
-            match self.lines.get(field) {
+            match self.lines.get(&digest(field)) {
                 Some(line) => return *line,
                 None if field.is_empty() => return 1,
                 None => field = field.rsplit_once(['.', '[']).map_or("", |(parent, _)| parent),
@@ -88,7 +93,7 @@ fn read_yaml(text: &str) -> Result<Vec<Document>, Error> {
             max_aliases: MAX_ALIASES,
             enforce_alias_anchor_ratio: false,
             max_documents: MAX_BYTES,
-            max_nodes: MAX_BYTES,
+            max_nodes: MAX_NODES,
             max_events: MAX_BYTES,
         },
         alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: MAX_EXPANSION },
@@ -98,7 +103,7 @@ fn read_yaml(text: &str) -> Result<Vec<Document>, Error> {
         message: super::fault::clip(&error.render_with_formatter(&serde_saphyr::UserMessageFormatter), 200),
     })?;
     let documents = nodes.into_iter().map(|node| {
-        let mut lines = HashMap::from([(String::new(), node.referenced.line())]);
+        let mut lines = HashMap::from([(digest(""), node.referenced.line())]);
         Document { value: node.value.into_value("", &mut lines), lines }
     });
     Ok(documents.filter(|document| !document.value.is_null()).collect())
@@ -121,17 +126,17 @@ fn decode_text(bytes: &[u8]) -> Option<Cow<'_, str>> {
 
 enum Node {
     Scalar(Value),
-    List(Vec<Spanned<Node>>),
-    Map(Vec<(Spanned<String>, Node)>),
+    List(Box<[Spanned<Node>]>),
+    Map(Box<[(Spanned<String>, Node)]>),
 }
 
 impl Node {
-    fn into_value(self, path: &str, lines: &mut HashMap<String, u64>) -> Value {
+    fn into_value(self, path: &str, lines: &mut HashMap<u64, u64>) -> Value {
         let mut child = |path: String, line: u64, node: Self| {
-            // Each path repeats its parent's, so a huge key over a long list would fill the memory.
+            // Each path repeats its parent's, so a huge key over a long list would take very long.
             let path = if path.len() > MAX_PATH { "...".into() } else { path };
             let value = node.into_value(&path, lines);
-            lines.insert(path, line);
+            lines.insert(digest(path), line);
             value
         };
         match self {

@@ -32,7 +32,7 @@ use crate::{
     },
     status::{
         conditions::{BUILT, ConditionWriter, EXPOSED, Finding, POLICY_WARNING, READY, SCALING_ACTIVE},
-        exposure,
+        exposure, gitops,
         reason::Reason,
         scaling,
         workload::Workload,
@@ -296,5 +296,6 @@ pub fn status(
     conditions.set(&mut status.conditions, SCALING_ACTIVE, scaling.map(|(finding, _)| finding).as_ref());
     conditions.set(&mut status.conditions, EXPOSED, exposed.as_ref());
     conditions.set(&mut status.conditions, POLICY_WARNING, snapshot.verdict.warning());
+    gitops::set(conditions, &mut status.conditions);
     Report { status, ready: Some(ready) }
 }

@@ -15,6 +15,7 @@ use crate::{
     render::{self, Parent},
     status::{
         conditions::{ConditionWriter, Finding, READY, condition},
+        gitops,
         reason::Reason,
     },
 };
@@ -110,6 +111,7 @@ pub fn status(
     status.epochs = Some(epochs);
     status.observed_generation = Some(conditions.generation);
     conditions.set(&mut status.conditions, READY, Some(&ready));
+    gitops::set(conditions, &mut status.conditions);
     Report { status, ready: Some(ready) }
 }
 

@@ -21,6 +21,7 @@ use crate::{
     render::{self, Parent, envoy, proxy::DeploymentOptions},
     status::{
         conditions::{ConditionWriter, Finding, POLICY_WARNING, READY},
+        gitops,
         workload::Workload,
     },
 };
@@ -131,5 +132,6 @@ pub fn status(
     conditions.set(&mut status.conditions, READY, Some(&ready));
     Workload::set_conditions(workload.as_ref(), conditions, &mut status.conditions);
     conditions.set(&mut status.conditions, POLICY_WARNING, snapshot.verdict.warning());
+    gitops::set(conditions, &mut status.conditions);
     Report { status, ready: Some(ready) }
 }

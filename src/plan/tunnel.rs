@@ -22,6 +22,7 @@ use crate::{
     render::{self, Parent, tunnel::Backend},
     status::{
         conditions::{self, ConditionWriter, EXPOSED, Finding, POLICY_WARNING, REACHABLE, READY},
+        gitops,
         reason::Reason,
     },
 };
@@ -151,6 +152,7 @@ pub fn status(
         conditions.set(&mut status.conditions, REACHABLE, reachable.as_ref());
     }
     conditions.set(&mut status.conditions, POLICY_WARNING, snapshot.verdict.warning());
+    gitops::set(conditions, &mut status.conditions);
     Report { status, ready }
 }
 

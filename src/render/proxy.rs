@@ -44,6 +44,7 @@ const CONFIG_VOLUME: &str = "envoy-config";
 
 pub fn config_map(parent: &Parent<'_>, config: &envoy::Config, ports: &PortHistory) -> ConfigMap {
     let history = ports.annotation().map(|history| (keys::PORT_HISTORY.into(), history));
+    let guard = (keys::REQUIRES_SESSIONS.into(), config.requires_sessions.to_string());
     let files = [
         (envoy::BOOTSTRAP_FILE, config.bootstrap.as_str()),
         (envoy::CLUSTERS_FILE, &config.clusters),
@@ -51,7 +52,11 @@ pub fn config_map(parent: &Parent<'_>, config: &envoy::Config, ports: &PortHisto
     ];
     let identity = config.identity.as_deref().map(|identity| (envoy::IDENTITY_FILE, identity));
     ConfigMap {
-        metadata: parent.metadata_with(&proxy_child(parent.name), Map::new(), history.into_iter().collect()),
+        metadata: parent.metadata_with(
+            &proxy_child(parent.name),
+            Map::new(),
+            history.into_iter().chain([guard]).collect(),
+        ),
         data: Some(map(files.into_iter().chain(identity))),
         ..ConfigMap::default()
     }

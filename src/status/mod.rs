@@ -3,6 +3,7 @@
 pub mod build;
 pub mod conditions;
 pub mod exposure;
+pub mod gitops;
 pub mod job;
 pub mod pod;
 pub mod reason;

@@ -1,18 +1,32 @@
-{{- define "tollgate.labels" -}}
+{{- define "tollgate.selector" -}}
 app.kubernetes.io/name: tollgate
 {{- end }}
 
-{{/* The name and labels of an object of the cluster. */}}
+{{/* Takes the root and a map of more labels. Nothing can replace the selector's. */}}
+{{- define "tollgate.labels" -}}
+{{ merge (include "tollgate.selector" . | fromYaml) (index . 1) (first .).Values.commonLabels | toYaml }}
+{{- end }}
+
+{{/* The name and labels of an object of the cluster. Takes the root and what follows the release's name. */}}
 {{- define "tollgate.named" -}}
-name: {{ . | quote }}
+name: {{ print (first .).Release.Name (index . 1) | quote }}
 labels:
-  {{- include "tollgate.labels" . | nindent 2 }}
+  {{- include "tollgate.labels" (list (first .) dict) | nindent 2 }}
 {{- end }}
 
 {{/* The metadata of the release's own object in its namespace. */}}
 {{- define "tollgate.metadata" -}}
 namespace: {{ .Release.Namespace | quote }}
-{{ include "tollgate.named" .Release.Name }}
+{{ include "tollgate.named" (list . "") }}
+{{- end }}
+
+{{- define "tollgate.image" -}}
+{{- with .Values.image }}
+{{- $repository := required "image.repository: is required; give the repository that you pushed the image to" .repository }}
+{{- /* Helm reads a number in a file as a float, and would print a long one with an exponent. */}}
+{{- $tag := kindIs "float64" .tag | ternary (int64 .tag) (.tag | default "") | toString | default $.Chart.AppVersion }}
+{{- if .digest }}{{ $repository }}:{{ splitList "@" $tag | first }}@{{ .digest }}{{ else }}{{ $repository }}:{{ $tag }}{{ end }}
+{{- end }}
 {{- end }}
 
 {{- define "tollgate.subjects" -}}

@@ -5,6 +5,9 @@ kind: Issuer
 metadata:
   name: {{ .Release.Name }}-self-signed
   namespace: {{ .Release.Namespace | quote }}
+  {{- with .Values.commonLabels }}
+  labels: {{ toJson . }}
+  {{- end }}
 spec:
   selfSigned: {}
 ---
@@ -13,6 +16,9 @@ kind: Certificate
 metadata:
   name: {{ .Release.Name }}-ca
   namespace: {{ .Release.Namespace | quote }}
+  {{- with .Values.commonLabels }}
+  labels: {{ toJson . }}
+  {{- end }}
 spec:
   isCA: true
   commonName: Tollgate CA
@@ -26,6 +32,9 @@ kind: Issuer
 metadata:
   name: {{ .Release.Name }}-ca
   namespace: {{ .Release.Namespace | quote }}
+  {{- with .Values.commonLabels }}
+  labels: {{ toJson . }}
+  {{- end }}
 spec:
   ca: {secretName: {{ .Release.Name }}-ca}
 ---
@@ -34,6 +43,9 @@ kind: Certificate
 metadata:
   name: {{ .Release.Name | quote }}
   namespace: {{ .Release.Namespace | quote }}
+  {{- with .Values.commonLabels }}
+  labels: {{ toJson . }}
+  {{- end }}
 spec:
   dnsNames: ["{{ .Release.Name }}.{{ .Release.Namespace }}.svc"]
   secretName: {{ .Release.Name }}-cert-manager

@@ -1,7 +1,7 @@
-{{- /* Templates, as Helm never upgrades a crds/ directory. Deleting a CRD would delete every object of its kind. */}}
+{{- /* Templates, as Helm never upgrades a crds/ directory. Their annotations keep them when the release goes. */}}
 {{- if .Values.crds }}
-{{- range splitList "\n---\n" (.Files.Get "files/crds.yaml") }}
 ---
-{{ merge (fromYaml .) (dict "metadata" (dict "annotations" (dict "helm.sh/resource-policy" "keep"))) | toYaml }}
-{{- end }}
+{{ .Files.Get "files/crds.yaml" }}
+---
+{{ .Files.Get "files/rollback-guard.yaml" }}
 {{- end }}

@@ -1,4 +1,12 @@
 {{- $settings := include "tollgate.settings" . -}}
+{{- $webhookPort := int .Values.webhookPort }}
+{{- $adminPort := int .Values.adminPort }}
+{{- if eq $webhookPort $adminPort }}
+  {{- fail "webhookPort: is the same as adminPort; change one" }}
+{{- end }}
+{{- if and .Values.hostNetwork (has 10250 (list $webhookPort $adminPort)) }}
+  {{- fail "hostNetwork: the kubelet has port 10250 there; choose another" }}
+{{- end -}}
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -15,18 +23,21 @@ spec:
   replicas: {{ .Values.replicas }}
   selector:
     matchLabels:
-      {{- include "tollgate.labels" . | nindent 6 }}
+      {{- include "tollgate.selector" . | nindent 6 }}
+  {{- if ne $settings "{}" }}
+  {{- /* Time for the old pods to reload, as they admit for some seconds after they are replaced. */}}
+  minReadySeconds: 2
+  {{- end }}
   strategy:
-    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+    {{- /* On the host's network, a new pod may need the ports of an old one. */}}
+    rollingUpdate: {maxUnavailable: {{ .Values.hostNetwork | ternary 1 0 }}, maxSurge: 1}
   template:
     metadata:
       labels:
-        {{- include "tollgate.labels" . | nindent 8 }}
+        {{- include "tollgate.labels" (list . .Values.podLabels) | nindent 8 }}
       {{- $annotations := deepCopy .Values.podAnnotations }}
-      {{- with (fromYaml $settings).runtime }}
-      {{- /* What Tollgate watches is fixed when it starts. */}}
-      {{- $watched := list . (dig "functions" "kedaNamespace" "" (fromYaml $settings)) }}
-      {{- $_ := set $annotations "checksum/runtime" (toJson $watched | sha256sum) }}
+      {{- if ne $settings "{}" }}
+      {{- $_ := set $annotations "checksum/settings" (sha256sum $settings) }}
       {{- end }}
       {{- with $annotations }}
       annotations:
@@ -34,10 +45,14 @@ spec:
       {{- end }}
     spec:
       serviceAccountName: {{ .Release.Name | quote }}
-      {{- range $field, $value := pick .Values "imagePullSecrets" "nodeSelector" "tolerations" "priorityClassName" }}
+      {{- range $field, $value := pick .Values "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "priorityClassName" }}
       {{- with $value }}
       {{ $field }}: {{ toJson . }}
       {{- end }}
+      {{- end }}
+      {{- if .Values.hostNetwork }}
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
       {{- end }}
       enableServiceLinks: false
       securityContext:
@@ -51,17 +66,25 @@ spec:
           matchLabelKeys: [pod-template-hash]
           labelSelector:
             matchLabels:
-              {{- include "tollgate.labels" . | nindent 14 }}
+              {{- include "tollgate.selector" . | nindent 14 }}
         {{- end }}
       containers:
         - name: tollgate
-          {{- $repository := required "image.repository: is required; give the repository that you pushed the image to" .Values.image.repository }}
-          image: {{ printf "%s:%s" $repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          image: {{ include "tollgate.image" . | quote }}
+          {{- with .Values.image.pullPolicy }}
+          imagePullPolicy: {{ . }}
+          {{- end }}
           args:
             - serve
             - --config=/etc/tollgate/config.yaml
             {{- if ne .Release.Name "tollgate" }}
             - --name={{ .Release.Name }}
+            {{- end }}
+            {{- if ne $webhookPort 9443 }}
+            - --webhook-port={{ $webhookPort }}
+            {{- end }}
+            {{- if ne $adminPort 8080 }}
+            - --admin-port={{ $adminPort }}
             {{- end }}
             {{- if .Values.certManager.enabled }}
             - --tls-cert=/etc/tollgate-tls/tls.crt
@@ -70,9 +93,12 @@ spec:
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
+          {{- with .Values.extraEnv }}
+          env: {{ toJson . }}
+          {{- end }}
           ports:
-            - {name: webhook, containerPort: 9443}
-            - {name: metrics, containerPort: 8080}
+            - {name: webhook, containerPort: {{ $webhookPort }}}
+            - {name: metrics, containerPort: {{ $adminPort }}}
           readinessProbe:
             httpGet: {path: /readyz, port: metrics}
             periodSeconds: 2
@@ -107,7 +133,7 @@ metadata:
   {{- include "tollgate.metadata" . | nindent 2 }}
 spec:
   selector:
-    {{- include "tollgate.labels" . | nindent 4 }}
+    {{- include "tollgate.selector" . | nindent 4 }}
   ports:
     - {name: webhook, port: 443, targetPort: webhook}
     - {name: metrics, port: 8080, targetPort: metrics}
@@ -121,4 +147,4 @@ spec:
   unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels:
-      {{- include "tollgate.labels" . | nindent 6 }}
+      {{- include "tollgate.selector" . | nindent 6 }}

@@ -2,7 +2,7 @@
 name: {{ .name | quote }}
 namespace: {{ .root.Release.Namespace | quote }}
 labels:
-  {{- merge (dict) .labels (include "tollgate.labels" . | fromYaml) | toYaml | nindent 2 }}
+  {{- merge (dict) .labels (include "tollgate.labels" (list .root dict) | fromYaml) | toYaml | nindent 2 }}
 {{- end }}
 
 {{- if .Values.serviceMonitor.enabled }}
@@ -15,7 +15,7 @@ metadata:
 spec:
   selector:
     matchLabels:
-      {{- include "tollgate.labels" . | nindent 6 }}
+      {{- include "tollgate.selector" . | nindent 6 }}
   endpoints:
     - port: metrics
 ---

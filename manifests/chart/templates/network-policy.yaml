@@ -6,7 +6,7 @@ metadata:
 spec:
   podSelector:
     matchLabels:
-      {{- include "tollgate.labels" . | nindent 6 }}
+      {{- include "tollgate.selector" . | nindent 6 }}
   policyTypes: [Ingress]
   ingress:
     - ports: [{protocol: TCP, port: webhook}]

@@ -7,7 +7,7 @@ metadata:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  {{- include "tollgate.named" (print .Release.Name "-reconciler") | nindent 2 }}
+  {{- include "tollgate.named" (list $ "-reconciler") | nindent 2 }}
 rules:
   - apiGroups: [ktunnels.int128.github.io]
     resources: [proxies, tunnels]
@@ -100,7 +100,7 @@ metadata:
   {{- with . }}
   namespace: {{ quote . }}
   {{- end }}
-  {{- include "tollgate.named" (print $.Release.Name "-reconciler") | nindent 2 }}
+  {{- include "tollgate.named" (list $ "-reconciler") | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $.Release.Name }}-reconciler}
 {{ include "tollgate.subjects" $ }}
 {{- end }}
@@ -109,7 +109,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $.Rel
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  {{- include "tollgate.named" .Release.Name | nindent 2 }}
+  {{- include "tollgate.named" (list $ "") | nindent 2 }}
 rules:
   - apiGroups: [""]
     resources: [namespaces]
@@ -152,7 +152,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  {{- include "tollgate.named" .Release.Name | nindent 2 }}
+  {{- include "tollgate.named" (list $ "") | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ .Release.Name | quote }}}
 {{ include "tollgate.subjects" . }}
 ---
@@ -169,6 +169,10 @@ rules:
     resources: [leases]
     resourceNames: [{{ .Release.Name | quote }}]
     verbs: [get, list, watch, update]
+  # A new replica nudges the older ones, so that they get its settings.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, patch]
   # A POST cannot be limited to a name.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -188,7 +192,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   namespace: {{ quote $keda }}
-  {{- include "tollgate.named" (print .Release.Name "-routes") | nindent 2 }}
+  {{- include "tollgate.named" (list $ "-routes") | nindent 2 }}
 rules:
   - apiGroups: [networking.k8s.io, gateway.networking.k8s.io, route.openshift.io]
     resources: [ingresses, httproutes, routes]
@@ -201,7 +205,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   namespace: {{ quote $keda }}
-  {{- include "tollgate.named" (print .Release.Name "-routes") | nindent 2 }}
+  {{- include "tollgate.named" (list $ "-routes") | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ .Release.Name }}-routes}
 {{ include "tollgate.subjects" . }}
 {{- end }}

@@ -1,7 +1,7 @@
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  {{- include "tollgate.named" (print .Release.Name "-view") | nindent 2 }}
+  {{- include "tollgate.named" (list $ "-view") | nindent 2 }}
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [ktunnels.int128.github.io]
@@ -15,7 +15,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  {{- include "tollgate.named" (print .Release.Name "-edit") | nindent 2 }}
+  {{- include "tollgate.named" (list $ "-edit") | nindent 2 }}
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
     rbac.authorization.k8s.io/aggregate-to-admin: "true"
 rules:
@@ -36,7 +36,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  {{- include "tollgate.named" (print .Release.Name "-admin") | nindent 2 }}
+  {{- include "tollgate.named" (list $ "-admin") | nindent 2 }}
     rbac.authorization.k8s.io/aggregate-to-admin: "true"
 rules:
   - apiGroups: [ktunnels.int128.github.io]
@@ -50,7 +50,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  {{- include "tollgate.named" (print .Release.Name "-connect") | nindent 2 }}
+  {{- include "tollgate.named" (list $ "-connect") | nindent 2 }}
 rules:
   - apiGroups: [ktunnels.int128.github.io]
     resources: [tunnels]

@@ -1,9 +1,10 @@
 {{- define "tollgate.webhookMetadata" -}}
-{{ include "tollgate.named" .Release.Name }}
-{{- if .Values.certManager.enabled }}
+{{ include "tollgate.named" (list $ "") }}
 annotations:
+  admissions.enforcer/disabled: "true"
+  {{- if .Values.certManager.enabled }}
   cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/{{ .Release.Name }}
-{{- end }}
+  {{- end }}
 {{- end }}
 
 {{- /* There is no caBundle: Tollgate or cert-manager fills it in, so every rendering is the same. */}}

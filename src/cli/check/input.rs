@@ -1,4 +1,4 @@
-//! Finds and reads the files that `tollgate check` is given.
+//! Reads the files that `tollgate check` is given.
 
 use std::{
     fs,
@@ -9,9 +9,12 @@ use std::{
 
 use serde_json::Value;
 
-use super::{Finding, Severity};
+use super::{
+    Finding, Report, Severity, server,
+    walk::{File, Walk},
+};
 use crate::{
-    api::Object,
+    api::{Kind, Object},
     model::{
         decode::{decode, drop_nulls},
         fault::{Faults, quote},
@@ -23,6 +26,9 @@ use crate::{
 pub struct Manifest {
     pub value: Value,
     pub namespace: String,
+    /// Whether that is only the default, which an overlay may replace.
+    pub has_no_namespace: bool,
+    pub group: usize,
     file: Rc<str>,
     document: Rc<Document>,
     /// The object's place in a List, such as `items[2].`.
@@ -34,6 +40,13 @@ impl Manifest {
     pub fn object(&self) -> Object {
         let metadata = decode("metadata", &self.value["metadata"], &mut Faults::default());
         Object { metadata, spec: self.value["spec"].clone(), status: Value::Null }
+    }
+
+    /// For a field that still holds a placeholder, what to do about that and not about its value.
+    pub fn error(&self, field: &str, message: &str) -> Finding {
+        let pointer = format!("/{}", field.replace(['.', '['], "/").replace(']', ""));
+        let advice = self.value.pointer(&pointer).and_then(Value::as_str).and_then(template_advice);
+        self.finding(Severity::Error, field, advice.unwrap_or(message).into())
     }
 
     pub fn finding(&self, severity: Severity, field: &str, message: String) -> Finding {
@@ -51,65 +64,116 @@ impl Manifest {
     }
 }
 
-pub fn read(paths: &[PathBuf], namespace: &str, findings: &mut Vec<Finding>) -> Vec<Manifest> {
-    let mut reader = Reader { namespace, findings, manifests: Vec::new() };
-    paths.iter().for_each(|path| reader.path(path));
-    reader.manifests
+fn template_advice(text: &str) -> Option<&'static str> {
+    if text.contains("{{") {
+        return Some(
+            "looks like a template; render it and pipe the result, as in `helm template CHART | tollgate check -`",
+        );
+    }
+    text.contains("${").then_some(
+        "has a ${…}, which must be substituted first; pipe the result, as in `envsubst <FILE | tollgate check -`",
+    )
+}
+
+/// Reads every file, and gives the objects that can bear on a verdict. The others are only counted.
+pub fn read(paths: &[PathBuf], namespace: &str, report: &mut Report) -> Vec<Manifest> {
+    let walk = Walk::new(paths);
+    let mut manifests = Vec::new();
+    for (path, error) in &walk.failures {
+        report.note_file(&path.display().to_string(), 1, Severity::Unreadable, format!("cannot be read: {error}"));
+    }
+    for file in &walk.files {
+        let name: Rc<str> =
+            if file.path == Path::new("-") { "<stdin>".into() } else { file.path.display().to_string().into() };
+        let mut reader =
+            Reader { file, name: name.clone(), is_ours: file.is_named, namespace, report, manifests: &mut manifests };
+        let result = if file.path == Path::new("-") {
+            reader.stream(io::stdin(), false)
+        } else {
+            fs::File::open(&file.path).and_then(|opened| reader.stream(opened, walk.is_patch(file)))
+        };
+        if let Err(error) = result {
+            report.note_file(&name, 1, Severity::Unreadable, format!("cannot be read: {error}"));
+        }
+    }
+    manifests
+}
+
+/// One byte more than a file may have.
+pub fn bounded(stream: impl Read) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    stream.take(yaml::MAX_BYTES as u64 + 1).read_to_end(&mut bytes).map(|_| bytes)
+}
+
+/// Whether the stream names one of our API groups, however long it is.
+fn mentions_us(mut stream: impl Read) -> io::Result<bool> {
+    const OVERLAP: usize = 64;
+    let mut text = Vec::new();
+    while let more @ [_, ..] = &bounded(&mut stream)?[..] {
+        text.drain(..text.len().saturating_sub(OVERLAP));
+        // Without its zeros, UTF-16 reads as ASCII.
+        text.extend(more.iter().filter(|byte| **byte != 0));
+        if Kind::ALL.iter().any(|kind| memchr::memmem::find(&text, kind.group().as_bytes()).is_some()) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 struct Reader<'a> {
+    file: &'a File,
+    name: Rc<str>,
+    /// Whether the file was named, or mentions one of our API groups. Such a file is never skipped silently.
+    is_ours: bool,
     namespace: &'a str,
-    findings: &'a mut Vec<Finding>,
-    manifests: Vec<Manifest>,
+    report: &'a mut Report,
+    manifests: &'a mut Vec<Manifest>,
 }
 
 impl Reader<'_> {
-    fn path(&mut self, path: &Path) {
-        let file: Rc<str> = if path == "-" { "<stdin>".into() } else { path.display().to_string().into() };
-        let result = if path == "-" {
-            self.stream(&file, io::stdin())
-        } else if path.is_dir() {
-            self.directory(path)
-        } else {
-            fs::File::open(path).and_then(|opened| self.stream(&file, opened))
-        };
-        if let Err(error) = result {
-            self.unreadable(&file, 1, format!("cannot be read: {error}"));
-        }
-    }
-
-    /// Hidden entries are passed over, and links to directories, which could loop.
-    fn directory(&mut self, path: &Path) -> io::Result<()> {
-        let mut entries = fs::read_dir(path)?.collect::<io::Result<Vec<_>>>()?;
-        entries.sort_by_key(fs::DirEntry::file_name);
-        for entry in entries.iter().filter(|entry| !entry.file_name().to_string_lossy().starts_with('.')) {
-            let path = entry.path();
-            let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
-            if entry.file_type()?.is_dir()
-                || (["yaml", "yml", "json"].iter().any(|known| extension == *known) && path.is_file())
-            {
-                self.path(&path);
+    fn stream(&mut self, mut stream: impl Read, is_patch: bool) -> io::Result<()> {
+        let bytes = bounded(&mut stream)?;
+        self.is_ours = self.is_ours || mentions_us(bytes.chain(stream))?;
+        if is_patch {
+            self.report.skipped_files += 1;
+            if self.is_ours {
+                let message =
+                    "is a kustomize patch, and is not checked; run `kubectl kustomize DIR | tollgate check -`";
+                self.report.note_file(&self.name, 1, Severity::Warning, message.into());
             }
+            return Ok(());
         }
-        Ok(())
-    }
-
-    fn stream(&mut self, file: &Rc<str>, stream: impl Read) -> io::Result<()> {
-        let mut bytes = Vec::new();
-        stream.take(yaml::MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
         match yaml::read(&bytes) {
-            Err(error) => self.unreadable(file, error.line, error.message),
+            Err(_) if !self.is_ours => self.report.skipped_files += 1,
+            Err(error) => {
+                let advice = template_advice(&String::from_utf8_lossy(&bytes)).map(|advice| format!("; it {advice}"));
+                self.report.note_file(
+                    &self.name,
+                    error.line,
+                    Severity::Unreadable,
+                    error.message + &advice.unwrap_or_default(),
+                );
+            }
             Ok(documents) => {
                 for mut document in documents {
                     let value = document.value.take();
-                    self.value(file, &Rc::new(document), String::new(), value);
+                    self.value(&Rc::new(document), String::new(), value);
                 }
             }
         }
         Ok(())
     }
 
-    fn value(&mut self, file: &Rc<str>, document: &Rc<Document>, prefix: String, mut value: Value) {
+    fn matters(&self, value: &Value) -> bool {
+        match server::kind(value) {
+            Ok(Some(_)) => true,
+            // Other programs' data can have a `kind` too.
+            Err(_) => self.is_ours || value["apiVersion"].is_string(),
+            Ok(None) => value["apiVersion"] == "v1" && (value["kind"] == "Namespace" || value["kind"] == "Service"),
+        }
+    }
+
+    fn value(&mut self, document: &Rc<Document>, prefix: String, mut value: Value) {
         let is_list = value["kind"].as_str().is_some_and(|kind| kind.ends_with("List")) && value["items"].is_array();
         // The items of a list of one kind, as the API server gives it, need not repeat their type.
         let kind = value["kind"].as_str().and_then(|kind| kind.strip_suffix("List")).filter(|kind| !kind.is_empty());
@@ -127,30 +191,28 @@ impl Reader<'_> {
                             fields.entry(field).or_insert(value);
                         }
                     }
-                    self.value(file, document, format!("{path}[{index}]."), item);
+                    self.value(document, format!("{path}[{index}]."), item);
                 }
             }
+            value if !self.matters(&value) => self.report.skipped += 1,
             mut value => {
                 drop_nulls(&mut value);
-                let namespace = value["metadata"]["namespace"]
-                    .as_str()
-                    .filter(|name| !name.is_empty())
-                    .unwrap_or(self.namespace)
-                    .into();
+                let group = &self.file.group;
+                let given = group
+                    .namespace
+                    .as_deref()
+                    .or(value["metadata"]["namespace"].as_str())
+                    .filter(|name| !name.is_empty());
                 self.manifests.push(Manifest {
+                    namespace: given.unwrap_or(self.namespace).into(),
+                    has_no_namespace: given.is_none(),
+                    group: group.number,
                     value,
-                    namespace,
-                    file: file.clone(),
+                    file: self.name.clone(),
                     document: document.clone(),
                     prefix,
                 });
             }
         }
-    }
-
-    fn unreadable(&mut self, file: &str, line: u64, message: String) {
-        let object = String::new();
-        let field = String::new();
-        self.findings.push(Finding { file: file.into(), line, severity: Severity::Unreadable, object, field, message });
     }
 }

@@ -1,7 +1,9 @@
 //! `tollgate check`: admission for files.
 
+mod context;
 mod input;
 mod server;
+mod walk;
 
 use std::{collections::HashSet, path::PathBuf, process::ExitCode};
 
@@ -54,7 +56,7 @@ struct Finding {
     file: String,
     line: u64,
     severity: Severity,
-    /// Such as `Tunnel/db`. Empty for a file that could not be read.
+    /// Such as `Tunnel/db`. Empty for a finding about a whole file.
     object: String,
     field: String,
     message: String,
@@ -65,6 +67,9 @@ struct Report {
     checked: usize,
     refused: usize,
     skipped: usize,
+    /// Those that were found in a directory and are patches, or not plain YAML or JSON.
+    #[serde(rename = "skippedFiles")]
+    skipped_files: usize,
     findings: Vec<Finding>,
     #[serde(skip)]
     admitted: Vec<Value>,
@@ -81,8 +86,12 @@ fn check(args: &Args, namespace: &str) -> Result<u8> {
     let settings = config::load(args.config.as_deref())?;
     settings.warnings().for_each(|warning| super::terminal::warn(&warning));
     let mut report = Report::default();
-    let manifests = input::read(&args.paths, namespace, &mut report.findings);
-    report.admit_all(&manifests, &settings);
+    let mut manifests = input::read(&args.paths, namespace, &mut report);
+    manifests.sort_by_key(|manifest| manifest.group);
+    let shared = context::Shared::new(&manifests);
+    for group in manifests.chunk_by(|a, b| a.group == b.group) {
+        report.admit_all(group, &settings, shared.neighbours(group, &settings));
+    }
     match args.output {
         Output::Text => super::print(&report.text())?,
         Output::Json => super::print(&format!("{:#}\n", json!(report)))?,
@@ -98,26 +107,18 @@ fn check(args: &Args, namespace: &str) -> Result<u8> {
 }
 
 impl Report {
-    fn admit_all(&mut self, manifests: &[Manifest], settings: &Settings) {
-        // Apply order is arbitrary, so Proxies, Namespaces and Services count wherever they stand.
-        let mut neighbours = Offline::default();
-        for manifest in manifests {
-            let object = manifest.object();
-            let namespace = &manifest.namespace;
-            let name = object.metadata.name().unwrap_or_default();
-            match (manifest.value["apiVersion"].as_str(), manifest.value["kind"].as_str()) {
-                (Some("v1"), Some("Namespace")) => {
-                    neighbours.add_namespace(name, object.metadata.labels.clone().unwrap_or_default())
-                }
-                (Some("v1"), Some("Service")) if !server::is_a_child(&manifest.value) => {
-                    neighbours.add_service(namespace, name)
-                }
-                _ if server::kind(&manifest.value) == Ok(Some(Kind::Proxy)) => {
-                    neighbours.add_proxy(namespace, &object, settings.runtime.scope(Kind::Proxy));
-                }
-                _ => {}
-            }
-        }
+    fn note_file(&mut self, file: &str, line: u64, severity: Severity, message: String) {
+        self.findings.push(Finding {
+            file: file.into(),
+            line,
+            severity,
+            object: String::new(),
+            field: String::new(),
+            message,
+        });
+    }
+
+    fn admit_all(&mut self, manifests: &[Manifest], settings: &Settings, mut neighbours: Offline) {
         let mut seen = HashSet::new();
         for manifest in manifests {
             let before = self.findings.len();
@@ -155,7 +156,7 @@ impl Report {
         let mut faults = server::faults(kind, &manifest.value);
         verdict.faults.iter().for_each(|fault| faults.push(fault.clone()));
 
-        let errors = faults.iter().map(|fault| manifest.finding(Severity::Error, &fault.field, fault.message.clone()));
+        let errors = faults.iter().map(|fault| manifest.error(&fault.field, &fault.message));
         let warnings = verdict
             .warnings
             .into_iter()
@@ -184,9 +185,12 @@ impl Report {
             self.findings.iter().map(|Finding { file, line, severity, object, field, message }| match severity {
                 Severity::Unreadable => format!("{file}:{line}: error: {message}\n"),
                 Severity::Error => format!("{file}:{line}: error: {object}: {field}: {message}\n"),
+                Severity::Warning if object.is_empty() => format!("{file}:{line}: warning: {message}\n"),
                 Severity::Warning => format!("{file}:{line}: warning: {object}: {field}: {message}\n"),
             });
-        let Self { checked, refused, skipped, .. } = self;
-        lines.collect::<String>() + &format!("{checked} checked, {refused} refused, {skipped} of other kinds skipped\n")
+        let Self { checked, refused, skipped, skipped_files, .. } = self;
+        let files = if *skipped_files > 0 { format!(", {skipped_files} files skipped") } else { String::new() };
+        lines.collect::<String>()
+            + &format!("{checked} checked, {refused} refused, {skipped} of other kinds skipped{files}\n")
     }
 }

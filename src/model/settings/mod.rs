@@ -66,9 +66,11 @@ impl Settings {
     /// What is valid, but probably does less than was meant.
     pub fn warnings(&self) -> impl Iterator<Item = String> {
         let rules = self.policy.require_sessions.iter().enumerate();
-        rules.filter(|(_, rule)| !rule.hosts.is_empty() && rule.cidrs.is_empty()).map(|(index, _)| {
+        let rules = rules.filter(|(_, rule)| !rule.hosts.is_empty() && rule.cidrs.is_empty()).map(|(index, _)| {
             format!("policy.requireSessions[{index}] has no cidrs, so an address or an alias gets past it; add the hosts' ranges")
-        })
+        });
+        let image = self.envoy.image.as_ref().and_then(Image::too_old_for_envoy);
+        rules.chain(image.map(|warning| format!("envoy.image: {warning}")))
     }
 
     fn contradiction(&self) -> Option<(&'static str, &'static str)> {
