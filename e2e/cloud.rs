@@ -16,6 +16,7 @@ fn an_exposed_tunnel_is_reached_through_a_node_port() {
     let before = sandbox.get("service/db-external")["metadata"].take();
     for prefix in ["external-dns", "external-dns.alpha"] {
         assert_eq!(before["annotations"][format!("{prefix}.kubernetes.io/hostname")], "db.vpn.test");
+        assert_eq!(before["annotations"][format!("{prefix}.kubernetes.io/access")], "private");
     }
 
     let rival = manifest("Tunnel", "rival", "{host: a.test, port: 1, expose: {hostname: db.vpn.test}}");

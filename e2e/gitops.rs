@@ -73,7 +73,8 @@ fn repeated_server_side_applies_show_no_drift_and_no_conflict() {
     let objects =
         proxy("default", "null") + &sessions::guarded("db", " DB.test.", 1) + &function("hello", "scale: {max: 2}");
     sandbox.pipe("apply --server-side --field-manager gitops -f -", &objects).ok();
-    sandbox.ready("tunnel/db function/hello");
+    sandbox.ready("function/hello");
+    sandbox.reason("tunnel/db", "HostNotResolved", "");
     let generations =
         || Vec::from_iter(sandbox.list("tollgate").iter().map(|object| object["metadata"]["generation"].clone()));
     sandbox.pipe("apply --server-side --field-manager gitops -f -", &objects).ok();

@@ -142,7 +142,10 @@ fn with_every_option_the_chart_is_deterministic_and_valid() {
     // The cluster has neither cert-manager nor the Prometheus Operator.
     let is_known =
         |object: &&Value| !["cert-manager.io/v1", "monitoring.coreos.com/v1"].contains(&&*text(&object["apiVersion"]));
-    let known: String = objects.values().filter(is_known).map(Value::to_string).collect();
+    // Under its own name, the Deployment's ports would be merged with the installed ones.
+    let mut renamed = objects.clone();
+    renamed.get_mut("Deployment/tollgate").unwrap()["metadata"]["name"] = "other".into();
+    let known: String = renamed.values().filter(is_known).map(Value::to_string).collect();
     pipe("kubectl apply --server-side --force-conflicts --dry-run=server -f -", &known).ok();
     pipe(
         &format!("{TOLLGATE} check --config /dev/stdin examples"),

@@ -38,7 +38,7 @@ fn others_files_are_counted_overlays_are_kept_apart_and_a_placeholder_is_named()
             "{output}"
         );
     }
-    assert_eq!(lines[3], "3 checked, 1 refused, 6 of other kinds skipped, 4 files skipped");
+    assert_eq!(lines[3], "3 checked, 1 refused, 7 of other kinds skipped, 3 files skipped");
 
     fs::remove_dir_all(tree.path().join("flux")).unwrap();
     assert_eq!(check(tree.path(), ".").0, 0);

@@ -15,7 +15,7 @@ patches:
       - op: add
         path: /spec/template/spec/volumes/-
         value: {name: tls, secret: {secretName: tollgate-cert-manager}}
-  - target: {group: admissionregistration.k8s.io}
+  - target: {kind: .*WebhookConfiguration}
     patch: |
       - op: add
         path: /metadata/annotations/cert-manager.io~1inject-ca-from

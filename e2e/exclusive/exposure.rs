@@ -185,7 +185,11 @@ fn generated_names_and_hosts_neither_collide_nor_overflow() {
 fn a_keda_function_is_ready_only_if_its_template_has_run_and_keda_can_wake_it() {
     install_crds("keda-http");
     let sandbox = Sandbox::new("keda-ready");
+    sandbox.apply(&function("hello", "scale: {min: 0}"));
+    sandbox.reason("function/hello", "NoReadyPod", "scaled to zero");
     sandbox.apply(&function("hello", "deployer: keda"));
+    sandbox.until("httpscaledobject/hello", |found| !found.is_null());
+    assert_eq!(sandbox.get("deployment/hello")["spec"]["replicas"], 1, "the count that KEDA restores in the end");
     sandbox.reason("function/hello", "AutoscalerPending", "its HTTPScaledObject has no status yet");
     assert_eq!(sandbox.get("service/hello")["metadata"]["labels"]["function.knative.dev/name"], "hello");
     keda::accept(&sandbox, "hello");
@@ -201,7 +205,10 @@ fn a_keda_function_is_ready_only_if_its_template_has_run_and_keda_can_wake_it() 
     }
 
     sandbox.apply(&manifest("Function", "hello", "{image: localhost/helo:1, deployer: keda}"));
-    sandbox.reason("function/hello", "NoReadyPod", "no pod of this spec has been ready yet");
+    sandbox.reason("function/hello", "NeverReady", "no pod of this spec has been ready yet");
+    let waited = run(&sandbox.tollgate("rollout status function/hello --wait --timeout 2s"));
+    assert_ne!(waited.code, 0, "{}", waited.stdout);
+    assert_contains(&(waited.stdout + &waited.stderr), &["no pod of this spec has been ready yet"]);
     keda::scale_to_minimum(&sandbox, "hello", 1);
     sandbox.reason("function/hello", "NoReadyPod", "cannot pull image localhost/helo:1");
 

@@ -43,8 +43,10 @@ fn keda_scales_from_zero_and_back_and_its_faults_show() {
 
     run("kubectl -n keda delete deployment/keda-add-ons-http-interceptor").ok();
     let words = scaling(&sandbox, "AutoscalerFailed");
-    eprintln!("without the interceptor, {words}");
+    assert_contains(&words, &["its ScaledObject says TriggerError"]);
     sandbox.reason("function/hello", "AutoscalerFailed", &words);
+    // The scaler has been crashing, and would wait out its back-off.
+    run("kubectl -n keda delete deployment/keda-add-ons-http-scaler").ok();
     install_keda();
     scaling(&sandbox, "Autoscaled");
 }

@@ -2,13 +2,17 @@
 
 use super::*;
 
-/// Waits for a Function's HTTPScaledObject, makes its ScaledObject, and reports it ready.
+/// Waits for a Function's HTTPScaledObject, makes its ScaledObject, and reports each ready in turn.
 pub fn accept(sandbox: &Sandbox, name: &str) {
     let metadata = sandbox.until(&format!("httpscaledobject/{name}"), |found| !found.is_null())["metadata"].take();
     let owner = json!({"apiVersion": "http.keda.sh/v1alpha1", "kind": "HTTPScaledObject", "name": name, "uid": metadata["uid"], "controller": true});
     let metadata = json!({"name": name, "labels": metadata["labels"], "ownerReferences": [owner]});
     sandbox.apply(&json!({"apiVersion": "keda.sh/v1alpha1", "kind": "ScaledObject", "metadata": metadata}).to_string());
     report(sandbox, &format!("httpscaledobject/{name}"), "True", "Reconciled");
+    sandbox.until(&format!("function/{name}"), |found| {
+        text(&condition(found, "ScalingActive")["message"]).starts_with("its ScaledObject has no status yet")
+    });
+    report(sandbox, &format!("scaledobject/{name}"), "True", "ScaledObjectReady");
 }
 
 pub fn report(sandbox: &Sandbox, object: &str, status: &str, reason: &str) {

@@ -749,7 +749,7 @@ spec:
                     type: string
                   resources:
                     description: >-
-                      The build's CPU and memory. Defaults to requests of 100m and 512Mi, and no
+                      The build's CPU and memory. Defaults to requests of 100m and 128Mi, and no
                       limits.
                     properties:
                       claims:

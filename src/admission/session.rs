@@ -20,7 +20,8 @@ use crate::{
             REQUEST, Session,
         },
         session_keys::SigningKey,
-        tunnel::{SessionRules, Tunnel},
+        session_rules::SessionRules,
+        tunnel::Tunnel,
     },
 };
 

@@ -283,6 +283,16 @@ proptest! {
 }
 
 #[test]
+fn spring_boot_without_its_health_path_gets_a_warning() {
+    let warnings = |more: &str| {
+        let function = format!("{{metadata: {{name: a}}, spec: {{image: a, runtime: springboot, {more}}}}}");
+        Cluster::default().verdict(Kind::Function, None, &function).warnings
+    };
+    assert!(warnings("")[0].line().starts_with("spec.health: func's Spring Boot images answer at /actuator/health"));
+    assert!(warnings("health: {liveness: /actuator/health}").is_empty());
+}
+
+#[test]
 fn a_name_that_is_too_long_for_keda_is_refused_unless_it_is_stored_so() {
     let cluster = Cluster::default();
     let function = |more: &str| format!("{{metadata: {{name: {}}}, spec: {{image: a, {more}}}}}", "a".repeat(55));

@@ -11,10 +11,9 @@ use crate::{
         load_balancer::claimed_by,
         policy::Attempt,
         proxy::{ENVOY_TOO_OLD, MAX_TUNNELS},
+        session_rules::{SESSIONS_FIELD, check_sessions_are_kept, has_lost_sessions},
         transit_port::TransitPort,
-        tunnel::{
-            PROXY_FIELD, SESSIONS_FIELD, Tunnel, check_sessions_are_kept, has_lost_sessions, proxy_name, stored_grant,
-        },
+        tunnel::{PROXY_FIELD, Tunnel, proxy_name, stored_grant},
     },
 };
 

@@ -81,7 +81,7 @@ pub struct Source {
     pub push_to: Option<String>,
     /// A Secret with `.dockerconfigjson` for the registry, `git-credentials` for the repository, or both.
     pub secret: Option<String>,
-    /// The build's CPU and memory. Defaults to requests of 100m and 512Mi, and no limits.
+    /// The build's CPU and memory. Defaults to requests of 100m and 128Mi, and no limits.
     pub resources: Option<Resources>,
 }
 

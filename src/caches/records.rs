@@ -12,10 +12,11 @@ use crate::{
         node_pool::NodePool,
         port_history::Holder,
         proxy::Proxy,
+        session_rules::check_sessions_are_kept,
         settings::functions::Functions,
         settings::runtime::Scope,
         transit_port::{Grant, TransitPort},
-        tunnel::{Tunnel, check_sessions_are_kept, proxy_name, stored_grant},
+        tunnel::{Tunnel, proxy_name, stored_grant},
     },
     runtime::{
         Key,

@@ -136,9 +136,35 @@ impl TryFrom<String> for ImagePrefix {
     }
 }
 
+/// A registry's host, with an optional port.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+pub struct Registry(String);
+
+impl Registry {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl TryFrom<String> for Registry {
+    type Error = &'static str;
+
+    fn try_from(typed: String) -> Result<Self, Self::Error> {
+        let host = ImagePrefix::try_from(typed).ok().filter(|prefix| !prefix.0.contains('/'));
+        host.map(|host| Self(host.0)).ok_or("must be a registry with no path; write one like mirror.example.com:5000")
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_registry_has_no_path() {
+        assert_eq!(Registry::try_from("a.test:5000/".to_string()).unwrap().as_str(), "a.test:5000");
+        assert!(Registry::try_from("a.test/library".to_string()).unwrap_err().contains("no path"));
+    }
 
     fn image(text: &str) -> Result<Image, String> {
         text.to_string().try_into()

@@ -24,6 +24,7 @@ pub mod rule;
 pub mod selector;
 pub mod session;
 pub mod session_keys;
+pub mod session_rules;
 pub mod settings;
 pub mod span;
 pub mod transit_port;

@@ -9,7 +9,7 @@ use super::{
     guard,
     image::{Image, ImagePrefix},
     rule::{self, Rule},
-    tunnel::SESSIONS_FIELD,
+    session_rules::SESSIONS_FIELD,
 };
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]

@@ -9,17 +9,13 @@ use super::{
     fault::{Cause, Faults},
     load_balancer::LoadBalancer,
     names,
-    session::MIN_DURATION,
+    session_rules::SessionRules,
     span::Span,
     transit_port::{Grant, TransitPort},
 };
-use crate::api::{
-    Object, keys,
-    tunnel::{TunnelSessions, TunnelSpec},
-};
+use crate::api::{Object, tunnel::TunnelSpec};
 
 pub const PROXY_FIELD: &str = "spec.proxy.name";
-pub const SESSIONS_FIELD: &str = "spec.sessions.required";
 pub const DEFAULT_PROXY: &str = "default";
 const DEFAULT_CHECK_INTERVAL: Duration = Duration::from_secs(30);
 
@@ -35,35 +31,6 @@ pub struct Tunnel {
     pub expose: Option<Box<LoadBalancer>>,
     /// `Some` if it requires Sessions.
     pub sessions: Option<SessionRules>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct SessionRules {
-    pub max_duration: Option<Duration>,
-}
-
-impl SessionRules {
-    fn check(given: TunnelSessions, faults: &mut Faults) -> Option<Self> {
-        let max_duration =
-            Span::check("spec.sessions.maxDuration", given.max_duration, MIN_DURATION..=Duration::MAX, faults);
-        // The API server may drop a misspelt field, and a default would then leave the Tunnel open.
-        faults.require(SESSIONS_FIELD, given.required, "write true or false")?.then_some(Self { max_duration })
-    }
-}
-
-/// Whether a Tunnel that required Sessions has lost the field, as in a rollback to a CRD that does not know it.
-pub fn has_lost_sessions(tunnel: &Object) -> bool {
-    tunnel.metadata.annotation(keys::REQUIRES_SESSIONS) == Some("true") && tunnel.spec["sessions"].is_null()
-}
-
-pub fn check_sessions_are_kept(tunnel: &Object, faults: &mut Faults) {
-    if has_lost_sessions(tunnel) {
-        faults.add(
-            Cause::Required,
-            SESSIONS_FIELD,
-            "was true, and has been lost, as in a rollback; write true or false",
-        );
-    }
 }
 
 impl Tunnel {

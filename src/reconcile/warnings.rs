@@ -201,26 +201,32 @@ impl WarningController {
             name: key.name.to_string(),
             cause: error.to_string(),
         })?;
-        Ok(last.and_then(|(_, warning)| warning))
+        Ok(if let Some((_, Says::Warning(warning))) = last { Some(warning) } else { None })
     }
 }
 
-/// When the Event was last seen, and what it says if it is a warning. The time is in RFC 3339 and UTC, so it sorts
-/// as text.
-fn sighting(event: &RawObject<'_>) -> Option<(Option<String>, Option<String>)> {
+/// When the Event was last seen, and what it says. The time is in RFC 3339 and UTC, so it sorts as text.
+fn sighting(event: &RawObject<'_>) -> Option<(Option<String>, Says)> {
     let fields = &event.fields;
     let times = [fields.get("lastTimestamp"), fields.map("series").get("lastObservedTime"), fields.get("eventTime")];
+    // Kubernetes' endpoint controllers record their conflicts on the Service too.
+    let reason = fields.get::<String>("reason").filter(|reason| !reason.contains("Endpoint"))?;
     let message: String = fields.get("message")?;
     // A Job names another pod at each try.
-    let message = message
-        .split_once(" is forbidden: ")
-        .filter(|(start, _)| start.starts_with("Error creating"))
-        .map_or(&*message, |(_, why)| why);
-    let warning = format!("{}: {}", clip(&fields.get::<String>("reason")?, 100), clip(message, 400));
-    Some((
-        times.into_iter().max()?,
-        Some(warning).filter(|_| fields.get::<String>("type").as_deref() == Some("Warning")),
-    ))
+    let why = [" is forbidden: ", " is invalid: "].into_iter().find_map(|verdict| message.split_once(verdict));
+    let message = why.filter(|(start, _)| start.starts_with("Error creating")).map_or(&*message, |(_, why)| why);
+    let says = match fields.get::<String>("type").as_deref() {
+        Some("Warning") => Says::Warning(format!("{}: {}", clip(&reason, 100), clip(message, 400))),
+        _ => Says::Normal,
+    };
+    Some((times.into_iter().max()?, says))
+}
+
+/// Of two Events in the same second, the later variant counts: a controller stops trying once it succeeds.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Says {
+    Warning(String),
+    Normal,
 }
 
 #[cfg(test)]
@@ -243,5 +249,14 @@ mod tests {
         ] {
             assert!(seen("m", later) > seen("z", "lastTimestamp: '2026-01-01T10:00:01Z'"), "{later}");
         }
+    }
+
+    #[test]
+    fn only_what_concerns_the_object_is_said_and_always_in_the_same_words() {
+        let says = |event: &str| sighting(&RawObject::parse(&value(event).to_string())).map(|(_, says)| says);
+        assert_eq!(says("{type: Warning, reason: FailedToUpdateEndpointSlices, message: m}"), None);
+        let refused = says(r#"{type: Warning, reason: A, message: 'Error creating: Pod "a-x1" is invalid: why'}"#);
+        assert_eq!(refused, Some(Says::Warning("A: why".into())));
+        assert!(says("{type: Normal, reason: A, message: m}") > refused);
     }
 }

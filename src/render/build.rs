@@ -19,7 +19,7 @@ use crate::{
     cloud::{BuildPod, RegistryLogin},
     model::{
         function::BuildSource,
-        image::{Image, ImagePrefix},
+        image::{Image, Registry},
         names::{MAX_LABEL, hex_digest, shorten},
         node_pool::EpochId,
         placement::Placement,
@@ -87,7 +87,7 @@ pub fn job(
     let resources = source
         .resources
         .clone()
-        .unwrap_or_else(|| Resources { requests: map([("cpu", "100m"), ("memory", "512Mi")]), limits: Map::new() });
+        .unwrap_or_else(|| Resources { requests: map([("cpu", "100m"), ("memory", "128Mi")]), limits: Map::new() });
     // The steps run one at a time, so the pod takes these once. A quota may ask for them on each.
     let sized = |step| Container { resources: Some(pod::requirements(&resources)), ..step };
     let mut annotations = cloud.annotations.clone();
@@ -125,7 +125,7 @@ pub fn job(
 
 /// An addition to the image's `registries.conf`. With more than one search registry, buildah refuses a short name.
 fn registries(cloud: &BuildPod, settings: &Settings) -> String {
-    let search = settings.builds.search_registry.as_ref().map_or("docker.io", ImagePrefix::as_str);
+    let search = settings.builds.search_registry.as_ref().map_or("docker.io", Registry::as_str);
     let insecure = cloud
         .insecure_registries
         .iter()

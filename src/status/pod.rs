@@ -1,5 +1,6 @@
 //! Why a pod is not ready.
 
+use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 
 use super::conditions::condition;
@@ -18,16 +19,16 @@ pub fn problem(pod: &Value) -> Option<String> {
     unready.find_map(|container| failing_probe(pod, container).or_else(|| container_problem(container)))
 }
 
-/// The probe that a Function's running container has yet to pass, unless the container has crashed before.
+/// The probe that a Function's container has yet to pass, unless the container has crashed before.
 fn failing_probe(pod: &Value, status: &Value) -> Option<String> {
-    let last = &status["lastState"]["terminated"];
+    let container = pod["spec"]["containers"].as_array()?.iter().find(|container| container["name"] == CONTAINER)?;
+    let last = status["state"].get("terminated").unwrap_or(&status["lastState"]["terminated"]);
     // These are the ends of a container that the kubelet has stopped.
-    let has_crashed =
-        last["reason"] == "OOMKilled" || last["exitCode"].as_i64().is_some_and(|code| ![0, 137, 143].contains(&code));
-    if status["name"] != CONTAINER || !status["state"]["running"].is_object() || has_crashed {
+    let has_crashed = last["exitCode"].as_i64().is_some_and(|code| ![0, 137, 143].contains(&code));
+    let is_probed = status["state"]["running"].is_object() && !has_crashed;
+    if status["name"] != CONTAINER || last["reason"] == "OOMKilled" || !(is_probed || timed_out(pod, container, last)) {
         return None;
     }
-    let container = pod["spec"]["containers"].as_array()?.iter().find(|container| container["name"] == CONTAINER)?;
     let probe = container.get(if status["started"] == true { "readinessProbe" } else { "startupProbe" })?;
     let port = &container["ports"][0]["containerPort"];
     Some(match probe["httpGet"].get("path") {
@@ -37,6 +38,18 @@ fn failing_probe(pod: &Value, status: &Value) -> Option<String> {
         ),
         None => format!("runs, but does not take connections on port {port}; check spec.port"),
     })
+}
+
+/// Whether a run lasted as long as one that the start-up probe stops, whatever its exit code.
+fn timed_out(pod: &Value, container: &Value, run: &Value) -> bool {
+    let second = |field: &str| Some(run[field].as_str()?.parse::<Timestamp>().ok()?.as_second());
+    let lasted = second("finishedAt").zip(second("startedAt")).map(|(end, start)| end - start);
+    let grace = pod["spec"]["terminationGracePeriodSeconds"].as_i64().unwrap_or_default();
+    let timeout = container["startupProbe"]["failureThreshold"].as_i64();
+    // A probe that gets no answer takes longer than its period.
+    lasted
+        .zip(timeout)
+        .is_some_and(|(lasted, timeout)| (timeout..=timeout.saturating_mul(2).saturating_add(grace)).contains(&lasted))
 }
 
 /// The end of the termination message of the container that failed, or else of the last one.
@@ -76,6 +89,22 @@ fn text(value: &Value) -> String {
 mod tests {
     use super::*;
     use crate::testing::value;
+
+    #[test]
+    fn a_container_that_its_startup_probe_stopped_is_not_said_to_crash() {
+        let after = |state: &str, time: &str| {
+            let run = format!("exitCode: 1, startedAt: '2026-01-01T10:00:00Z', finishedAt: '2026-01-01T{time}Z'");
+            problem(&value(&format!(
+                "spec: {{containers: [{{name: {CONTAINER}, startupProbe: {{failureThreshold: 300}}}}]}}
+status: {{containerStatuses: [{{name: {CONTAINER}, state: {{{state}: {{}}}}, lastState: {{terminated: {{{run}}}}}}}]}}"
+            )))
+            .unwrap()
+        };
+        for state in ["running", "waiting"] {
+            assert!(after(state, "10:05:06").contains("does not take connections"), "{state}");
+            assert!(["10:00:02", "12:00:00"].iter().all(|time| after(state, time).contains("exiting with code 1")));
+        }
+    }
 
     #[test]
     fn each_cause_is_named() {

@@ -53,13 +53,15 @@ pub enum Reason {
     NotConfirmed,
     /// No pod is ready. The message gives the cause: the image, memory, scheduling, a quota or zero replicas.
     NoReadyPod,
+    /// A `keda` Function is at zero, and no pod of its current spec has been ready. If it lasts, check that KEDA runs.
+    NeverReady,
     /// At least one pod is ready. Nothing to do.
     PodsReady,
     /// A `keda` Function is idle, and its next request starts a pod. Nothing to do.
     ScaledToZero,
     /// The autoscaler has its metrics. Nothing to do.
     Autoscaled,
-    /// The autoscaler has not answered yet. With `keda`, check that the operator of KEDA's HTTP add-on runs.
+    /// The autoscaler has not answered yet. With `keda`, check that the operators of KEDA and its HTTP add-on run.
     AutoscalerPending,
     /// The autoscaler cannot work, and the message gives its own words. Check metrics-server, or KEDA's interceptor and scaler.
     AutoscalerFailed,

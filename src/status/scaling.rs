@@ -18,9 +18,10 @@ pub fn of_autoscaler(autoscaler: &Value) -> Finding {
 /// Whether a request wakes the Function. The HTTPScaledObject says only that it has made the ScaledObject, which
 /// is what notices a missing interceptor or scaler.
 pub fn of_keda(http_scaled_object: &Value, scaled_object: &Value) -> Finding {
-    let kind = "HTTPScaledObject";
-    let failure = failure(kind, http_scaled_object, READY).or_else(|| failure("ScaledObject", scaled_object, READY));
-    failure.unwrap_or_else(|| active(kind, http_scaled_object, READY))
+    let objects = [("HTTPScaledObject", http_scaled_object), ("ScaledObject", scaled_object)];
+    let [first, second] = objects.map(|(kind, object)| active(kind, object, READY));
+    let failure = objects.into_iter().find_map(|(kind, object)| failure(kind, object, READY));
+    failure.unwrap_or(if first.is_true { second } else { first })
 }
 
 /// Why KEDA can wake the Function, but not add more pods.

@@ -45,7 +45,7 @@ impl Workload {
         match (rollout.replicas.wanted, rollout.replicas.ready, zero) {
             (0, _, AtZeroReplicas::Idle) => Finding::yes(Reason::ScaledToZero, "the next request starts a pod"),
             (0, _, AtZeroReplicas::Untried) => {
-                Finding::no(Reason::NoReadyPod, "no pod of this spec has been ready yet; KEDA is asked to start one")
+                Finding::no(Reason::NeverReady, "no pod of this spec has been ready yet; KEDA is asked to start one")
             }
             (0, _, AtZeroReplicas::Stopped(field)) => {
                 Finding::no(Reason::NoReadyPod, format!("it is scaled to zero; raise {field}"))

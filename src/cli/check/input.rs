@@ -135,7 +135,7 @@ impl Reader<'_> {
         let bytes = bounded(&mut stream)?;
         self.is_ours = self.is_ours || mentions_us(bytes.chain(stream))?;
         if is_patch {
-            self.report.skipped_files += 1;
+            *self.report.skipped_files.get_or_insert(0) += 1;
             if self.is_ours {
                 let message =
                     "is a kustomize patch, and is not checked; run `kubectl kustomize DIR | tollgate check -`";
@@ -144,7 +144,7 @@ impl Reader<'_> {
             return Ok(());
         }
         match yaml::read(&bytes) {
-            Err(_) if !self.is_ours => self.report.skipped_files += 1,
+            Err(_) if !self.is_ours => *self.report.skipped_files.get_or_insert(0) += 1,
             Err(error) => {
                 let advice = template_advice(&String::from_utf8_lossy(&bytes)).map(|advice| format!("; it {advice}"));
                 self.report.note_file(

@@ -68,8 +68,8 @@ struct Report {
     refused: usize,
     skipped: usize,
     /// Those that were found in a directory and are patches, or not plain YAML or JSON.
-    #[serde(rename = "skippedFiles")]
-    skipped_files: usize,
+    #[serde(rename = "skippedFiles", skip_serializing_if = "Option::is_none")]
+    skipped_files: Option<usize>,
     findings: Vec<Finding>,
     #[serde(skip)]
     admitted: Vec<Value>,
@@ -189,7 +189,7 @@ impl Report {
                 Severity::Warning => format!("{file}:{line}: warning: {object}: {field}: {message}\n"),
             });
         let Self { checked, refused, skipped, skipped_files, .. } = self;
-        let files = if *skipped_files > 0 { format!(", {skipped_files} files skipped") } else { String::new() };
+        let files = skipped_files.map(|count| format!(", {count} files skipped")).unwrap_or_default();
         lines.collect::<String>()
             + &format!("{checked} checked, {refused} refused, {skipped} of other kinds skipped{files}\n")
     }

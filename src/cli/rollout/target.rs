@@ -140,7 +140,7 @@ impl Target {
                 ready["message"].as_str().unwrap_or_default()
             )));
         }
-        let waits = is(&[Reason::Building, Reason::StepFailed]);
+        let waits = is(&[Reason::Building, Reason::StepFailed, Reason::NeverReady]);
         Ok(if waits { Deployed::NotYet(ready["message"].as_str().map(String::from)) } else { Deployed::Yes })
     }
 

@@ -3,7 +3,7 @@ use serde::Deserialize;
 
 use crate::model::{
     domain::Domain,
-    image::{Image, ImagePrefix},
+    image::{Image, ImagePrefix, Registry},
     names::Name,
 };
 
@@ -95,7 +95,7 @@ pub struct Builds {
     /// An image with `buildah`. Defaults to `quay.io/buildah/stable:v1.43.5`.
     pub buildah_image: Option<Image>,
     /// The registry of a base image that names none, such as `maven:3`. Defaults to `docker.io`.
-    pub search_registry: Option<ImagePrefix>,
+    pub search_registry: Option<Registry>,
     /// `Baseline` passes that Pod Security standard, and is the default. `Unconfined` lifts AppArmor and seccomp from
     /// buildah, and `SysAdmin` also gives it that capability, for nodes without user namespaces. Those two
     /// need Pod Security `privileged`.

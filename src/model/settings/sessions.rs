@@ -3,7 +3,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::model::{session::MIN_DURATION, span::Span, tunnel::SessionRules};
+use crate::model::{session::MIN_DURATION, session_rules::SessionRules, span::Span};
 
 const HOUR: u64 = 3600;
 

@@ -121,7 +121,7 @@ impl FunctionController {
                         self.context.pod_problem(pod).map(|problem| format!("; its pod {problem}")).unwrap_or_default()
                     }
                     None => self.context.warnings.of(Subject::Job, &job.key, &job.uid).map_or_else(String::new, |why| {
-                        format!("; its pod is refused, so check the namespace's quota and that it allows Pod Security baseline: {why}")
+                        format!("; its pod is refused, so check spec.source.resources against the namespace's quota and limits, and that it allows Pod Security baseline: {why}")
                     }),
                 };
                 Err(Finding::no(Reason::Building, format!("Job {name} is {state}{hint}")))

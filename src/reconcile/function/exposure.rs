@@ -25,6 +25,11 @@ fn key_of(route: &WantedRoute) -> Key {
     Key::new(&route.location.namespace, &route.location.name)
 }
 
+/// OpenShift keeps a Route's host when it is cleared, so a Route that was made with one must be made again.
+fn keeps_old_host(route: &WantedRoute) -> bool {
+    route.exposure.host().is_none() && matches!(&route.live, Ok(Some(live)) if live["spec"]["subdomain"].is_null())
+}
+
 impl FunctionController {
     pub(super) fn read_route(
         &self,
@@ -98,7 +103,7 @@ impl FunctionController {
         let is_expected = |key: &Key| is_local(key) || *key.namespace == *keda_namespace;
         for router in Router::ALL {
             let routes = self.context.caches.routes_of(router);
-            let wanted = wanted.filter(|route| route.exposure.router() == router).map(key_of);
+            let wanted = wanted.filter(|route| route.exposure.router() == router && !keeps_old_host(route)).map(key_of);
             // The garbage collector deletes what a terminating Function owns, unless it is to be orphaned.
             let is_kept = |key: &Key| wanted.as_ref() == Some(key) || (record.stored.is_terminating && is_local(key));
             routes.prune_unless(&object.owner, |key| is_kept(key) || !is_expected(key)).await?;
@@ -141,5 +146,24 @@ impl FunctionController {
             routes.apply(&object.owner, route).await?;
         }
         Ok(Flow::Continue)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{model::function::expose::Exposure, render::exposure::Location, testing::value};
+
+    #[test]
+    fn a_route_is_made_again_only_when_its_host_is_cleared() {
+        let is_replaced = |host: Option<&str>, live: &str| {
+            keeps_old_host(&WantedRoute {
+                exposure: Exposure::Route { host: host.map(String::from) },
+                location: Location { namespace: "keda".into(), name: "a".into() },
+                live: Ok(Some(value(live))),
+            })
+        };
+        assert!(is_replaced(None, "spec: {host: a.test}"));
+        assert!(!is_replaced(None, "spec: {subdomain: a}") && !is_replaced(Some("b.test"), "spec: {host: a.test}"));
     }
 }

@@ -18,7 +18,10 @@ use crate::{
         Kind,
         function::{Deployer, FunctionStatus},
     },
-    caches::{records::FunctionRecord, registry::Reader},
+    caches::{
+        records::FunctionRecord,
+        registry::{self, Reader},
+    },
     model::function::{Function, expose::Router},
     plan::{
         Verdict,
@@ -130,6 +133,10 @@ impl FunctionController {
     }
 
     async fn deployment(&self, pass: &mut Pass) -> Outcome {
+        // Without the claims, a shared volume would count as one node's, and the rollout would stop every pod.
+        if pass.children.is_some() && pass.snapshot.live.has_single_node_volume {
+            registry::check(&*self.context.caches.shared_claims, &pass.object.key.namespace)?;
+        }
         self.hand_over(pass).await?;
         let Some(Children { deployment: Some(deployment), .. }) = &pass.children else { return Ok(Flow::Continue) };
         self.context.apply_deployment(&pass.object, deployment).await

@@ -52,7 +52,8 @@ impl FunctionController {
                 .cpu_scale()
                 .map_or(Scaling::None, |_| Scaling::Cpu(value(&caches.autoscalers.cache, object)));
         }
-        match failure::check_usable(&*caches.scaled_objects.cache, &object.key.namespace, "KEDA's HTTP add-on") {
+        let check = |cache: &Cache<Child>, project| failure::check_usable(cache, &object.key.namespace, project);
+        match check(&caches.scaled_objects.cache, "KEDA's HTTP add-on").and(check(&caches.keda_objects, "KEDA")) {
             Ok(()) => Scaling::Keda {
                 http_scaled_object: value(&caches.scaled_objects.cache, object),
                 scaled_object: value(&caches.keda_objects, object),
@@ -70,7 +71,7 @@ impl FunctionController {
     }
 
     /// Dropping `replicas` from the applied Deployment would reset it to 1 until the new autoscaler acts. A second
-    /// field manager that shares the field prevents that. It also starts a Function that KEDA leaves at zero.
+    /// field manager that shares the field prevents that. It also starts a Function that KEDA finds or leaves at zero.
     pub(super) async fn hand_over(&self, pass: &mut Pass) -> Result<(), write::Error> {
         let Pass { object, record, is_scaled_by_keda, children: Some(_), .. } = pass else { return Ok(()) };
         let function = &record.function;
@@ -88,15 +89,17 @@ impl FunctionController {
             replicas = target.get(|live| live.fields.map("spec").get("replicas")).await?.flatten();
         }
         let leaves_fixed_scale = function.scale.is_some() && annotations[keys::FIXED_SCALE].is_string();
-        let is_due = |replicas: &i64| {
-            function.fixed_replicas().is_none() && (leaves_fixed_scale || (leaves_keda && *replicas == 0))
-        };
+        // KEDA restores the count that it first saw, and can do so again after its objects are gone.
+        let enters_keda = function.deployer == Deployer::Keda && !keda_remains;
+        let needs_a_pod = |replicas: &i64| (leaves_keda || enters_keda) && *replicas == 0;
+        let is_due =
+            |replicas: &i64| function.fixed_replicas().is_none() && (leaves_fixed_scale || needs_a_pod(replicas));
         if let Some(replicas) = replicas.filter(is_due) {
             let shared = json!({
                 "apiVersion": "apps/v1",
                 "kind": "Deployment",
                 "metadata": {"name": object.key.name, "uid": live["metadata"]["uid"]},
-                "spec": {"replicas": replicas.max(function.scale.map_or(1, |scale| scale.min.into()))},
+                "spec": {"replicas": replicas.max(function.scale.map_or(0, |scale| scale.min.into())).max(1)},
             });
             target.apply_as("tollgate-handover", &shared).await?;
         }

@@ -24,8 +24,9 @@ pub fn render(function: &Function, image: &Image) -> Container {
     let container = &function.pod.container;
     let is_given = |name: &str| container.env.iter().any(|variable| variable.name.as_deref() == Some(name));
     // func's images set LISTEN_ADDRESS to port 8080, and that beats every other variable.
-    let listen_address =
-        (container.port != DEFAULT_PORT).then(|| ("LISTEN_ADDRESS", format!("[::]:{}", container.port)));
+    // Another image may get its own from envFrom, which a variable here would override.
+    let needs_address = container.port != DEFAULT_PORT && (container.env_from.is_empty() || function.runtime.is_some());
+    let listen_address = needs_address.then(|| ("LISTEN_ADDRESS", format!("[::]:{}", container.port)));
     let defaults =
         [("ADDRESS", "0.0.0.0".into())].into_iter().chain(listen_address).filter(|(name, _)| !is_given(name));
     let defaults = defaults.map(|(name, value)| EnvVar { name: name.into(), value: Some(value), value_from: None });

@@ -84,6 +84,9 @@ pub fn deployment(
     // A new pod could wait for ever for the volume that an old one has.
     let recreate = DeploymentStrategy { type_: Some("Recreate".into()), rolling_update: None };
     let startup_seconds = function.pod.container.probes.startup.as_secs() as i32;
+    let drain_seconds = pod::drain_seconds(function.pod.container.drain) as i32;
+    let (strategy, wait_seconds) =
+        if has_single_node_volume { (recreate, drain_seconds) } else { (pod::rolling_update(0), 0) };
     let template = PodTemplateSpec {
         metadata: Some(ObjectMeta { labels: Some(labels), annotations: Some(annotations), ..ObjectMeta::default() }),
         spec: Some(pod_spec(function, image, epoch, settings)),
@@ -93,8 +96,8 @@ pub fn deployment(
         replicas: function.fixed_replicas(),
         // A selector is immutable, so it has only the labels that never change.
         selector: matching(parent.owner_labels()),
-        strategy: Some(if has_single_node_volume { recreate } else { pod::rolling_update(0) }),
-        progress_deadline_seconds: Some(PROGRESS_SECONDS + startup_seconds),
+        strategy: Some(strategy),
+        progress_deadline_seconds: Some(PROGRESS_SECONDS + wait_seconds + startup_seconds),
         template,
         ..DeploymentSpec::default()
     };

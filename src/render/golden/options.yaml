@@ -1,6 +1,6 @@
 expose: {enabled: true}
 functions: {domain: fn.example.com, singleLabelHosts: true}
-builds: {confinement: SysAdmin}
+builds: {confinement: SysAdmin, appArmorProfile: buildah}
 cloud:
   provider: aws
   aws:
