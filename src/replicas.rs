@@ -22,8 +22,10 @@ pub async fn nudge_older(client: Client) -> kube::Result<()> {
     let Some(newest) = pods.iter().max_by_key(|pod| pod.creation_timestamp()) else { return Ok(()) };
     let checksum = newest.annotations().get(CHECKSUM);
     let patch = Patch::Merge(json!({"metadata": {"annotations": {keys::NUDGE: newest.name_any()}}}));
-    for pod in pods.iter().filter(|pod| pod.annotations().get(CHECKSUM) != checksum) {
-        api.patch_metadata(&pod.name_any(), &PatchParams::default(), &patch).await?;
+    for pod in pods.iter().filter(|pod| pod.annotations().get(CHECKSUM) != checksum).map(ResourceExt::name_any) {
+        if let Err(error) = api.patch_metadata(&pod, &PatchParams::default(), &patch).await {
+            tracing::warn!(pod, %error, "cannot nudge an older replica, which may admit by its old settings");
+        }
     }
     Ok(())
 }

@@ -88,9 +88,36 @@ fn links_are_followed_once_and_never_upwards_or_to_a_device() {
 
 #[test]
 fn a_file_of_millions_of_tiny_maps_is_refused_within_the_memory() {
-    let tree = repository(&[("tiny.yaml", &format!("[{}]", "{a: 1},".repeat(((16 << 20) - 2) / 7)))]);
-    let (status, output) = check(tree.path(), "tiny.yaml");
-    assert!(status == 2 && output.contains("too large or too complex"), "{output}");
+    let list = format!("[{}]", "{a: 1},".repeat(((16 << 20) - 2) / 7));
+    let stream = format!("{}1{}", r#"{"a":"#.repeat(40), "}".repeat(40)).repeat((16 << 20) / 241);
+    for content in [list, stream] {
+        let (status, output) = check(repository(&[("tiny.yaml", &content)]).path(), "tiny.yaml");
+        assert!(status == 2 && output.contains("too large or too complex"), "{output}");
+    }
+}
+
+#[test]
+fn a_kustomization_and_those_that_it_lists_below_it_are_one_cluster() {
+    let service = "{apiVersion: v1, kind: Service, metadata: {name: a}}";
+    let tree = repository(&[
+        ("apps/kustomization.yaml", "{namespace: team, resources: [a, b]}"),
+        ("apps/a/kustomization.yaml", "resources: [service.yaml]"),
+        ("apps/a/service.yaml", service),
+        ("apps/b/kustomization.yaml", "{namespace: other, resources: [tunnel.yaml]}"),
+        ("apps/b/tunnel.yaml", &DENIED.replace("localhost", "a.test")),
+    ]);
+    let (status, output) = check(tree.path(), "apps");
+    assert!(status == 1 && output.contains("Tunnel/a: metadata.name: ") && output.contains("Service"), "{output}");
+}
+
+#[test]
+fn a_linked_directory_is_checked_in_each_namespace() {
+    let tree = repository(&[("shared/denied.yaml", DENIED)]);
+    for overlay in ["dev", "prod"] {
+        symlink("../../shared", tree.path().join("overlays").join(overlay).join("shared")).unwrap();
+    }
+    let (_, output) = check(tree.path(), "overlays");
+    assert!(output.contains("2 checked, 2 refused"), "{output}");
 }
 
 #[test]

@@ -70,6 +70,9 @@ fn helm_installs_upgrades_and_uninstalls_and_then_the_binary_alone_installs() {
     let refusal = outside.dry_run(&ssh).refusal();
     assert_eq!(refusal.matches("spec.port: rule policy.deny[0] denies port 22").count(), 10, "{refusal}");
     assert_contains(&try_helm("settings.certificate.lifetime=1s --timeout 8s").refusal(), &["UPGRADE FAILED"]);
+    eventually("a pod that refuses the settings", || {
+        ensure(run("kubectl -n gate get pods -o json").ok(), |pods| pods.contains("certificate.lifetime"))
+    });
     assert_contains(&outside.dry_run(&ssh).refusal(), &["denies port 22"]);
 
     run("helm uninstall team -n gate --wait").ok();

@@ -28,7 +28,7 @@ fn tollgate_takes_over_from_ktunnels_without_a_failed_connection() {
         pipe("kubectl apply -f -", &run(&format!("{TOLLGATE} manifests --image localhost/tollgate:dev")).ok()).ok();
         tollgate::rolled_out();
         assert_contains(&sandbox.dry_run(&tunnel("new", NODE, 1)).warnings(), &["ktunnels"]);
-        assert_eq!(tollgate::total("tollgate_waiting_for_ktunnels"), 2.0);
+        eventually("a waiting leader", || ensure(tollgate::total("tollgate_waiting_for_ktunnels"), |sum| *sum == 1.0));
 
         run("kubectl -n ktunnels-system scale deployment --all --replicas 0").ok();
         names.into_iter().for_each(|name| drop(sandbox.reason(&format!("tunnel/{name}"), "Loaded", "")));

@@ -7,7 +7,7 @@ fn helm(chart: &str, tag: &str) {
         "image.repository=localhost/tollgate,image.tag={tag},settings.expose.enabled=true,settings.functions.domain=fn.test"
     );
     run(&format!(
-        "helm upgrade --install tollgate {chart} -n tollgate-system --create-namespace --wait --set {values}"
+        "helm upgrade --install tollgate {chart} -n tollgate-system --create-namespace --wait --reuse-values --set {values}"
     ))
     .ok();
     tollgate::rolled_out();
@@ -16,7 +16,7 @@ fn helm(chart: &str, tag: &str) {
 /// What must be the same after an upgrade.
 fn essentials(sandbox: &Sandbox) -> Vec<Value> {
     let ours = sandbox.list("tunnels,proxies,functions,nodepools.tollgate.dev").into_iter().map(|object| {
-        let status = ["transitPort", "endpoints", "address", "host", "epochs"].map(|field| &object["status"][field]);
+        let status = ["transitPort", "endpoints", "address", "url", "epochs"].map(|field| &object["status"][field]);
         json!([
             object["metadata"]["uid"],
             object["metadata"]["generation"],
@@ -49,6 +49,8 @@ fn an_upgrade_changes_nothing_that_users_rely_on_and_a_rollback_opens_no_tunnel(
         function("hello", "scale: {min: 1, max: 2}, env: [{name: GREETING, value: hi}]"),
         function("exposed", "expose: {type: Ingress}"),
     ];
+    sandbox.apply(&objects[0]);
+    sandbox.ready("nodepools.tollgate.dev/pool");
     sandbox.apply(&objects.concat());
     let settled = || {
         for target in ["proxy/default", "function/hello", "function/exposed"] {
@@ -88,18 +90,29 @@ fn an_upgrade_changes_nothing_that_users_rely_on_and_a_rollback_opens_no_tunnel(
     assert_eq!(sandbox.connect("prod").connect().greeting, "prod");
     assert!(sandbox.list("deployments").iter().all(|deployment| revisions(deployment) == "2"));
     let prod = sandbox.service_address("prod");
+    let roll_back = || {
+        run("helm rollback tollgate 1 -n tollgate-system --wait").ok();
+        tollgate::rolled_out();
+        sandbox.reason("proxy/default", "StepFailed", "this Tollgate is too old");
+    };
     let opened = throughout(
         || reaches(&prod, "prod").map_or(Ok(()), |()| Err("open")),
         || {
-            run("helm rollback tollgate 1 -n tollgate-system --wait").ok();
-            tollgate::rolled_out();
-            sandbox.reason("proxy/default", "StepFailed", "this Tollgate is too old");
+            roll_back();
             reaches(&db, "db").unwrap();
             // Any write under the old CRD drops the field for good.
             sandbox.kubectl("label tunnel/prod edited=").ok();
+            let moved =
+                sandbox.kubectl(r#"patch tunnel/prod --type merge -p '{"spec": {"proxy": {"name": "other"}}}'"#);
+            assert_contains(&moved.refusal(), &["required Sessions before a rollback"]);
 
             helm("manifests/chart", "dev");
             sandbox.reason("tunnel/prod", "Invalid", "spec.sessions.required: was true, and has been lost");
+            settled();
+
+            // Now no listener of the Proxy requires Sessions.
+            roll_back();
+            helm("manifests/chart", "dev");
             settled();
         },
     );

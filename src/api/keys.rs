@@ -41,10 +41,11 @@ pub const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
 /// The selector of a Proxy's pods, as ktunnels named it.
 pub const PROXY_SELECTOR: &str = "ktunnels.int128.github.io/proxy";
 
-/// What Knative's `func` recognises a function's objects by.
 /// On a Proxy's ConfigMap, for the rollback guard; and on a Tunnel, as an older CRD drops `spec.sessions`.
 pub const REQUIRES_SESSIONS: &str = "tollgate.dev/requires-sessions";
 pub const DAPR_ENABLED: &str = "dapr.io/enabled";
+
+/// What Knative's `func` recognises a function's objects by.
 pub const FUNC: &str = "boson.dev/function";
 pub const FUNC_PREFIX: &str = "function.knative.dev/";
 pub const FUNC_NAME: &str = "function.knative.dev/name";

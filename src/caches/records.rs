@@ -12,7 +12,7 @@ use crate::{
         node_pool::NodePool,
         port_history::Holder,
         proxy::Proxy,
-        session_rules::check_sessions_are_kept,
+        session_rules::{check_sessions_are_kept, has_lost_sessions},
         settings::functions::Functions,
         settings::runtime::Scope,
         transit_port::{Grant, TransitPort},
@@ -86,6 +86,8 @@ pub struct TunnelRecord {
     pub withdrawn: Option<Box<str>>,
     /// Whether the status says that it has the DNS name that the spec asks for.
     pub holds_hostname: bool,
+    /// Even if it has faults, or has lost the field.
+    pub requires_sessions: bool,
 }
 
 impl TunnelRecord {
@@ -104,6 +106,7 @@ impl TunnelRecord {
         Self {
             proxy: raw.key.sibling(proxy_name(&object.spec)),
             holds_hostname: hostname.is_some_and(|hostname| object.status["hostname"] == hostname.as_str()),
+            requires_sessions: object.spec["sessions"]["required"] == true || has_lost_sessions(&object),
             tunnel: tunnel.map(Arc::new),
             // A terminating object's annotations pass no webhook.
             proposed_port: TransitPort::annotated(&object).filter(|_| !stored.is_terminating),

@@ -57,13 +57,18 @@ pub fn read(bytes: &[u8]) -> Result<Vec<Document>, Error> {
     let text = text(bytes)?;
     let text = text.trim_start_matches('\u{feff}');
     let mut documents = Vec::new();
-    let mut skipped = 0;
+    let (mut skipped, mut nodes) = (0, 0);
     for part in json_objects(text).unwrap_or_else(|| vec![text]) {
         // A message names lines too, so a part that fails is read again in its place.
         let in_place = |error| if skipped == 0 { Err(error) } else { read_yaml(&("\n".repeat(skipped) + part)) };
         for mut document in read_yaml(part).or_else(in_place)? {
             document.lines.values_mut().for_each(|line| *line += skipped as u64);
+            nodes += document.lines.len();
             documents.push(document);
+        }
+        // The parser counts each part alone, and a key apart from its value.
+        if nodes > MAX_NODES / 2 && part.len() < text.trim_end().len() {
+            return Err(Error { line: skipped as u64 + 1, message: "is too large or too complex; split it".into() });
         }
         skipped += part.matches('\n').count();
     }

@@ -47,6 +47,8 @@ pub struct Routes {
     pub keys: Option<Arc<SessionKeys>>,
     /// The active Sessions of these routes, the oldest first.
     pub accesses: Vec<Access>,
+    /// Whether any Tunnel of the Proxy does, served or not: an older Tollgate might serve it.
+    pub requires_sessions: bool,
 }
 
 #[derive(Default)]
@@ -72,7 +74,7 @@ pub struct Config {
 pub fn children(parent: &Parent<'_>, snapshot: &Snapshot) -> Children {
     let Snapshot { proxy, settings, .. } = snapshot;
     let envoy = render::proxy::envoy_pod(proxy, settings.envoy.ipv6.unwrap_or(snapshot.ipv6_cluster));
-    let config = snapshot.routes.as_ref().map(|Routes { routes, history, keys, accesses }| {
+    let config = snapshot.routes.as_ref().map(|Routes { routes, history, keys, accesses, requires_sessions }| {
         let control_name = &control_name(parent.namespace, parent.name);
         let accesses = &within_limits(accesses);
         let config = envoy::Config::new(
@@ -80,7 +82,7 @@ pub fn children(parent: &Parent<'_>, snapshot: &Snapshot) -> Children {
             keys.as_deref().map(|keys| envoy::Sessions { keys, control_name, accesses }),
             envoy,
         );
-        let config_map = render::proxy::config_map(parent, &config, history);
+        let config_map = render::proxy::config_map(parent, &config, history, *requires_sessions);
         let sessions = accesses.iter().take(config.sessions).map(|access| access.id.clone()).collect();
         Config { config_map, version: config.version, routes: config.routes, sessions }
     });

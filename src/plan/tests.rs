@@ -100,6 +100,7 @@ impl Cluster {
                 history: Arc::default(),
                 keys: Some(crate::testing::session_keys().into()),
                 accesses: self.accesses.clone(),
+                requires_sessions: self.routes.iter().any(|route| route.tunnel.sessions.is_some()),
             }),
             min_ready_seconds: None,
         };

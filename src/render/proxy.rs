@@ -42,9 +42,14 @@ const EXIT_SECONDS: i64 = 10;
 const USER: i64 = 65532;
 const CONFIG_VOLUME: &str = "envoy-config";
 
-pub fn config_map(parent: &Parent<'_>, config: &envoy::Config, ports: &PortHistory) -> ConfigMap {
+pub fn config_map(
+    parent: &Parent<'_>,
+    config: &envoy::Config,
+    ports: &PortHistory,
+    requires_sessions: bool,
+) -> ConfigMap {
     let history = ports.annotation().map(|history| (keys::PORT_HISTORY.into(), history));
-    let guard = (keys::REQUIRES_SESSIONS.into(), config.requires_sessions.to_string());
+    let guard = (keys::REQUIRES_SESSIONS.into(), requires_sessions.to_string());
     let files = [
         (envoy::BOOTSTRAP_FILE, config.bootstrap.as_str()),
         (envoy::CLUSTERS_FILE, &config.clusters),

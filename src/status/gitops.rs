@@ -8,8 +8,9 @@ use crate::api::condition::Condition;
 
 const STALLED: &str = "Stalled";
 const RECONCILING: &str = "Reconciling";
-/// These last until someone changes the object or the settings.
-const LASTING: [Reason; 4] = [Reason::Invalid, Reason::Denied, Reason::BuildFailed, Reason::ProgressDeadlineExceeded];
+/// These last until someone changes the object, the settings or a DNS record.
+const LASTING: [Reason; 5] =
+    [Reason::Invalid, Reason::Denied, Reason::ResolvesToDenied, Reason::BuildFailed, Reason::ProgressDeadlineExceeded];
 
 /// Each is present only while it is true.
 pub fn set(writer: ConditionWriter<'_>, conditions: &mut Option<Vec<Condition>>) {

@@ -37,3 +37,45 @@ metadata:
 spec:
   policyName: sessions.tollgate.dev
   validationActions: [Deny]
+---
+# The older CRD hides spec.sessions, so only the annotation tells such a Tunnel, and only its own Proxy is guarded.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: tunnels.sessions.tollgate.dev
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [ktunnels.int128.github.io]
+        apiVersions: [v1]
+        resources: [tunnels]
+        operations: [UPDATE]
+  matchConditions:
+    - name: has-lost-sessions
+      expression: >-
+        oldObject.metadata.?annotations['tollgate.dev/requires-sessions'].orValue('') == 'true' &&
+        !oldObject.?spec.?sessions.hasValue() && !object.?spec.?sessions.hasValue()
+  validations:
+    - expression: >-
+        object.metadata.?annotations['tollgate.dev/requires-sessions'].orValue('') == 'true' &&
+        object.?spec.?proxy.?name.orValue('default') == oldObject.?spec.?proxy.?name.orValue('default')
+      message: >-
+        this Tunnel required Sessions before a rollback, so it keeps its Proxy and its annotation
+        tollgate.dev/requires-sessions; upgrade Tollgate and write spec.sessions, or delete the Tunnel
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: tunnels.sessions.tollgate.dev
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+spec:
+  policyName: tunnels.sessions.tollgate.dev
+  validationActions: [Deny]

@@ -4,7 +4,7 @@ app.kubernetes.io/name: tollgate
 
 {{/* Takes the root and a map of more labels. Nothing can replace the selector's. */}}
 {{- define "tollgate.labels" -}}
-{{ merge (include "tollgate.selector" . | fromYaml) (index . 1) (first .).Values.commonLabels | toYaml }}
+{{ merge (include "tollgate.selector" . | fromYaml) (index . 1 | default dict) ((first .).Values.commonLabels | default dict) | toYaml }}
 {{- end }}
 
 {{/* The name and labels of an object of the cluster. Takes the root and what follows the release's name. */}}

@@ -1,6 +1,7 @@
 {{- $settings := include "tollgate.settings" . -}}
-{{- $webhookPort := int .Values.webhookPort }}
-{{- $adminPort := int .Values.adminPort }}
+{{- /* helm upgrade --reuse-values leaves out the defaults of values that the installed chart lacks. */}}
+{{- $webhookPort := .Values.webhookPort | default 9443 | int }}
+{{- $adminPort := .Values.adminPort | default 8080 | int }}
 {{- if eq $webhookPort $adminPort }}
   {{- fail "webhookPort: is the same as adminPort; change one" }}
 {{- end }}
@@ -30,7 +31,7 @@ spec:
   {{- end }}
   strategy:
     {{- /* On the host's network, a new pod may need the ports of an old one. */}}
-    rollingUpdate: {maxUnavailable: {{ .Values.hostNetwork | ternary 1 0 }}, maxSurge: 1}
+    rollingUpdate: {maxUnavailable: {{ empty .Values.hostNetwork | ternary 0 1 }}, maxSurge: 1}
   template:
     metadata:
       labels:

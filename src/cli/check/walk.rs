@@ -13,12 +13,14 @@ use crate::model::yaml;
 
 const KUSTOMIZATIONS: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
 
-/// The files under one kustomization, or under none. Two groups may be meant for different clusters.
+/// The files under one kustomization and those that it lists below it, or under none. Two groups may be meant for different clusters.
 #[derive(Default)]
 pub struct Group {
     pub number: usize,
     /// The kustomization's, which replaces that of its objects.
     pub namespace: Option<String>,
+    /// What the kustomization lists, without links.
+    resources: HashSet<PathBuf>,
 }
 
 pub struct File {
@@ -34,7 +36,7 @@ pub struct Walk {
     pub failures: Vec<(PathBuf, io::Error)>,
     /// Both without links.
     patches: HashSet<PathBuf>,
-    visited: HashSet<PathBuf>,
+    visited: HashSet<(PathBuf, Option<String>)>,
     groups: usize,
 }
 
@@ -63,13 +65,18 @@ impl Walk {
         }
     }
 
-    /// Hidden entries are passed over. Each directory is read once, however many links lead to it.
+    /// Hidden entries are passed over. Each directory is read once for a namespace, however many links lead to it.
     fn try_directory(&mut self, path: &Path, group: &Rc<Group>) -> io::Result<()> {
         let real = path.canonicalize()?;
-        if !self.visited.insert(real.clone()) {
+        let group = &match self.kustomization(path) {
+            Some(own) if group.resources.contains(&real) => {
+                Rc::new(Group { number: group.number, namespace: group.namespace.clone().or(own.namespace), ..own })
+            }
+            own => own.map_or_else(|| group.clone(), Rc::new),
+        };
+        if !self.visited.insert((real.clone(), group.namespace.clone())) {
             return Ok(());
         }
-        let group = &self.kustomization(path).map_or_else(|| group.clone(), Rc::new);
         let mut entries = fs::read_dir(path)?.collect::<io::Result<Vec<_>>>()?;
         entries.sort_by_key(fs::DirEntry::file_name);
         for entry in entries.iter().filter(|entry| !entry.file_name().to_string_lossy().starts_with('.')) {
@@ -96,7 +103,9 @@ impl Walk {
             lists.into_iter().flatten().flatten().filter_map(|patch| patch["path"].as_str().or(patch.as_str()));
         self.patches.extend(patches.filter_map(|patch| directory.join(patch).canonicalize().ok()));
         self.groups += 1;
-        Some(Group { number: self.groups, namespace: content["namespace"].as_str().map(String::from) })
+        let resources = content["resources"].as_array().into_iter().flatten().filter_map(Value::as_str);
+        let resources = resources.filter_map(|resource| directory.join(resource).canonicalize().ok()).collect();
+        Some(Group { number: self.groups, namespace: content["namespace"].as_str().map(String::from), resources })
     }
 }
 

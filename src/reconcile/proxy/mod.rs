@@ -189,7 +189,8 @@ impl ProxyController {
             object.requeue(session::until(expiry), "a Session expires");
         }
         *ended = sessions.ended;
-        Ok(Some(Routes { routes, history, keys, accesses: sessions.active }))
+        let requires_sessions = context.caches.tunnels_of(&key).iter().any(|record| record.requires_sessions);
+        Ok(Some(Routes { routes, history, keys, accesses: sessions.active, requires_sessions }))
     }
 
     async fn deployment(&self, pass: &mut Pass) -> Outcome {

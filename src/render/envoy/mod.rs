@@ -51,7 +51,6 @@ pub struct Config {
     pub routes: usize,
     /// How many of the Sessions fitted in the room that the routes left.
     pub sessions: usize,
-    pub requires_sessions: bool,
 }
 
 impl Config {
@@ -80,7 +79,6 @@ impl Config {
             version: format!("v{version}"),
             routes: routes.len(),
             sessions: fitted,
-            requires_sessions: !session_listeners.is_empty(),
         }
     }
 }
