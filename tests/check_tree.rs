@@ -42,7 +42,7 @@ fn others_files_are_counted_overlays_are_kept_apart_and_a_placeholder_is_named()
 
     fs::remove_dir_all(tree.path().join("flux")).unwrap();
     assert_eq!(check(tree.path(), ".").0, 0);
-    assert_eq!(check(tree.path(), "web/tsconfig.json").0, 2, "a file that is named is never skipped");
+    assert_eq!(check(tree.path(), "chart/templates/config.yaml").0, 2, "a file that is named is never skipped");
 }
 
 #[test]
