@@ -45,7 +45,9 @@ fn only_objects_with_our_label_are_watched_whole() {
         };
         let uris: Vec<_> = requests.iter().filter(is_bulk_read).map(|entry| text(&entry["requestURI"])).collect();
         assert!(!uris.is_empty(), "{resource}");
-        uris.iter().for_each(|uri| assert_contains(uri, &["labelSelector=tollgate.dev"]));
+        // A replica also lists the other replicas, once.
+        let others = uris.iter().filter(|uri| !uri.starts_with("/api/v1/namespaces/tollgate-system/pods?"));
+        others.for_each(|uri| assert_contains(uri, &["labelSelector=tollgate.dev"]));
     }
 }
 
