@@ -23,6 +23,8 @@ bench:
 
 # Try the upgrade from the latest release, and the image and the installs that a release ships.
 release-check:
+	cargo test --locked --test check_tree -- --ignored
+	@e2e/run large_objects
 	@e2e/upgrade/run
 	@e2e/release
 

@@ -87,6 +87,7 @@ fn links_are_followed_once_and_never_upwards_or_to_a_device() {
 }
 
 #[test]
+#[ignore = "takes minutes without optimisation; make release-check runs it"]
 fn a_file_of_millions_of_tiny_maps_is_refused_within_the_memory() {
     let list = format!("[{}]", "{a: 1},".repeat(((16 << 20) - 2) / 7));
     let stream = format!("{}1{}", r#"{"a":"#.repeat(40), "}".repeat(40)).repeat((16 << 20) / 241);

@@ -84,7 +84,10 @@ fn a_leader_that_loses_the_lease_stops_writing_and_one_that_quits_hands_it_over(
         eventually("warm caches", || {
             ensure(tollgate::total("tollgate_objects{kind=\"Tunnel\",ready=\"false\"}"), |count| *count >= 2.0)
         });
-        assert_eq!((audit.writes(), &sandbox.get("tunnel/waiting")["status"]), (Vec::new(), &Value::Null));
+        assert_eq!(
+            (audit.writes(), &sandbox.get("tunnel/waiting")["status"]),
+            (Vec::new(), &json!({"observedGeneration": -1}))
+        );
     });
     assert_eq!(failures, [""; 0]);
     tollgate::kubectl(r#"patch lease tollgate --type merge -p '{"spec": {"holderIdentity": null}}'"#).ok();

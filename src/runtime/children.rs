@@ -83,7 +83,7 @@ impl Children {
         let cached = self.cache.get(&key);
         if let Some(child) = &cached {
             self.check_owner(owner, &key, child.owner.as_ref())?;
-            let is_satisfied = || child.is_known_to_match(wanted) || contains(&child.value(), &manifest, false);
+            let is_satisfied = || child.is_known_to_match(wanted) || has_manifest(child.value(), &manifest);
             if is_clean(child) && !matches!(child.content, Content::Skipped) && is_satisfied() {
                 child.note_match(wanted);
                 return Ok(true);
@@ -202,6 +202,14 @@ pub fn key_of(manifest: &Value) -> Key {
     Key::new(text("namespace"), text("name"))
 }
 
+/// The items of a list have no `apiVersion` and no `kind`.
+fn has_manifest(mut live: Value, manifest: &Value) -> bool {
+    for field in ["apiVersion", "kind"] {
+        live[field] = manifest[field].clone();
+    }
+    contains(&live, manifest, false)
+}
+
 /// Whether `live` has everything in `wanted`. The API server fills in defaults, drops what is
 /// empty, and respells the amounts under `resources`.
 fn contains(live: &Value, wanted: &Value, amounts: bool) -> bool {
@@ -224,6 +232,12 @@ fn contains(live: &Value, wanted: &Value, amounts: bool) -> bool {
 mod tests {
     use super::*;
     use crate::testing::value;
+
+    #[test]
+    fn a_listed_object_matches_without_its_kind() {
+        let manifest = value("{apiVersion: v1, kind: Service, spec: {a: 1}}");
+        assert!(has_manifest(value("spec: {a: 1}"), &manifest) && !has_manifest(value("spec: {a: 2}"), &manifest));
+    }
 
     #[test]
     fn defaults_and_respellings_are_no_drift_but_changes_are() {
