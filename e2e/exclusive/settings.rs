@@ -87,7 +87,7 @@ fn an_object_out_of_scope_is_left_alone_and_tunnels_follow_their_proxy() {
     inside.apply(&(proxy("default", "{}") + &ignored(&tunnel("db", NODE, 1))));
     inside.ready("tunnel/db");
     for (sandbox, manifest) in &left_alone {
-        let object = sandbox.send("get", manifest);
+        let object = sandbox.send("get", manifest)["items"][0].take();
         assert_eq!(
             (&object["status"], &object["metadata"]["labels"]["app.kubernetes.io/name"]),
             (&json!({"observedGeneration": -1}), &Value::Null)
