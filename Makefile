@@ -25,6 +25,7 @@ bench:
 release-check:
 	cargo test --locked --test check_tree -- --ignored
 	@e2e/run large_objects
+	@e2e/run exclusive::volume
 	@e2e/upgrade/run
 	@e2e/release
 
