@@ -113,9 +113,9 @@ fn a_kustomization_and_those_that_it_lists_below_it_are_one_cluster() {
 
 #[test]
 fn a_linked_directory_is_checked_in_each_namespace() {
-    let tree = repository(&[("shared/denied.yaml", DENIED)]);
+    let tree = repository(&[("common/denied.yaml", DENIED)]);
     for overlay in ["dev", "prod"] {
-        symlink("../../shared", tree.path().join("overlays").join(overlay).join("shared")).unwrap();
+        symlink("../../common", tree.path().join("overlays").join(overlay).join("common")).unwrap();
     }
     let (_, output) = check(tree.path(), "overlays");
     assert!(output.contains("2 checked, 2 refused"), "{output}");
