@@ -75,8 +75,11 @@ fn repeated_server_side_applies_show_no_drift_and_no_conflict() {
     sandbox.pipe("apply --server-side --field-manager gitops -f -", &objects).ok();
     sandbox.ready("function/hello");
     sandbox.reason("tunnel/db", "HostNotResolved", "");
-    let generations =
-        || Vec::from_iter(sandbox.list("tollgate").iter().map(|object| object["metadata"]["generation"].clone()));
+    let generations = || {
+        Vec::from_iter(
+            sandbox.list("proxies,tunnels,functions").iter().map(|object| object["metadata"]["generation"].clone()),
+        )
+    };
     sandbox.pipe("apply --server-side --field-manager gitops -f -", &objects).ok();
     assert_eq!(generations(), [1; 3]);
     // A status that changes between the two reads of a diff is no drift.
