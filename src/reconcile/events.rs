@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use super::object::OwnObject;
 use crate::{
     api::Kind,
+    model::names::digest,
     runtime::Key,
     status::{conditions::Finding, reason::Reason},
 };
@@ -31,7 +32,8 @@ pub struct Events {
 
 /// Since when an object has been not ready for one reason.
 struct UnreadySince {
-    uid: String,
+    /// A digest, as a whole Proxy's Tunnels can be here.
+    uid: u64,
     reason: Reason,
     since: Instant,
     recorded: bool,
@@ -50,14 +52,10 @@ impl Events {
         };
         {
             let mut unready = self.unready.lock();
-            let fresh = || UnreadySince {
-                uid: object.uid.clone(),
-                reason: finding.reason,
-                since: Instant::now(),
-                recorded: false,
-            };
+            let uid = digest(&object.uid);
+            let fresh = || UnreadySince { uid, reason: finding.reason, since: Instant::now(), recorded: false };
             let unready_since = unready.entry((object.kind, object.key.clone())).or_insert_with(fresh);
-            if unready_since.reason != finding.reason || unready_since.uid != object.uid {
+            if unready_since.reason != finding.reason || unready_since.uid != uid {
                 *unready_since = fresh();
             }
             if let Some(left) = EVENT_DELAY.checked_sub(unready_since.since.elapsed()) {

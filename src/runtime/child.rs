@@ -1,5 +1,7 @@
 //! What the caches keep of objects that are not of our kinds.
 
+use std::sync::Arc;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -7,6 +9,7 @@ use serde_json::Value;
 use super::{
     Key,
     cache::{Index, Record},
+    intern::intern,
     ownership,
     packed::Packed,
     raw::{RawObject, Unreadable},
@@ -20,19 +23,18 @@ const MAX_MANAGED_FIELDS_BYTES: usize = 256 << 10;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Owner {
     /// Known from an owner reference, and not from labels.
-    pub group: Option<Box<str>>,
-    pub kind: Box<str>,
+    pub group: Option<Arc<str>>,
+    pub kind: Arc<str>,
     pub key: Key,
 }
 
 impl Owner {
     /// The controlling owner reference decides. Without one, as after a restore or an orphaning delete, our labels do.
     pub fn of(object: &RawObject<'_>) -> Option<Self> {
-        let key = &object.key;
         let Some(reference) = object.controller().ok()? else { return Self::labelled(object) };
         let group = reference.api_version.rsplit_once('/').map_or("", |(group, _)| group);
-        let key = if *reference.name == *key.name { key.clone() } else { key.sibling(&reference.name) };
-        Some(Self { group: Some(group.into()), kind: reference.kind, key })
+        let key = Key::interned(&object.key.namespace, &reference.name);
+        Some(Self { group: Some(intern(group)), kind: intern(&reference.kind), key })
     }
 
     /// What the labels claim. Anyone who can write the object can set them.

@@ -6,6 +6,7 @@ pub mod child;
 pub mod children;
 pub mod client;
 pub mod controller;
+pub mod intern;
 pub mod lease;
 pub mod metrics;
 mod ownership;
@@ -28,6 +29,11 @@ pub struct Key {
 impl Key {
     pub fn new(namespace: &str, name: &str) -> Self {
         Self { namespace: namespace.into(), name: name.into() }
+    }
+
+    /// For a key that a cache keeps.
+    pub fn interned(namespace: &str, name: &str) -> Self {
+        Self { namespace: intern::intern(namespace), name: intern::intern(name) }
     }
 
     /// Another name in the same namespace.

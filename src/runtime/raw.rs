@@ -97,7 +97,7 @@ impl<'a> RawObject<'a> {
         fields.0.remove("metadata");
         let field = |name| metadata.get::<String>(name).unwrap_or_default();
         Self {
-            key: Key::new(&field("namespace"), &field("name")),
+            key: Key::interned(&field("namespace"), &field("name")),
             version: field("resourceVersion").parse().unwrap_or(0),
             metadata,
             fields,

@@ -96,7 +96,7 @@ impl<T: Record> Cache<T> {
     }
 
     pub fn find(&self, index: Index) -> Vec<Arc<T>> {
-        self.store.read().index.get(&index).cloned().unwrap_or_default()
+        self.store.read().index.get(&index).map_or_else(Vec::new, |found| found.to_vec())
     }
 
     pub fn find_one(&self, index: Index, wanted: impl Fn(&T) -> bool) -> Option<Arc<T>> {
@@ -104,7 +104,7 @@ impl<T: Record> Cache<T> {
     }
 
     pub fn count(&self, index: Index) -> usize {
-        self.store.read().index.get(&index).map_or(0, Vec::len)
+        self.store.read().index.get(&index).map_or(0, |found| found.len())
     }
 
     pub fn all(&self) -> Vec<Arc<T>> {

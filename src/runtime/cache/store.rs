@@ -6,6 +6,8 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
+use smallvec::SmallVec;
+
 use crate::runtime::Key;
 
 /// What a cache keeps of an object.
@@ -39,7 +41,8 @@ pub(super) type Versioned<T> = (u64, Arc<T>);
 
 pub(super) struct Store<T> {
     pub records: BTreeMap<Key, Versioned<T>>,
-    pub index: HashMap<Index, Vec<Arc<T>>>,
+    /// Most terms find one record, which then takes no allocation.
+    pub index: HashMap<Index, SmallVec<[Arc<T>; 2]>>,
     /// How many of the records have a problem.
     pub unreadable: usize,
 }
@@ -62,7 +65,7 @@ impl<T: Record> Store<T> {
         if let Some((version, new)) = new {
             self.unreadable += usize::from(new.unreadable_part().is_some());
             for index in new.indexes() {
-                self.index.entry(index).or_insert_with(|| Vec::with_capacity(1)).push(new.clone());
+                self.index.entry(index).or_default().push(new.clone());
             }
             self.records.insert(key.clone(), (version, new));
         }
