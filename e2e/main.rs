@@ -6,6 +6,7 @@ mod builds;
 mod children;
 mod client;
 mod cloud;
+mod dns;
 mod exclusive;
 mod functions;
 mod gitops;

@@ -94,7 +94,10 @@ fn new_connections_follow_a_dns_failover_and_an_outage_cuts_none() {
     set_host("failover.test", None);
     sandbox.apply(&(proxy("default", "{}") + &tunnel("db", "failover.test", port)));
     sandbox.reason("tunnel/db", "HostNotResolved", "check spec.host");
-    let logged = format!("object={}/db}}: tollgate::reconcile::tunnel::lookup: cannot resolve the host", sandbox.name);
+    let logged = format!(
+        "object={}/failover.test}}: tollgate::reconcile::tunnel::lookup: cannot resolve the host",
+        sandbox.name
+    );
     assert_contains(&tollgate::leader().log(), &[&logged]);
     set_host("failover.test", Some(NODE));
     sandbox.reason("tunnel/db", "Loaded", "");
@@ -103,15 +106,8 @@ fn new_connections_follow_a_dns_failover_and_an_outage_cuts_none() {
 
     set_host("failover.test", Some(&standby));
     eventually("the standby", || reaches(&forward.address, "standby"));
-    let rule = format!("INPUT -s {} -p udp --dport 53 -j REJECT", text(&sandbox.pods()[0]["status"]["podIP"]));
-    let _outage = Firewall::add(&format!("{rule} -m comment --comment {}", sandbox.name));
-    eventually("a failed lookup", || {
-        let rules = run("iptables -w -nvxL INPUT").ok();
-        ensure(
-            rules.lines().find(|line| line.contains(&sandbox.name)).unwrap().split_whitespace().next() != Some("0"),
-            |failed| *failed,
-        )
-    });
+    let outage = Firewall::on_dns_from(&text(&sandbox.pods()[0]["status"]["podIP"]), "-j REJECT");
+    eventually("a failed lookup", || ensure(outage.packets(), |packets| *packets > 0));
     assert_eq!(forward.connect().greeting, "standby");
     assert!(old.is_open() && old.greeting == "primary");
 }

@@ -15,13 +15,11 @@ fn a_name_that_comes_to_resolve_into_a_denied_range_is_withdrawn() {
     connection.closes_within(30);
     sandbox.reason("tunnel/db", "ResolvesToDenied", "rule \"vault\" denies");
 
-    // The witness is created later and looked up later, so its change shows that `db` was tried again.
     set_host("moving.test", None);
-    set_host("witness.test", Some(NODE));
-    sandbox.apply(&tunnel("witness", "witness.test", 1));
-    sandbox.ready("tunnel/witness");
-    set_host("witness.test", Some("10.244.0.250"));
-    sandbox.reason("tunnel/witness", "ResolvesToDenied", "");
+    let failed = format!("object={}/moving.test}}: tollgate::reconcile::tunnel::lookup: cannot resolve", sandbox.name);
+    eventually("a failed lookup", || ensure(tollgate::leader().log().contains(&failed), |logged| *logged));
+    sandbox.apply(&tunnel("later", NODE, 1));
+    sandbox.ready("tunnel/later");
     assert_eq!(condition(&sandbox.get("tunnel/db"), "Ready")["reason"], "ResolvesToDenied");
     assert!(!sandbox.get("configmap/ktunnels-proxy-default").to_string().contains("moving.test"));
 

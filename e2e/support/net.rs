@@ -60,18 +60,24 @@ pub fn extra_address(last_byte: u8) -> String {
     address
 }
 
-/// Sets or removes a name under `.test`, and waits until the cluster's DNS agrees.
+/// Sets or removes a name under `.test`, and waits until the cluster's DNS agrees. Its TTL is 1 s, or 30 s under `.ttl30.test`.
 pub fn set_host(name: &str, address: Option<&str>) {
+    set_hosts(&[name.into()], address);
+}
+
+pub fn set_hosts(names: &[String], address: Option<&str>) {
     static FILE: Mutex<()> = Mutex::new(());
     {
         let _guard = FILE.lock();
         let path = cluster_dir().join("hosts");
         let old = std::fs::read_to_string(&path).unwrap();
-        let kept = old.lines().filter(|line| !line.ends_with(&format!(" {name}"))).map(|line| format!("{line}\n"));
-        let new: String = kept.chain(address.map(|address| format!("{address} {name}\n"))).collect();
+        let kept = old.lines().filter(|line| !names.iter().any(|name| line.split(' ').nth(1) == Some(name)));
+        let added = names.iter().filter_map(|name| Some(format!("{} {name}\n", address?)));
+        let new: String = kept.map(|line| format!("{line}\n")).chain(added).collect();
         std::fs::write(path.with_extension("new"), new).unwrap();
         std::fs::rename(path.with_extension("new"), path).unwrap();
     }
+    let name = &names[0];
     eventually("DNS change", || {
         ensure(run(&format!("busybox nslookup {name} {NODE}")).stdout, |answer| match address {
             Some(address) => answer.contains(&format!("Address: {address}\n")),
@@ -184,6 +190,20 @@ impl Firewall {
     pub fn add(rule: &str) -> Self {
         run(&format!("iptables -w -I {rule}")).ok();
         Self(rule.into())
+    }
+
+    /// Matches the DNS queries from `address`. The action may be empty, or more matches.
+    pub fn on_dns_from(address: &str, action: &str) -> Self {
+        static RULES: AtomicUsize = AtomicUsize::new(0);
+        let id = format!("dns-{}-{}-", std::process::id(), RULES.fetch_add(1, SeqCst));
+        Self::add(&format!("INPUT -s {address} -p udp --dport 53 {action} -m comment --comment {id}"))
+    }
+
+    /// How many packets a rule made by `on_dns_from` has matched.
+    pub fn packets(&self) -> u64 {
+        let id = self.0.rsplit(' ').next().unwrap();
+        let rules = run("iptables -w -nvxL INPUT").ok();
+        rules.lines().find(|line| line.contains(id)).unwrap().split_whitespace().next().unwrap().parse().unwrap()
     }
 }
 

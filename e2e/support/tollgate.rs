@@ -44,14 +44,18 @@ pub fn leader() -> Replica {
     })
 }
 
+/// The sum of the series that start with `series`.
+pub fn metric_at(address: &str, port: u16, series: &str) -> f64 {
+    let text = net::get(address, port, "/metrics").map(|(_, text)| text).unwrap_or_default();
+    let is_whole = |line: &&str| {
+        line.strip_prefix(series).is_some_and(|rest| series.contains('{') || rest.starts_with([' ', '{']))
+    };
+    text.lines().filter(is_whole).map(|line| line.rsplit_once(' ').unwrap().1.parse::<f64>().unwrap()).sum()
+}
+
 impl Replica {
-    /// The sum of the series that start with `series`.
     pub fn metric(&self, series: &str) -> f64 {
-        let text = net::get(&self.address, 8080, "/metrics").map(|(_, text)| text).unwrap_or_default();
-        let is_whole = |line: &&str| {
-            line.strip_prefix(series).is_some_and(|rest| series.contains('{') || rest.starts_with([' ', '{']))
-        };
-        text.lines().filter(is_whole).map(|line| line.rsplit_once(' ').unwrap().1.parse::<f64>().unwrap()).sum()
+        metric_at(&self.address, 8080, series)
     }
 
     pub fn log(&self) -> String {

@@ -438,6 +438,11 @@ spec:
                   True when a port-forward opened now gets through Envoy. The same as the Ready
                   condition.
                 type: boolean
+              resolvedHost:
+                description: >-
+                  The full DNS name that `spec.host` last resolved as. The policy judges its
+                  addresses, and Envoy dials it.
+                type: string
               transitPort:
                 description: The port on the Proxy's pods that leads to the destination.
                 format: int32

@@ -85,6 +85,8 @@ pub struct TunnelStatus {
     pub transit_port: Option<i32>,
     /// The Proxy that granted the transit port.
     pub proxy: Option<String>,
+    /// The full DNS name that `spec.host` last resolved as. The policy judges its addresses, and Envoy dials it.
+    pub resolved_host: Option<String>,
     /// With `expose`, the addresses to connect to, once they exist.
     pub endpoints: Option<Vec<String>>,
     /// With `expose.hostname`, the DNS name that the Tunnel holds. No other Tunnel can take it.

@@ -250,6 +250,11 @@ impl Caches {
         self.tunnels.find(TunnelRecord::on_proxy(&proxy.namespace, &proxy.name))
     }
 
+    /// The Tunnels whose `lookup_key` this is.
+    pub fn tunnels_to(&self, host: &Key) -> Vec<Arc<TunnelRecord>> {
+        self.tunnels.find(TunnelRecord::to_host(&host.namespace, &host.name))
+    }
+
     /// Whether the object or its namespace is being deleted. The API server would refuse any new child.
     pub fn is_terminating(&self, object: &Stored) -> bool {
         object.is_terminating

@@ -84,6 +84,8 @@ pub struct TunnelRecord {
     pub status_names_proxy: bool,
     /// The status' message, if it says that this spec resolves to a denied address.
     pub withdrawn: Option<Box<str>>,
+    /// The full name in the status, if the status is of this spec.
+    pub resolved_host: Option<Arc<str>>,
     /// Whether the status says that it has the DNS name that the spec asks for.
     pub holds_hostname: bool,
     /// Even if it has faults, or has lost the field.
@@ -104,7 +106,7 @@ impl TunnelRecord {
             Tunnel::check(&raw.key.name, &object.spec, &mut stored.faults).filter(|_| stored.faults.is_empty());
         let hostname = tunnel.as_ref().and_then(Tunnel::hostname);
         Self {
-            proxy: raw.key.sibling(proxy_name(&object.spec)),
+            proxy: Key::interned(&raw.key.namespace, proxy_name(&object.spec)),
             holds_hostname: hostname.is_some_and(|hostname| object.status["hostname"] == hostname.as_str()),
             requires_sessions: object.spec["sessions"]["required"] == true || has_lost_sessions(&object),
             tunnel: tunnel.map(Arc::new),
@@ -113,6 +115,7 @@ impl TunnelRecord {
             grant: stored_grant(&object),
             status_names_proxy: object.status["proxy"].is_string(),
             withdrawn,
+            resolved_host: object.status["resolvedHost"].as_str().filter(|_| !stored.status_is_stale).map(Arc::from),
             stored,
         }
     }
@@ -137,6 +140,10 @@ impl TunnelRecord {
         Index::of(("destination", namespace, destination))
     }
 
+    pub fn to_host(namespace: &str, host: &str) -> Index {
+        Index::of(("host", namespace, host))
+    }
+
     pub fn exposed() -> Index {
         Index::of("exposed")
     }
@@ -147,6 +154,11 @@ impl TunnelRecord {
 
     pub fn hostname(&self) -> Option<&Domain> {
         self.tunnel.as_ref()?.hostname()
+    }
+
+    /// What its host is looked up under: its namespace, and the host as the name. `None` for an address.
+    pub fn lookup_key(&self) -> Option<Key> {
+        Some(self.stored.key.sibling(self.tunnel.as_ref()?.host_name()?))
     }
 
     /// The grant on the Proxy that the spec names.
@@ -175,6 +187,7 @@ impl Record for TunnelRecord {
         let Key { namespace, name: proxy } = &self.proxy;
         let mut indexes = vec![Self::on_proxy(namespace, proxy)];
         indexes.extend(self.tunnel.iter().map(|tunnel| Self::to(namespace, &tunnel.destination)));
+        indexes.extend(self.tunnel.iter().filter_map(|tunnel| Some(Self::to_host(namespace, tunnel.host_name()?))));
         indexes.extend(self.tunnel.iter().filter(|tunnel| tunnel.expose.is_some()).map(|_| Self::exposed()));
         indexes.extend(
             self.hostname().filter(|_| self.holds_hostname || !self.stored.is_terminating).map(Self::published_as),

@@ -145,7 +145,7 @@ impl Delivery {
             let fits = index < fitted;
             let kept = before
                 .remove(&route.name)
-                .filter(|old| old.route == *route && fits == (old.state != RouteState::LeftOut));
+                .filter(|old| old.route.is_same(route) && fits == (old.state != RouteState::LeftOut));
             let tracked = kept.unwrap_or_else(|| {
                 left_out.extend((!fits).then(|| route.name.clone()));
                 let state = if fits { RouteState::Unknown } else { RouteState::LeftOut };
@@ -263,7 +263,7 @@ impl Delivery {
     }
 
     pub fn state(&self, route: &Route) -> RouteState {
-        let tracked = self.routes.get(&route.name).filter(|tracked| tracked.route == *route);
+        let tracked = self.routes.get(&route.name).filter(|tracked| tracked.route.is_same(route));
         self.explain(tracked.map(|tracked| &tracked.state))
     }
 

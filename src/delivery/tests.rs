@@ -8,11 +8,7 @@ const UP: RouteState = RouteState::Loaded(Upstream { resolved: true, healthy: tr
 
 fn route(name: &str) -> Route {
     let tunnel = Tunnel::check(name, &json!({"host": name, "port": 1}), &mut Faults::default()).unwrap();
-    Route {
-        name: name.into(),
-        port: TransitPort::new(if name == "old" { 10_000 } else { 10_001 }).unwrap(),
-        tunnel: tunnel.into(),
-    }
+    Route::new(name.into(), TransitPort::new(if name == "old" { 10_000 } else { 10_001 }).unwrap(), tunnel.into())
 }
 
 fn parse(stats: &str) -> Stats {

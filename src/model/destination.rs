@@ -3,6 +3,7 @@
 use std::{
     fmt,
     net::{IpAddr, Ipv6Addr},
+    sync::Arc,
 };
 
 use super::{
@@ -27,7 +28,7 @@ pub enum Host {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Resolution {
     /// The name with the search domain that answered.
-    pub name: String,
+    pub name: Arc<str>,
     pub addresses: Vec<IpAddr>,
 }
 

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::{
     decode::decode,
-    destination::Destination,
+    destination::{Destination, Host},
     domain::Domain,
     fault::{Cause, Faults},
     load_balancer::LoadBalancer,
@@ -37,6 +37,13 @@ impl Tunnel {
     /// The DNS name that it asks to be published under.
     pub fn hostname(&self) -> Option<&Domain> {
         self.expose.as_ref()?.hostname.as_ref()
+    }
+
+    pub fn host_name(&self) -> Option<&str> {
+        match &self.destination.host {
+            Host::Name(name) => Some(name),
+            Host::Address(_) => None,
+        }
     }
 
     /// Records every fault. It gives a value whenever the destination is sound, so that
@@ -96,9 +103,20 @@ pub struct Route {
     pub name: Arc<str>,
     pub port: TransitPort,
     pub tunnel: Arc<Tunnel>,
+    /// The full name that the host resolved as. Envoy dials it without searching.
+    pub resolved_host: Option<Arc<str>>,
 }
 
 impl Route {
+    pub fn new(name: Arc<str>, port: TransitPort, tunnel: Arc<Tunnel>) -> Self {
+        Self { name, port, tunnel, resolved_host: None }
+    }
+
+    /// Whether a pod that has loaded one has loaded the other, however it looks the host up.
+    pub fn is_same(&self, other: &Self) -> bool {
+        (&self.name, self.port, &self.tunnel) == (&other.name, other.port, &other.tunnel)
+    }
+
     /// The name of the route's cluster in Envoy. It changes with the destination, which changes
     /// the listener too, and only a changed listener closes the connections to the old host.
     /// It also changes when Sessions become required, so that a pod with the open listener can be told apart.

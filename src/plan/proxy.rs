@@ -73,7 +73,7 @@ pub struct Config {
 /// A Proxy that is invalid or refused still gets its ConfigMap, so that its pods lose the Tunnels that are withdrawn.
 pub fn children(parent: &Parent<'_>, snapshot: &Snapshot) -> Children {
     let Snapshot { proxy, settings, .. } = snapshot;
-    let envoy = render::proxy::envoy_pod(proxy, settings.envoy.ipv6.unwrap_or(snapshot.ipv6_cluster));
+    let envoy = render::proxy::envoy_pod(proxy, settings, snapshot.ipv6_cluster);
     let config = snapshot.routes.as_ref().map(|Routes { routes, history, keys, accesses, requires_sessions }| {
         let control_name = &control_name(parent.namespace, parent.name);
         let accesses = &within_limits(accesses);

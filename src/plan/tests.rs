@@ -73,9 +73,14 @@ impl Cluster {
     fn tunnel(&mut self, parent: &Parent<'_>, object: &Object) {
         let checked = Arc::new(Tunnel::check(parent.name, &object.spec, &mut self.faults).unwrap());
         let port = TransitPort::annotated(object).unwrap();
-        self.routes.push(Route { name: parent.name.into(), port, tunnel: checked.clone() });
+        let resolved_host: Option<Arc<str>> = object.status["resolvedHost"].as_str().map(Arc::from);
+        self.routes.push(Route {
+            resolved_host: resolved_host.clone(),
+            ..Route::new(parent.name.into(), port, checked.clone())
+        });
         let snapshot = tunnel::Snapshot {
             tunnel: Some(checked),
+            resolved_host,
             settings: self.settings.clone(),
             verdict: Verdict::Allowed,
             port: tunnel::Port::Held(Grant { proxy: proxy_name(&object.spec).into(), port }),

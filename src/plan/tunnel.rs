@@ -30,6 +30,7 @@ use crate::{
 pub struct Snapshot {
     /// `None` if the spec has a fault.
     pub tunnel: Option<Arc<Tunnel>>,
+    pub resolved_host: Option<Arc<str>>,
     pub settings: Arc<Settings>,
     pub verdict: Verdict,
     pub port: Port,
@@ -137,6 +138,7 @@ pub fn status(
     let exposed = endpoints.map(|found| refusal.unwrap_or_else(|| found.map_or_else(|why| why, assigned)));
     conditions.set(&mut status.conditions, EXPOSED, exposed.as_ref());
 
+    status.resolved_host = snapshot.resolved_host.as_deref().map(String::from);
     let grant = snapshot.port.grant();
     status.transit_port = grant.map(|grant| grant.port.number().into());
     status.proxy = grant.map(|grant| grant.proxy.clone());

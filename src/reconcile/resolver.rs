@@ -1,19 +1,27 @@
 //! DNS, as the pods of another namespace see it.
 
-use std::time::Duration;
+use std::{
+    collections::HashMap,
+    net::IpAddr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use hickory_resolver::{
     TokioResolver,
     config::{LookupIpStrategy, ResolveHosts},
     net::runtime::TokioRuntimeProvider,
+    proto::rr::Name,
     system_conf::read_system_conf,
 };
-use tokio::time::timeout;
+use parking_lot::Mutex;
+use tokio::{sync::OnceCell, time::timeout};
 
 use crate::{
     cloud::provider,
     model::{
         destination::Resolution,
+        names::digest,
         settings::{Settings, cloud::Dns},
     },
 };
@@ -40,7 +48,19 @@ pub enum LookupError {
 pub struct Resolver {
     dns: TokioResolver,
     search: SearchPath,
+    started: Instant,
+    recent: Mutex<Recent>,
 }
+
+/// The answers asked for in one second, which namespaces share.
+#[derive(Default)]
+struct Recent {
+    second: u64,
+    answers: HashMap<String, Arc<OnceCell<Answer>>>,
+}
+
+/// A full name's addresses, in order. There is at least one.
+type Answer = Result<Vec<IpAddr>, LookupError>;
 
 struct SearchPath {
     domains: Vec<String>,
@@ -77,42 +97,91 @@ impl Resolver {
             .with_options(options)
             .build()
             .map_err(|error| Error(error.to_string()))?;
-        Ok(Self { dns, search })
+        Ok(Self { dns, search, started: Instant::now(), recent: Mutex::default() })
     }
 
     pub async fn resolve(&self, namespace: &str, host: &str, settings: &Settings) -> Result<Resolution, LookupError> {
-        let names = self.search.candidates(namespace, host, provider(settings).dns());
-        timeout(TIMEOUT, self.first_answer(names)).await.unwrap_or(Err(LookupError::TimedOut))
+        self.first_answer(self.candidates(namespace, host, settings), None).await
     }
 
-    async fn first_answer(&self, names: Vec<String>) -> Result<Resolution, LookupError> {
-        let mut failure = LookupError::NotFound;
-        for name in names {
-            // From raw labels, since the text parser refuses underscores in some places and Envoy does not.
-            let Ok(query) = hickory_resolver::proto::rr::Name::from_labels(name.split('.').map(str::as_bytes)) else {
-                continue;
-            };
-            let answer = match self.dns.lookup_ip(query).await {
-                Ok(answer) => answer,
-                Err(error) if error.is_no_records_found() => continue,
-                Err(error) => {
-                    failure = LookupError::Failed(error.to_string());
-                    continue;
-                }
-            };
-            let mut addresses: Vec<_> = answer.iter().map(|address| address.to_canonical()).collect();
-            addresses.sort();
-            if !addresses.is_empty() {
-                return Ok(Resolution { name, addresses });
-            }
-        }
-        Err(failure)
+    pub fn candidates(&self, namespace: &str, host: &str, settings: &Settings) -> Vec<String> {
+        self.search.candidates(namespace, host, provider(settings).dns())
     }
+
+    /// The time until the host's next lookup.
+    pub fn until_turn(&self, host: &str) -> Duration {
+        until_turn(host, self.started.elapsed())
+    }
+
+    /// A failure to ask for the name `in_use` ends the search, or an outage could move a Tunnel to another host.
+    pub async fn first_answer(&self, names: Vec<String>, in_use: Option<&str>) -> Result<Resolution, LookupError> {
+        let search = async {
+            let mut failure = LookupError::NotFound;
+            for name in names {
+                match self.shared_answer(&name).await {
+                    Ok(addresses) => return Ok(Resolution { name: name.into(), addresses }),
+                    Err(LookupError::NotFound) => {}
+                    Err(error) if in_use == Some(&name) => return Err(error),
+                    Err(error) => failure = error,
+                }
+            }
+            Err(failure)
+        };
+        timeout(TIMEOUT, search).await.unwrap_or(Err(LookupError::TimedOut))
+    }
+
+    async fn shared_answer(&self, name: &str) -> Answer {
+        let answer = {
+            let mut recent = self.recent.lock();
+            let second = self.started.elapsed().as_secs();
+            if recent.second != second {
+                *recent = Recent { second, answers: HashMap::new() };
+            }
+            recent.answers.entry(name.into()).or_default().clone()
+        };
+        answer.get_or_init(|| self.ask(name)).await.clone()
+    }
+
+    async fn ask(&self, name: &str) -> Answer {
+        // From raw labels, since the text parser refuses underscores in some places and Envoy does not.
+        let query = Name::from_labels(name.split('.').map(str::as_bytes)).map_err(|_| LookupError::NotFound)?;
+        let answer = self.dns.lookup_ip(query).await.map_err(|error| match error.is_no_records_found() {
+            true => LookupError::NotFound,
+            false => LookupError::Failed(error.to_string()),
+        })?;
+        let mut addresses: Vec<_> = answer.iter().map(|address| address.to_canonical()).collect();
+        addresses.sort();
+        if addresses.is_empty() { Err(LookupError::NotFound) } else { Ok(addresses) }
+    }
+}
+
+/// Each host has one second of the interval. That spreads the queries, and lets all namespaces share an answer.
+fn until_turn(host: &str, since_start: Duration) -> Duration {
+    let interval = LOOKUP_INTERVAL.as_secs();
+    let second = since_start.as_secs();
+    let since_turn = (second + digest(host) % interval) % interval;
+    Duration::from_secs(second + interval - since_turn) - since_start
 }
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn a_host_is_due_within_the_interval_and_always_in_the_same_second(host in "[a-z.]{1,9}", times in [0..99_000u64, 0..99_000u64]) {
+            let [first, second] = times.map(Duration::from_millis).map(|now| {
+                let wait = until_turn(&host, now);
+                assert!(!wait.is_zero() && wait <= LOOKUP_INTERVAL);
+                (now + wait).as_millis() % LOOKUP_INTERVAL.as_millis()
+            });
+            prop_assert_eq!(first, second);
+        }
+    }
 
     #[test]
     fn a_name_is_searched_for_as_the_proxys_pods_would() {

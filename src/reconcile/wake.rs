@@ -63,10 +63,12 @@ pub struct Wake {
 
 /// The events that controllers raise.
 impl Wake {
-    /// The Tunnel's host has had its first lookup, or resolves to something else.
-    pub fn lookup_changed(&self, tunnel: &TunnelRecord) {
-        self.queue(TUNNEL, [tunnel.stored.key.clone()]);
-        self.queue(PROXY, tunnel.current_grant().map(|_| tunnel.proxy.clone()));
+    /// The host has had its first lookup, or resolves to something else.
+    pub fn lookup_changed(&self, host: &Key) {
+        for tunnel in self.caches.tunnels_to(host) {
+            self.queue(TUNNEL, [tunnel.stored.key.clone()]);
+            self.queue(PROXY, tunnel.current_grant().map(|_| tunnel.proxy.clone()));
+        }
     }
 
     /// The Proxy's ConfigMap or its readiness may have changed.
@@ -152,7 +154,7 @@ impl Wake {
         self.queue(TUNNEL, [key.clone()]);
         let spec_changed = differ(old, new, |record| (&record.tunnel, &record.proxy));
         if spec_changed {
-            self.queue(LOOKUP, [key.clone()]);
+            self.queue(LOOKUP, old.into_iter().chain(new).filter_map(TunnelRecord::lookup_key));
         }
         if spec_changed || differ(old, new, |record| (&record.stored.uid, record.stored.is_terminating)) {
             old.into_iter().for_each(|old| self.all_sessions_changed(&old.proxy));
@@ -290,7 +292,7 @@ impl Wake {
     /// Queues each change, and every object whenever the settings or the state of a cache change.
     pub async fn run(&self, mut settings: config::Current) {
         let _subscriptions = self.subscribe();
-        self.queue(LOOKUP, self.caches.tunnels.keys(None));
+        self.queue(LOOKUP, self.caches.tunnels.all().iter().filter_map(|tunnel| tunnel.lookup_key()));
         self.queue(WARNINGS, self.caches.pods.keys(None).into_iter().chain(self.caches.jobs.cache.keys(None)));
         self.queue(
             WARNINGS,

@@ -175,10 +175,15 @@ fn resources(proxy: &Proxy) -> Resources {
     })
 }
 
-pub fn envoy_pod(proxy: &Proxy, ipv6: bool) -> envoy::Pod {
+pub fn envoy_pod(proxy: &Proxy, settings: &Settings, ipv6_cluster: bool) -> envoy::Pod {
     let limit = resources(proxy).limits.get("memory").and_then(|limit| quantity::parse(limit));
     // Kubernetes reads a limit of zero as none.
-    envoy::Pod { ipv6, memory: envoy::Memory(limit.map(|bytes| bytes as u64).filter(|bytes| *bytes > 0)) }
+    let memory = envoy::Memory(limit.map(|bytes| bytes as u64).filter(|bytes| *bytes > 0));
+    envoy::Pod {
+        ipv6: settings.envoy.ipv6.unwrap_or(ipv6_cluster),
+        memory,
+        is_current: proxy.has_current_envoy(&settings.envoy),
+    }
 }
 
 pub fn disruption_budget(parent: &Parent<'_>) -> PodDisruptionBudget {

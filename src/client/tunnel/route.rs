@@ -37,7 +37,7 @@ impl Target {
         let is_current = !stored.status_is_stale && !stored.is_terminating;
         match (&record.tunnel, record.current_grant()) {
             (Some(tunnel), Some(grant)) if stored.ready && is_current => Ok(Self {
-                route: Route { name: stored.key.name.clone(), port: grant.port, tunnel: tunnel.clone() },
+                route: Route::new(stored.key.name.clone(), grant.port, tunnel.clone()),
                 proxy: grant.proxy.clone(),
             }),
             _ => {

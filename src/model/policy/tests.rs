@@ -9,7 +9,7 @@ use crate::testing::{seeded, settings};
 fn verdict(policy: &Policy, namespace: &str, host: &str, port: u16, answer: &[&str]) -> String {
     let destination = Destination { host: Host::parse(host).unwrap(), port };
     let resolution = answer.split_first().map(|(name, addresses)| Resolution {
-        name: name.to_string(),
+        name: (*name).into(),
         addresses: addresses.iter().map(|address| address.parse().unwrap()).collect(),
     });
     let attempt = Attempt { namespace, destination: &destination, resolution: resolution.as_ref(), proxy_allows: None };

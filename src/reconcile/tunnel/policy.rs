@@ -3,6 +3,7 @@
 use crate::{
     caches::records::TunnelRecord,
     model::{
+        destination::Resolution,
         policy::{Attempt, Policy},
         proxy::Proxy,
         tunnel::Route,
@@ -26,14 +27,19 @@ impl Context {
             return None;
         }
         let port = super::grant::held(record, &self.caches.tunnels)?.port;
-        let tunnel = record.tunnel.clone().filter(|_| self.check_policy(record, proxy, policy).refusal().is_none())?;
-        Some(Route { name: record.stored.key.name.clone(), port, tunnel })
+        // One answer gives both the verdict and the name, so that Envoy dials what was judged.
+        let resolution = self.lookups.resolution(record);
+        let verdict = self.check_policy(record, resolution.as_deref(), proxy, policy);
+        let tunnel = record.tunnel.clone().filter(|_| verdict.refusal().is_none())?;
+        let resolved_host = self.resolved_host(record, resolution.as_deref());
+        Some(Route { name: record.stored.key.name.clone(), port, tunnel, resolved_host })
     }
 
     /// Checks the host as it is written, and then as it last resolved.
     pub(in crate::reconcile) fn check_policy(
         &self,
         record: &TunnelRecord,
+        resolution: Option<&Resolution>,
         proxy: Option<&Proxy>,
         policy: &Policy,
     ) -> Verdict {
@@ -46,9 +52,9 @@ impl Context {
             resolution: None,
             proxy_allows: proxy.and_then(|proxy| proxy.allowed_destinations.as_deref()),
         };
-        let as_resolved = || match (self.lookups.resolution(record), &record.withdrawn) {
-            (Some(resolution), _) => Verdict::of_violation(
-                policy.judge_tunnel(Attempt { resolution: Some(&resolution), ..attempt }, tunnel.sessions.is_some()),
+        let as_resolved = || match (resolution, &record.withdrawn) {
+            (Some(_), _) => Verdict::of_violation(
+                policy.judge_tunnel(Attempt { resolution, ..attempt }, tunnel.sessions.is_some()),
                 Reason::ResolvesToDenied,
             ),
             // The status keeps the last refusal across a restart, until a lookup succeeds.

@@ -19,10 +19,11 @@ pub(super) fn read(context: &Context, record: &TunnelRecord) -> Result<Snapshot,
     let proxy = context.caches.proxies.get(&record.proxy).filter(|proxy| !proxy.stored.is_terminating);
     // Read `is_pending` before the policy check, or an answer that arrives in between skips it.
     let is_pending = context.lookups.is_pending(record);
+    let resolution = context.lookups.resolution(record);
     let verdict = if record.stored.is_terminating {
         Verdict::Refused(Finding::no(Reason::Deleting, "it is being deleted"))
     } else {
-        context.check_policy(record, proxy.as_ref().map(|proxy| &*proxy.proxy), &settings.policy)
+        context.check_policy(record, resolution.as_deref(), proxy.as_ref().map(|proxy| &*proxy.proxy), &settings.policy)
     };
     // Waiting keeps a name that resolves to a denied address from being served at all.
     if is_pending && verdict.refusal().is_none() {
@@ -43,6 +44,7 @@ pub(super) fn read(context: &Context, record: &TunnelRecord) -> Result<Snapshot,
     };
     Ok(Snapshot {
         tunnel: record.tunnel.clone(),
+        resolved_host: context.resolved_host(record, resolution.as_deref()),
         settings,
         verdict,
         port,
@@ -54,7 +56,7 @@ pub(super) fn read(context: &Context, record: &TunnelRecord) -> Result<Snapshot,
 
 pub(super) fn route_state(context: &Context, record: &TunnelRecord, grant: &Grant) -> RouteState {
     let Some(tunnel) = record.tunnel.clone() else { return RouteState::Unknown };
-    context.deliveries.state(&record.proxy, &Route { name: record.stored.key.name.clone(), port: grant.port, tunnel })
+    context.deliveries.state(&record.proxy, &Route::new(record.stored.key.name.clone(), grant.port, tunnel))
 }
 
 fn hostname_claim(context: &Context, record: &TunnelRecord) -> HostnameClaim {

@@ -21,7 +21,7 @@ const KEPT_SUFFIXES: [&str; 13] = [
     ".membership_healthy",
 ];
 
-pub fn bootstrap(Pod { ipv6, memory }: Pod) -> Value {
+pub fn bootstrap(Pod { ipv6, memory, .. }: Pod) -> Value {
     let prefixes = KEPT_PREFIXES.iter().map(|prefix| json!({"prefix": prefix}));
     let suffixes = KEPT_SUFFIXES.iter().map(|suffix| json!({"suffix": suffix}));
     let mut bootstrap = json!({

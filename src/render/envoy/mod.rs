@@ -3,6 +3,7 @@
 mod admin;
 mod bootstrap;
 mod compact;
+mod dns;
 mod memory;
 mod route;
 mod session;
@@ -30,6 +31,8 @@ const MAX_ROUTE_BYTES: usize = (1 << 20) - (16 << 10);
 pub struct Pod {
     pub ipv6: bool,
     pub memory: Memory,
+    /// Whether its Envoy is known to have every field that Tollgate writes.
+    pub is_current: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -137,7 +140,7 @@ pub fn without_sessions(listeners: &str) -> Option<String> {
 
 /// The listeners' file and the clusters' file of a Proxy without Tunnels.
 pub fn empty_files() -> Value {
-    let empty = Config::new(&[], None, Pod { ipv6: false, memory: Memory(None) });
+    let empty = Config::new(&[], None, Pod { ipv6: false, memory: Memory(None), is_current: true });
     json!({LISTENERS_FILE: empty.listeners, CLUSTERS_FILE: empty.clusters})
 }
 

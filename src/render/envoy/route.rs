@@ -4,11 +4,11 @@ use std::{sync::LazyLock, time::Duration};
 
 use serde_json::{Value, json};
 
-use super::{Pod, listen_address};
-use crate::model::{destination::Host, tunnel::Route};
+use super::{Pod, dns, listen_address};
+use crate::model::tunnel::Route;
 
 pub const SHARED_LISTENER_FIELDS: [&str; 3] = ["@type", "access_log", "tcp_keepalive"];
-pub const SHARED_CLUSTER_FIELDS: [&str; 3] = ["@type", "upstream_connection_options", "health_checks"];
+pub const SHARED_CLUSTER_FIELDS: [&str; 4] = ["@type", "cluster_type", "upstream_connection_options", "health_checks"];
 
 /// The control port can close the listeners of this direction, and leave Envoy's own. The number is shorter than the name.
 const INBOUND: u8 = 1;
@@ -81,8 +81,7 @@ pub fn tcp_proxy(route: &Route, cluster: &str, access_log: &Value) -> Value {
 
 pub fn cluster(route: &Route, name: &str, pod: Pod) -> Value {
     let tunnel = &route.tunnel;
-    let destination = &route.tunnel.destination;
-    let address = json!({"socket_address": {"address": destination.host.to_string(), "port_value": destination.port}});
+    let address = json!({"socket_address": {"address": dns::address(route), "port_value": tunnel.destination.port}});
     let mut cluster = json!({
         "@type": "type.googleapis.com/envoy.config.cluster.v3.Cluster",
         "name": name,
@@ -100,12 +99,8 @@ pub fn cluster(route: &Route, name: &str, pod: Pod) -> Value {
         "per_connection_buffer_limit_bytes": pod.memory.buffer_bytes(),
         "upstream_connection_options": {"tcp_keepalive": *KEEPALIVE},
     });
-    if let Host::Name(_) = destination.host {
-        // A logical cluster follows the newest answer, keeps the last one through an outage, and cuts no connection.
-        cluster["type"] = "LOGICAL_DNS".into();
-        cluster["dns_lookup_family"] = "ALL".into();
-        // A name that never answers must not hold up the other Tunnels.
-        cluster["wait_for_warm_on_init"] = false.into();
+    if tunnel.host_name().is_some() {
+        dns::follow(&mut cluster, pod.is_current);
     }
     cluster
 }

@@ -15,7 +15,7 @@ use crate::{
     testing::{PUBLIC_KEY, seeded, session_keys, value},
 };
 
-const POD: Pod = Pod { ipv6: false, memory: Memory(None) };
+const POD: Pod = Pod { ipv6: false, memory: Memory(None), is_current: true };
 
 /// The first requires Sessions.
 fn routes(count: usize, name_length: usize, host_labels: usize) -> Vec<Route> {
@@ -30,7 +30,7 @@ fn routes(count: usize, name_length: usize, host_labels: usize) -> Vec<Route> {
                 &mut Faults::default(),
             )
             .unwrap();
-            Route { name: name.into(), port: TransitPort::new(10_000 + index as i64).unwrap(), tunnel: tunnel.into() }
+            Route::new(name.into(), TransitPort::new(10_000 + index as i64).unwrap(), tunnel.into())
         })
         .collect()
 }
@@ -57,6 +57,13 @@ fn config_of(routes: &[Route], username: &str) -> Config {
 #[test]
 fn a_full_proxy_fits_with_the_longest_names_and_rds_hosts() {
     assert_eq!(config_of(&routes(MAX_TUNNELS, 63, 1), "alice").routes, MAX_TUNNELS);
+}
+
+#[test]
+fn an_envoy_that_may_be_old_gets_no_extension_that_it_would_refuse() {
+    let clusters = Config::new(&routes(1, 2, 1), None, Pod { is_current: false, ..POD }).clusters;
+    let cluster = &value(&clusters)["resources"][0];
+    assert_eq!(json!([cluster["type"], cluster["cluster_type"]]), json!(["LOGICAL_DNS", null]));
 }
 
 #[test]

@@ -1,6 +1,7 @@
 kind: Tunnel
 metadata: {name: db}
 spec: {host: " Main.C9akciq32.EU-Central-1.RDS.amazonaws.com. ", port: 5432}
+status: {resolvedHost: main.c9akciq32.eu-central-1.rds.amazonaws.com}
 ---
 kind: Tunnel
 metadata: {name: cache}

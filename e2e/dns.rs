@@ -1,0 +1,84 @@
+//! Which names Envoy and the leader ask for, and how often.
+
+use std::time::Instant;
+
+use crate::support::{net::*, *};
+
+fn clusters(sandbox: &Sandbox) -> String {
+    text(&sandbox.get("configmap/ktunnels-proxy-default")["data"]["clusters.yaml"])
+}
+
+#[test]
+fn envoy_asks_for_each_name_once_a_ttl_and_then_follows_a_failover() {
+    let sandbox = Sandbox::new("dns-ttl");
+    let port = database("primary");
+    let standby = extra_address(211);
+    database_at(&standby, port, "standby");
+    let names = Vec::from_iter((0..5).map(|index| format!("cached-{index}.ttl30.test")));
+    set_hosts(&names, Some(NODE));
+    sandbox.apply(&proxy("default", "{}"));
+    sandbox.apply(&(0..30).map(|index| tunnel(&format!("t{index}"), &names[index % 5], port)).collect::<String>());
+    sandbox.all_ready(30);
+    let pod = text(&sandbox.pods()[0]["status"]["podIP"]);
+    let address = format!("{pod}:{}", annotated_port(&sandbox.reason("tunnel/t0", "Loaded", "")));
+    reaches(&address, "primary").unwrap();
+
+    let start = Instant::now();
+    let queries = Firewall::on_dns_from(&pod, "");
+    set_hosts(&names, Some(&standby));
+    within(40, "the standby", || reaches(&address, "standby"));
+    // Two for each name. Clusters that ask at the same moment can each miss the cache, so twice that is allowed.
+    let (asked, rounds) = (queries.packets(), 1 + start.elapsed().as_secs() / 23);
+    assert!((1..=2 * 2 * 5 * rounds).contains(&asked), "{asked} queries in {rounds} TTLs");
+}
+
+#[test]
+fn the_leader_asks_for_a_name_once_however_many_tunnels_share_it() {
+    let [shared, witness] = ["shared", "witness"].map(|name| format!("{name}.logged.ttl30.test"));
+    set_hosts(&[shared.clone(), witness.clone()], Some(NODE));
+    let sandboxes = [0, 1, 2, 3].map(|index| Sandbox::new(&format!("dns-shared-{index}")));
+    for sandbox in &sandboxes {
+        sandbox.apply(&(tunnel("a", &shared, 1) + &tunnel("b", &shared, 2)));
+        sandbox.until("tunnel/b", |tunnel| tunnel["status"]["resolvedHost"] == *shared);
+    }
+    sandboxes[0].apply(&tunnel("witness", &witness, 1));
+    sandboxes[0].reason("tunnel/witness", "ProxyNotFound", "");
+
+    let log = || std::fs::read_to_string(cluster_dir().join("log/coredns.log")).unwrap();
+    let start = log().len();
+    let asked = |name: &str| log()[start..].matches(&format!("\"A IN {name}. ")).count();
+    let rounds = eventually("three rounds", || ensure(asked(&witness), |rounds| *rounds >= 3));
+    assert!((1..=rounds + 3).contains(&asked(&shared)), "{} queries in {rounds} rounds", asked(&shared));
+}
+
+#[test]
+fn envoy_dials_the_name_that_was_judged_and_a_new_service_still_comes_first() {
+    let sandbox = Sandbox::new("dns-search");
+    let port = database("outside");
+    let inside = extra_address(212);
+    database_at(&inside, port, "inside");
+    set_host("shadowed.test", Some(NODE));
+    sandbox.apply(&(proxy("default", "{}") + &tunnel("db", "shadowed.test", port) + &tunnel("lost", "nowhere", 1)));
+    assert_eq!(sandbox.reason("tunnel/db", "Loaded", "")["status"]["resolvedHost"], "shadowed.test");
+    assert_contains(&clusters(&sandbox), &["\"shadowed.test.\""]);
+    let forward = sandbox.forward("db");
+    let mut old = forward.connect();
+
+    sandbox.reason("tunnel/lost", "HostNotResolved", "");
+    let forged = json!({"status": {"resolvedHost": "nowhere.forged.test"}});
+    sandbox.patch("tunnel/lost --subresource status", forged);
+    sandbox.until("tunnel/lost", |tunnel| tunnel["status"]["resolvedHost"].is_null());
+
+    sandbox.apply(&format!(
+        "{{apiVersion: v1, kind: Service, metadata: {{name: test}}, spec: {{clusterIP: None}}}}\n---\n\
+         {{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, addressType: IPv4,
+           metadata: {{name: test, labels: {{kubernetes.io/service-name: test}}}},
+           endpoints: [{{addresses: [{inside}], hostname: shadowed}}]}}"
+    ));
+    let full = format!("shadowed.test.{}.svc.cluster.local", sandbox.name);
+    sandbox.until("tunnel/db", |tunnel| tunnel["status"]["resolvedHost"] == *full);
+    eventually("the Service", || reaches(&forward.address, "inside"));
+    assert!(old.is_open() && old.greeting == "outside");
+    let clusters = clusters(&sandbox);
+    assert!(clusters.contains(&format!("\"{full}.\"")) && !clusters.contains("forged"), "{clusters}");
+}
