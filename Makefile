@@ -17,7 +17,7 @@ test:
 neighbours:
 	@e2e/neighbours/run "$(NEIGHBOURS)"
 
-# Measure Tollgate beside its baselines, and print a table of ratios.
+# Measure Tollgate beside its baselines, and print a table of ratios. With NEIGHBOURS, ktunnels is one of them.
 bench:
 	@benches/run
 

@@ -1,7 +1,9 @@
 //! Calls the API server without the cost of starting kubectl.
 
+use std::collections::HashMap;
+
 use futures::StreamExt;
-use kube::Client;
+use kube::{Client, api::WatchEvent};
 
 use crate::support::*;
 
@@ -40,6 +42,25 @@ impl Api {
 
     pub fn patch(&self, path: &str, patch: &Value) {
         self.runtime.block_on(self.send("PATCH", path, patch));
+    }
+
+    /// The first `count` objects for which `holds` is true.
+    pub fn watch_until(&self, path: &str, field_selector: &str, count: usize, holds: fn(&Value) -> bool) -> Vec<Value> {
+        let request =
+            hyper::Request::get(format!("{path}?watch=true&timeoutSeconds=280&fieldSelector={field_selector}"));
+        self.runtime.block_on(async {
+            let mut events =
+                self.client.request_events::<Value>(request.body(Vec::new()).unwrap()).await.unwrap().boxed();
+            let mut found = HashMap::new();
+            while found.len() < count {
+                if let WatchEvent::Added(object) | WatchEvent::Modified(object) = events.next().await.unwrap().unwrap()
+                    && holds(&object)
+                {
+                    found.insert(text(&object["metadata"]["name"]), object);
+                }
+            }
+            found.into_values().collect()
+        })
     }
 
     /// Sixteen at a time.

@@ -12,5 +12,5 @@ pub fn measure() {
     let [large, small] = in_turns(5, |contender, _| {
         milliseconds(|| drop(pipe(&format!("{TOLLGATE} check -"), &inputs[contender]).ok()))
     });
-    row("`check` of 20,000 Tunnels, beside 2,000", "ms", median(&large), median(&small), Some(at_most(15.0)));
+    row("`check` of 20,000 Tunnels, beside 2,000", "ms", &large, &small, at_most(15.0));
 }

@@ -2,19 +2,10 @@
 
 use k8s_openapi::ByteString;
 
-use crate::{api::*, support::*, *};
+use crate::{api::*, cluster::*, support::*, *};
 
 /// Long enough for the reconciler to finish with one Tunnel, so that its writes are not timed with the next.
 const REST: std::time::Duration = std::time::Duration::from_millis(40);
-
-/// Takes a namespace out of Tollgate's webhooks.
-pub fn exempt(sandbox: &Sandbox) {
-    let selector = json!({"matchExpressions": [{"key": "exempt", "operator": "DoesNotExist"}]});
-    let patch = json!([{"op": "add", "path": "/webhooks/0/namespaceSelector", "value": selector}]);
-    let configurations = "mutatingwebhookconfiguration/tollgate validatingwebhookconfiguration/tollgate";
-    run(&format!("kubectl patch {configurations} --type json -p '{patch}'")).ok();
-    run(&format!("kubectl label namespace {} exempt=true", sandbox.name)).ok();
-}
 
 /// Runs the do-nothing server as Tollgate runs: in a pod, behind a Service. Gives its CA.
 fn deploy_idle_server(sandbox: &Sandbox, patch: &Value) -> ByteString {
@@ -78,10 +69,9 @@ pub fn measure(api: &Api) {
         let tunnel = tunnel(round);
         std::thread::sleep(REST);
         milliseconds(|| drop(api.create(&path, &tunnel)))
-    })
-    .map(|samples| median(&samples));
-    row("median create, beside do-nothing webhooks", "ms", ours, nothing, Some(at_most(1.1)));
-    row("median create, beside webhooks that replay the patch", "ms", ours, replay, None);
+    });
+    row("median create, beside do-nothing webhooks", "ms", &ours, &nothing, None);
+    row("median create, beside webhooks that replay the patch", "ms", &ours, &replay, at_most(1.1));
     idle.pipe("delete -f -", &registered).ok();
-    sandboxes.iter().for_each(|sandbox| drop(run(&format!("kubectl delete namespace {}", sandbox.name)).ok()));
+    sandboxes.into_iter().for_each(remove);
 }

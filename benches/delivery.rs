@@ -1,6 +1,7 @@
 //! From applying a Tunnel to its first byte, with 100 on the Proxy.
 
 use std::{
+    ops::RangeInclusive,
     thread::sleep,
     time::{Duration, Instant},
 };
@@ -61,7 +62,7 @@ impl<'a> Bare<'a> {
     }
 }
 
-fn first_byte(pod: &Value, port: u64, poll: Duration, limit: Duration) -> bool {
+pub fn first_byte(pod: &Value, port: u64, poll: Duration, limit: Duration) -> bool {
     let address = format!("{}:{port}", text(&pod["status"]["podIP"]));
     let start = Instant::now();
     while reaches(&address, "db").is_err() {
@@ -109,13 +110,7 @@ pub fn measure(api: &Api) {
         milliseconds(|| assert!(first_byte(&pod, annotated_port(&api.create(&path, &tunnel)), quick, patient)))
     });
     let synced: Vec<_> = waits.into_iter().map(|wait| wait.join().unwrap()).collect();
-    row(
-        "applied to first byte, beside the kubelet's own sync",
-        "ms",
-        median(&ours),
-        median(&synced),
-        Some(at_most(0.01)),
-    );
-    row("applied to first byte, beside a bare write and nudge", "ms", median(&ours), median(&bare), Some(at_most(2.0)));
-    row("its p99", "ms", quantile(&ours, 0.99), quantile(&bare, 0.99), Some(at_most(5.0)));
+    row("applied to first byte, beside the kubelet's own sync", "ms", &ours, &synced, at_most(0.01));
+    row("applied to first byte, beside a bare write and nudge", "ms", &ours, &bare, at_most(1.15));
+    row("its p99", "ms", &[quantile(&ours, 0.99)], &[quantile(&bare, 0.99)], at_most(5.0));
 }

@@ -2,27 +2,30 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod api;
+mod bulk;
 mod check;
+mod cluster;
 mod create;
 mod delivery;
 #[allow(dead_code)]
 #[path = "../src/http.rs"]
 mod http;
 mod idle_server;
+mod ktunnels;
 #[allow(dead_code)]
 #[path = "../src/platform/unix.rs"]
 mod platform;
+mod rest;
 mod reviews;
 mod scale;
 mod sessions;
 #[allow(dead_code)]
 #[path = "../e2e/support/mod.rs"]
 mod support;
+mod table;
 mod throughput;
 
-use std::ops::RangeInclusive;
-
-use self::api::Api;
+use self::{api::Api, table::*};
 
 fn main() {
     let arguments: Vec<String> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
@@ -33,9 +36,19 @@ fn main() {
     }
     let api = Api::new();
     support::tollgate::use_common_settings();
-    println!("| what | Tollgate | baseline | ratio | target | |\n|---|---|---|---|---|---|");
+    println!("{HEADING}");
     let wanted = |name: &str| arguments.is_empty() || arguments.iter().any(|argument| argument == name);
     scale::idle_memory();
+    // First, as ktunnels would take over every Tunnel that exists.
+    match std::env::var("NEIGHBOURS").ok().filter(|directory| !directory.is_empty()) {
+        Some(directory) if wanted("ktunnels") => ktunnels::measure(&api, &directory),
+        None if wanted("ktunnels") => {
+            assert!(arguments.is_empty(), "the part ktunnels needs NEIGHBOURS; see docs/performance.md");
+            eprintln!("ktunnels is not measured, as NEIGHBOURS is not set; see docs/performance.md");
+        }
+        _ => {}
+    }
+    wanted("rest").then(|| rest::measure(&api));
     let thousand = scale::populate(&api, "policy-base", 10);
     wanted("reviews").then(reviews::measure);
     wanted("check").then(check::measure);
@@ -43,54 +56,8 @@ fn main() {
     wanted("delivery").then(|| delivery::measure(&api));
     wanted("throughput").then(|| throughput::measure(&api));
     wanted("sessions").then(|| sessions::measure(&api));
-    wanted("bulk").then(|| scale::bulk(&api));
+    wanted("bulk").then(|| bulk::measure(&api));
     wanted("scale").then(|| scale::ten_thousand(&api, &thousand));
-}
-
-fn at_least(ratio: f64) -> RangeInclusive<f64> {
-    ratio..=f64::INFINITY
-}
-
-fn at_most(ratio: f64) -> RangeInclusive<f64> {
-    0.0..=ratio
-}
-
-/// Prints one row. A limit in absolute terms is a baseline with a target of at most 1.
-fn row(what: &str, unit: &str, ours: f64, baseline: f64, target: Option<RangeInclusive<f64>>) {
-    let figure = |value: f64| {
-        format!(
-            "{value:.*} {unit}",
-            if value >= 100.0 {
-                0
-            } else if value >= 10.0 {
-                1
-            } else {
-                2
-            }
-        )
-    };
-    let ratio = ours / baseline;
-    let (bound, verdict) = target.map_or((String::new(), ""), |target| {
-        let bound =
-            if target.end().is_finite() { format!("≤ {}", target.end()) } else { format!("≥ {}", target.start()) };
-        (bound, if target.contains(&ratio) { "met" } else { "**missed**" })
-    });
-    println!(
-        "| {what} | {} | {} | {ratio:.*} | {bound} | {verdict} |",
-        figure(ours),
-        figure(baseline),
-        if ratio < 0.1 { 4 } else { 2 }
-    );
-}
-
-fn quantile(samples: &[f64], share: f64) -> f64 {
-    let mut sorted = samples.to_vec();
-    sorted.sort_by(f64::total_cmp);
-    sorted[((sorted.len() as f64 * share).ceil() as usize).max(1) - 1]
-}
-
-fn median(samples: &[f64]) -> f64 {
-    quantile(samples, 0.5)
 }
 
 /// Samples each contender once a round, so that the machine's noise falls on all alike.

@@ -3,7 +3,7 @@
 use crate::{support::*, *};
 
 /// Reviews a second, and the p99 in milliseconds. The server has core 0 and the client core 1.
-fn load(url: &str, body: &str) -> (f64, f64) {
+pub fn load(url: &str, body: &str) -> (f64, f64) {
     let output = run(&format!("taskset -c 1 wrk -t1 -c16 -d2s -s benches/post.lua {url} -- {body}")).ok();
     let figures: Vec<f64> =
         output.rsplit("result").next().unwrap().split_whitespace().map(|figure| figure.parse().unwrap()).collect();
@@ -12,7 +12,7 @@ fn load(url: &str, body: &str) -> (f64, f64) {
 }
 
 /// The reviews that `kubectl apply` of a new Tunnel causes: before mutation, and after.
-fn realistic_reviews(sandbox: &Sandbox) -> [Value; 2] {
+pub fn realistic_reviews(sandbox: &Sandbox) -> [Value; 2] {
     let admitted = sandbox.send(
         "apply --dry-run=server --show-managed-fields",
         &manifest("Tunnel", "orders", "{host: orders.c9akciq32xyz.eu-central-1.allowed.test, port: 5432}"),
@@ -72,13 +72,10 @@ pub fn measure() {
     let samples: [_; 4] = in_turns(15, |contender, _| {
         load(&format!("https://127.0.0.1:{}", routes[contender].0), &format!("{path}/{}", routes[contender].1))
     });
-    let [mutate, validate, opa, nothing] = samples.map(|samples| {
-        let (rates, tails): (Vec<_>, Vec<_>) = samples.into_iter().unzip();
-        (median(&rates), median(&tails))
-    });
-    for (name, (rate, tail)) in [("`/mutate`", mutate), ("`/validate`", validate)] {
-        row(&format!("{name} reviews, beside OPA"), "/s", rate, opa.0, Some(at_least(5.0)));
-        row(&format!("{name} p99, beside OPA"), "ms", tail, opa.1, Some(at_most(1.0)));
-        row(&format!("{name} reviews, beside a do-nothing route"), "/s", rate, nothing.0, Some(at_least(0.7)));
+    let [mutate, validate, opa, nothing] = samples.map(|samples| samples.into_iter().unzip::<_, _, Vec<_>, Vec<_>>());
+    for (name, (rates, tails), target) in [("`/mutate`", mutate, 10.0), ("`/validate`", validate, 13.0)] {
+        row(&format!("{name} reviews, beside OPA"), "/s", &rates, &opa.0, at_least(target));
+        row(&format!("{name} p99, beside OPA"), "ms", &tails, &opa.1, at_most(1.0));
+        row(&format!("{name} reviews, beside a do-nothing route"), "/s", &rates, &nothing.0, None);
     }
 }

@@ -19,13 +19,7 @@ pub fn measure(api: &Api) {
 
     let forwards = ["guarded", "bare"].map(|name| sandbox.connect(name));
     let [ours, bare] = in_turns(21, |contender, _| mebibytes_a_second(&forwards[contender].address));
-    row(
-        "`connect` throughput with a Session, beside without",
-        "MiB/s",
-        median(&ours),
-        median(&bare),
-        Some(at_least(0.9)),
-    );
+    row("`connect` throughput with a Session, beside without", "MiB/s", &ours, &bare, at_least(0.9));
 
     let port = database("db");
     let mut running = Vec::new();
@@ -46,11 +40,5 @@ pub fn measure(api: &Api) {
             running.last().unwrap().connect();
         })
     });
-    row(
-        "`connect` to first byte with a new Session, beside a new Tunnel",
-        "ms",
-        median(&session),
-        median(&tunnel),
-        Some(at_most(1.5)),
-    );
+    row("`connect` to first byte with a new Session, beside a new Tunnel", "ms", &session, &tunnel, at_most(1.5));
 }

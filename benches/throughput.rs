@@ -65,17 +65,11 @@ pub fn measure(api: &Api) {
     ];
     eventually("Envoy", || TcpStream::connect(&addresses[1]));
     let [ours, theirs] = in_turns(15, |contender, _| mebibytes_a_second(&addresses[contender]));
-    row("throughput, beside hand-configured Envoy", "MiB/s", median(&ours), median(&theirs), Some(at_least(0.95)));
+    row("throughput, beside hand-configured Envoy", "MiB/s", &ours, &theirs, at_least(0.95));
 
     let forwards = [sandbox.connect("source"), sandbox.forward("source")];
     let [ours, theirs] = in_turns(21, |contender, _| mebibytes_a_second(&forwards[contender].address));
-    row(
-        "`connect` throughput, beside `kubectl port-forward`",
-        "MiB/s",
-        median(&ours),
-        median(&theirs),
-        Some(at_least(1.0)),
-    );
+    row("`connect` throughput, beside `kubectl port-forward`", "MiB/s", &ours, &theirs, at_least(1.0));
     first_byte(&sandbox);
 }
 
@@ -88,7 +82,7 @@ fn first_byte(sandbox: &Sandbox) {
     eventually("the binding", || sandbox.kubectl(&format!("get services {}", laptop.through(&api_server()))).result());
     for (what, round_trip, target) in [
         ("`connect` set-up, beside `kubectl port-forward`", 0, None),
-        ("the same with the API server 40 ms away", 40, Some(at_most(1.0))),
+        ("the same with the API server 40 ms away", 40, at_most(1.0)),
     ] {
         let link = Link { round_trip: Duration::from_millis(round_trip), ..Link::default() };
         let flags = laptop.through(&Relay::to(&api_server(), link).address);
@@ -97,6 +91,6 @@ fn first_byte(sandbox: &Sandbox) {
             Forward::start(&format!("kubectl port-forward --address 127.0.0.1 svc/db :proxy {flags}")),
         ];
         let [ours, theirs] = in_turns(50, |contender, _| milliseconds(|| drop(forwards[contender].connect())));
-        row(what, "ms", median(&ours), median(&theirs), target);
+        row(what, "ms", &ours, &theirs, target);
     }
 }
