@@ -28,19 +28,24 @@ pub enum Error {
 pub type Current = watch::Receiver<Arc<Settings>>;
 
 pub fn load(path: Option<&Path>) -> Result<Settings, Error> {
-    path.map_or_else(|| Ok(Settings::default()), |path| read(path).map(|(settings, _)| settings))
+    path.map_or_else(|| Ok(Settings::default()), |path| parse(path, &read_bytes(path)?))
 }
 
 /// A valid file's text, comments and all.
 pub fn checked_text(path: &Path) -> Result<String, Error> {
-    yaml::text(&read(path)?.1)
+    let bytes = read_bytes(path)?;
+    parse(path, &bytes)?;
+    yaml::text(&bytes)
         .map(|text| text.trim_start_matches('\u{feff}').into())
         .map_err(|error| Error::Parse(path.into(), error))
 }
 
-fn read(path: &Path) -> Result<(Settings, Vec<u8>), Error> {
-    let bytes = std::fs::read(path).map_err(|error| Error::Read(path.into(), error))?;
-    Ok((Settings::parse(&bytes).map_err(|error| Error::Parse(path.into(), error))?, bytes))
+fn read_bytes(path: &Path) -> Result<Vec<u8>, Error> {
+    std::fs::read(path).map_err(|error| Error::Read(path.into(), error))
+}
+
+fn parse(path: &Path, bytes: &[u8]) -> Result<Settings, Error> {
+    Settings::parse(bytes).map_err(|error| Error::Parse(path.into(), error))
 }
 
 pub struct Reloader {
@@ -71,9 +76,16 @@ impl Reloader {
     /// Polls, as the kubelet replaces a directory above the file and no event reaches the file itself.
     pub async fn run(self) {
         let mut last = Ok(Settings::clone(&self.current.borrow()));
+        let Some(path) = &self.path else { return std::future::pending().await };
+        let mut last_bytes = None;
         loop {
             tokio::time::sleep(Duration::from_secs(1)).await;
-            let loaded = load(self.path.as_deref()).map_err(|error| error.to_string());
+            let bytes = read_bytes(path);
+            if bytes.as_ref().is_ok_and(|bytes| last_bytes.as_ref() == Some(bytes)) {
+                continue;
+            }
+            last_bytes = bytes.as_ref().ok().cloned();
+            let loaded = bytes.and_then(|bytes| parse(path, &bytes)).map_err(|error| error.to_string());
             if loaded != last {
                 self.adopt(loaded.clone());
                 last = loaded;

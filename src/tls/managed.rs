@@ -61,6 +61,8 @@ pub struct Managed {
     secret_key: Key,
     secret: Arc<Cache<Child>>,
     configurations: [Arc<Cache<Child>>; 2],
+    /// A version of the Secret and what it holds. Checking its signature every second would be most of an idle replica's work.
+    checked: (Option<u64>, Option<(Ca, Arc<Pair>)>),
     serving: Option<Ca>,
     trusted_since: Option<(Ca, Instant)>,
 }
@@ -86,6 +88,7 @@ impl Managed {
             secret_key,
             configurations: configurations
                 .map(|resource| Cache::new(resource, Selection::named(None, &service.name), Child::whole)),
+            checked: (None, None),
             serving: None,
             trusted_since: None,
         }
@@ -115,7 +118,12 @@ impl Managed {
         let now = Timestamp::now().as_second();
         let lifetime = self.settings.borrow().certificate.lifetime.0.as_secs() as i64;
         let secret = self.secret.get(&self.secret_key);
-        let stored = secret.as_ref().and_then(|secret| read(&secret.value(), &self.host));
+        let version = secret.as_ref().map(|secret| secret.version);
+        if self.checked.0 != version {
+            let stored = secret.as_ref().and_then(|secret| read(&secret.value(), &self.host));
+            self.checked = (version, stored.map(|(ca, pair)| (ca, pair.into())));
+        }
+        let stored = self.checked.1.clone();
         let Some((ca, pair)) = stored.filter(|(_, pair)| now < renewal_time(pair.validity, lifetime)) else {
             return self.renew(secret.as_deref(), now, lifetime).await;
         };
