@@ -27,6 +27,8 @@ const MAX_UNREACHABLE_NUDGES: u32 = 7;
 const FIRST_REPORT: Duration = Duration::from_secs(5);
 /// How long a newer version may be held back while pods load the last one.
 const MAX_HOLD: Duration = Duration::from_secs(1);
+/// The kubelet is rarely faster, and asking sooner takes CPU from it.
+const FIRST_POLL: Duration = Duration::from_millis(120);
 /// How often pods are asked at rest, for what their DNS lookups and health checks say.
 const AT_REST: Duration = Duration::from_secs(5);
 
@@ -255,7 +257,8 @@ impl Delivery {
     pub fn next_poll(&self, now: Instant) -> Duration {
         match &self.published {
             Some((_, at)) if !self.settled => {
-                ((now - *at) / 16).clamp(Duration::from_millis(10), Duration::from_secs(1))
+                let age = now - *at;
+                (age / 16).clamp(Duration::from_millis(10), Duration::from_secs(1)).max(FIRST_POLL.saturating_sub(age))
             }
             _ if self.pods.values().any(|pod| self.is_behind(pod) && pod.has_nudges_left()) => FIRST_RENUDGE,
             _ => AT_REST,

@@ -37,6 +37,14 @@ pub enum ForeignFields {
     Keep,
 }
 
+/// A write that the cache may not show yet.
+pub struct Written {
+    key: Key,
+    version: u64,
+    /// Of the manifest.
+    digest: u64,
+}
+
 impl Children {
     /// Fails if the cache does not show the write, or the pass would report the old child's readiness for the new one.
     pub async fn apply(&self, owner: &Owner, manifest: impl Serialize) -> Result<(), Error> {
@@ -45,7 +53,7 @@ impl Children {
 
     async fn apply_json(&self, owner: &Owner, manifest: Value) -> Result<(), Error> {
         let key = key_of(&manifest);
-        let is_cached = self.write(owner, manifest, ForeignFields::Remove).await?;
+        let is_cached = self.settle(self.write(owner, manifest, ForeignFields::Remove).await?).await;
         match self.cache.get(&key).as_ref().map(|child| &child.content) {
             _ if !is_cached => Err(Retry::CacheLags(self.cache.name()).into()),
             Some(Content::TooLarge) => {
@@ -55,18 +63,23 @@ impl Children {
         }
     }
 
-    /// Unlike `apply`, it succeeds even if the cache lags.
+    /// Unlike `apply`, it returns before the cache shows the write. Pass the result to `settle`.
     pub async fn apply_with(
         &self,
         owner: &Owner,
         manifest: impl Serialize,
         foreign: ForeignFields,
-    ) -> Result<(), Error> {
-        self.write(owner, json!(manifest), foreign).await.map(drop)
+    ) -> Result<Option<Written>, Error> {
+        self.write(owner, json!(manifest), foreign).await
     }
 
-    /// Gives whether the cache has caught up with the write.
-    async fn write(&self, owner: &Owner, mut manifest: Value, foreign_fields: ForeignFields) -> Result<bool, Error> {
+    /// `None` if the child already matched.
+    async fn write(
+        &self,
+        owner: &Owner,
+        mut manifest: Value,
+        foreign_fields: ForeignFields,
+    ) -> Result<Option<Written>, Error> {
         let key = key_of(&manifest);
         match self.cache.state(&key.namespace) {
             State::Loaded => {}
@@ -86,7 +99,7 @@ impl Children {
             let is_satisfied = || child.is_known_to_match(wanted) || has_manifest(child.value(), &manifest);
             if is_clean(child) && !matches!(child.content, Content::Skipped) && is_satisfied() {
                 child.note_match(wanted);
-                return Ok(true);
+                return Ok(None);
             }
             if child.owner.as_ref().is_some_and(Owner::is_by_label) {
                 self.check_owner_stays(owner, &manifest["metadata"]["ownerReferences"][0]).await?;
@@ -106,7 +119,7 @@ impl Children {
             }
         };
         tracing::debug!(kind = self.cache.resource.kind, object = %key, "applied");
-        Ok(self.settle(&key, applied, wanted).await)
+        Ok(Some(Written { key, version: applied, digest: wanted }))
     }
 
     /// Leaves the owner with these children of the kind, and no others.
@@ -167,14 +180,16 @@ impl Children {
         Ok(Some(child.uid))
     }
 
-    /// Remembers that this version is what the manifest gives, even if a webhook changed it on the way.
-    async fn settle(&self, key: &Key, version: u64, wanted: u64) -> bool {
+    /// Gives whether the cache has caught up with the write. It remembers that this version is what the
+    /// manifest gives, even if a webhook changed it on the way.
+    pub async fn settle(&self, written: Option<Written>) -> bool {
+        let Some(Written { ref key, version, digest }) = written else { return true };
         if !self.cache.caught_up(key, version).await {
             tracing::warn!(kind = self.cache.resource.kind, object = %key, "the watch lags behind a write");
             return false;
         }
         if let Some(child) = self.cache.get(key).filter(|child| child.version == version) {
-            child.note_match(wanted);
+            child.note_match(digest);
         }
         true
     }

@@ -135,8 +135,7 @@ impl ProxyController {
         // ktunnels' pods read their own keys of the ConfigMap until the last of them is replaced.
         let is_rolled_out = context.proxy_workload(&object.key).is_some_and(|workload| workload.rollout.is_complete());
         let foreign = if is_rolled_out { ForeignFields::Remove } else { ForeignFields::Keep };
-        // The pass goes on even if the cache lags, so that a withdrawn Tunnel reaches the pods at once.
-        context.caches.config_maps.apply_with(&object.owner, config.config_map, foreign).await?;
+        let written = context.caches.config_maps.apply_with(&object.owner, config.config_map, foreign).await?;
 
         let now = Instant::now();
         let (sessions_left_out, tunnels_left_out) = context.deliveries.with(&object.key, |delivery| {
@@ -146,6 +145,8 @@ impl ProxyController {
         context.wake.routes_changed(&object.key, &tunnels_left_out);
         context.wake.sessions_changed(&object.key, &sessions_left_out);
         context.wake.proxy_reconciled(&object.key);
+        // The pods are nudged meanwhile, and the pass goes on even if the cache lags.
+        context.caches.config_maps.settle(written).await;
         // ktunnels' ConfigMap is first seen when it is adopted here.
         if takeover::is_under_way(&context.caches, &object.key) != snapshot.min_ready_seconds.is_some() {
             return Err(Retry::Outdated("a takeover from ktunnels has begun or ended").into());
