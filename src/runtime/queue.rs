@@ -1,7 +1,7 @@
 //! A work queue that is fair between namespaces, and never hands one object to two workers.
 
 use std::{
-    collections::{BTreeSet, HashMap, HashSet, VecDeque},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque},
     sync::Arc,
     time::Duration,
 };
@@ -21,16 +21,17 @@ pub struct Queue {
     wait: Histogram,
 }
 
+/// What can hold every object at once is a tree, which gives its memory back.
 #[derive(Default)]
 struct State {
     lanes: HashMap<Arc<str>, VecDeque<Key>>,
     /// The lanes that have work, in the order of their turns.
     turns: VecDeque<Arc<str>>,
     /// Since when each key has waited. One that is also active joins its lane when it is done.
-    waiting: HashMap<Key, Instant>,
+    waiting: BTreeMap<Key, Instant>,
     active: HashSet<Key>,
     timers: BTreeSet<(Instant, Key)>,
-    due: HashMap<Key, Instant>,
+    due: BTreeMap<Key, Instant>,
     failures: HashMap<Key, u32>,
     /// When the rate limit will have been paid for everything handed out so far.
     paid_until: Option<Instant>,
