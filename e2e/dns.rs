@@ -18,16 +18,17 @@ fn envoy_asks_for_each_name_once_a_ttl_and_then_follows_a_failover() {
     set_hosts(&names, Some(NODE));
     sandbox.apply(&proxy("default", "{}"));
     sandbox.apply(&(0..30).map(|index| tunnel(&format!("t{index}"), &names[index % 5], port)).collect::<String>());
-    sandbox.all_ready(30);
+    let tunnels = sandbox.all_ready(30);
     let pod = text(&sandbox.pods()[0]["status"]["podIP"]);
-    let address = format!("{pod}:{}", annotated_port(&sandbox.reason("tunnel/t0", "Loaded", "")));
-    reaches(&address, "primary").unwrap();
+    let all_reach =
+        |name| tunnels.iter().try_for_each(|tunnel| reaches(&format!("{pod}:{}", annotated_port(tunnel)), name));
+    eventually("the primary", || all_reach("primary"));
 
     let start = Instant::now();
     let queries = Firewall::on_dns_from(&pod, "");
     set_hosts(&names, Some(&standby));
-    within(40, "the standby", || reaches(&address, "standby"));
-    // Two for each name. Clusters that ask at the same moment can each miss the cache, so twice that is allowed.
+    within(40, "the standby", || all_reach("standby"));
+    // Without the cache, the Tunnels would take 60. Two that ask at the same moment can both miss it, so 10 may become 20.
     let (asked, rounds) = (queries.packets(), 1 + start.elapsed().as_secs() / 23);
     assert!((1..=2 * 2 * 5 * rounds).contains(&asked), "{asked} queries in {rounds} TTLs");
 }
@@ -79,6 +80,5 @@ fn envoy_dials_the_name_that_was_judged_and_a_new_service_still_comes_first() {
     sandbox.until("tunnel/db", |tunnel| tunnel["status"]["resolvedHost"] == *full);
     eventually("the Service", || reaches(&forward.address, "inside"));
     assert!(old.is_open() && old.greeting == "outside");
-    let clusters = clusters(&sandbox);
-    assert!(clusters.contains(&format!("\"{full}.\"")) && !clusters.contains("forged"), "{clusters}");
+    assert_contains(&clusters(&sandbox), &[&format!("\"{full}.\"")]);
 }

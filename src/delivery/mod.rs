@@ -101,7 +101,7 @@ struct PublishedRoute {
     /// When the pods were first known to serve this very route. A cluster's name in a report is not
     /// enough for that: a removed cluster keeps its statistics while its connections drain.
     confirmed: Option<Instant>,
-    /// Whether it was in the first version that this process published, which pods may have had for long.
+    /// Whether pods may have had it for long, as when it was in the first version that this process published.
     inherited: bool,
     state: RouteState,
 }
@@ -143,12 +143,12 @@ impl Delivery {
         let mut left_out = Vec::new();
         let inherited = self.published.is_none();
         let mut before = std::mem::take(&mut self.routes);
-        for (index, route) in routes.iter().enumerate() {
+        let track = |(index, route): (usize, &Route)| {
             let fits = index < fitted;
             let kept = before
                 .remove(&route.name)
                 .filter(|old| old.route.is_same(route) && fits == (old.state != RouteState::LeftOut));
-            let tracked = kept.unwrap_or_else(|| {
+            let tracked = kept.map(|kept| kept.dialling(route, now)).unwrap_or_else(|| {
                 left_out.extend((!fits).then(|| route.name.clone()));
                 let state = if fits { RouteState::Unknown } else { RouteState::LeftOut };
                 PublishedRoute {
@@ -160,8 +160,9 @@ impl Delivery {
                     state,
                 }
             });
-            self.routes.insert(route.name.clone(), tracked);
-        }
+            (route.name.clone(), tracked)
+        };
+        self.routes = routes.iter().enumerate().map(track).collect();
         if self.version() != Some(version) {
             let clusters = self.routes.values().map(|tracked| tracked.cluster.clone());
             self.clusters = Some(Arc::new(clusters.chain(self.sessions.ids()).collect()));
@@ -288,6 +289,14 @@ impl Delivery {
 }
 
 impl PublishedRoute {
+    /// Envoy has no address for a moment when it is given another name to dial, which is no news for the status.
+    fn dialling(mut self, route: &Route, now: Instant) -> Self {
+        if self.route.resolved_host != route.resolved_host && self.confirmed.is_some() {
+            (self.confirmed, self.inherited) = (Some(now), true);
+        }
+        Self { route: route.clone(), ..self }
+    }
+
     fn state_in(
         &mut self,
         pods: &HashMap<String, Pod>,

@@ -88,6 +88,21 @@ fn a_route_waits_briefly_for_its_first_dns_answer() {
 }
 
 #[test]
+fn a_route_that_dials_another_name_gets_time_for_its_answer_too() {
+    let (mut delivery, start) = adding_a_route();
+    observe(&mut delivery, [serving("2", &["old", "new"], 1)], start);
+    let now = start + 60 * SECOND;
+    delivery.publish("3", &[route("old"), Route { resolved_host: Some("new.a".into()), ..route("new") }], 2, now);
+    assert_eq!(observe(&mut delivery, [serving("2", &["old", "new"], 1)], now)[1], UP);
+    let unresolved = || [serving("3", &["old", "new"], 0)];
+    assert_eq!(observe(&mut delivery, unresolved(), now)[1], RouteState::Unknown);
+    assert_eq!(
+        observe(&mut delivery, unresolved(), now + RESOLUTION_GRACE)[1],
+        RouteState::Loaded(Upstream::default())
+    );
+}
+
+#[test]
 fn an_unreachable_pod_is_trusted_once_the_kubelet_must_have_synced() {
     let (mut delivery, now) = adding_a_route();
     assert_eq!(observe(&mut delivery, [Answer::Unreachable], now + 99 * SECOND), [UP, RouteState::Unreachable]);

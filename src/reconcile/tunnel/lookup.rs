@@ -86,7 +86,7 @@ impl Context {
         resolution.map(|resolution| resolution.name.clone()).or_else(|| {
             let stored = record.resolved_host.clone()?;
             let host = record.lookup_key()?;
-            // Whoever can write a status must not choose a name that the policy has not judged.
+            // Whoever can write a status must not lead Envoy to a name that the host could not mean.
             let candidates = self.resolver.candidates(&host.namespace, &host.name, &self.settings());
             candidates.iter().any(|name| *name == *stored).then_some(stored)
         })
@@ -117,7 +117,7 @@ impl Reconciler for LookupController {
 
 impl LookupController {
     async fn resolve(&self, host: &Key) -> Outcome {
-        let Context { lookups, resolver, wake, .. } = &*self.context;
+        let Context { caches, lookups, resolver, wake, .. } = &*self.context;
         let last = lookups.by_host.lock().get(host).cloned().unwrap_or_default();
         let now = Instant::now();
         let searches = last.needs_search(&host.name, now);
@@ -125,7 +125,11 @@ impl LookupController {
             true => resolver.candidates(&host.namespace, &host.name, &self.context.settings()),
             false => vec![host.name.to_string()],
         };
-        let answer = resolver.first_answer(names, last.resolution.as_ref().map(|last| &*last.name)).await;
+        let in_use = last
+            .resolution
+            .map(|last| last.name.clone())
+            .or_else(|| caches.tunnels_to(host).iter().find_map(|tunnel| self.context.resolved_host(tunnel, None)));
+        let answer = resolver.first_answer(names, in_use.as_deref()).await;
         if lookups.record(host, answer, searches.then_some(now)) {
             wake.lookup_changed(host);
         }
