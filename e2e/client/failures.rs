@@ -52,6 +52,13 @@ fn each_cause_is_named_once_and_a_clients_own_close_is_not() {
     }
     assert!(only.is_open());
 
+    // A client that speaks first gets a reset from Envoy.
+    let refused = connect("refuses");
+    let mut speaks = TcpStream::connect(&refused.address).unwrap();
+    let _ = speaks.write_all(&vec![0; 1 << 20]);
+    laptop.is_told(&format!("warning: refuses: {NODE}:1 refuses the connection; check"));
+    drop(refused);
+
     let connect = connect("mute");
     let mut leaves = TcpStream::connect(&connect.address).unwrap();
     leaves.write_all(b"QUIT").unwrap();

@@ -133,10 +133,6 @@ impl Diagnoser {
         }
         match &outcome.end {
             End::LinkLost => Some("the link to the API server was lost; check your network, and connect again".into()),
-            End::PodError(_) if !outcome.has_received => Some(format!(
-                "its pod {} does not take the connection; run `tollgate doctor {}`",
-                pod.name, target.route.name
-            )),
             _ if outcome.has_received => None,
             _ => self.ask_envoy(target, pod, outcome, opened + lasted, lasted).await,
         }
@@ -155,15 +151,16 @@ impl Diagnoser {
         if last.is_some_and(|(_, taken)| taken > ended) {
             return None;
         }
-        let Ok(stats) = self.stats(pod).await else {
-            return Some(format!(
-                "its pod {} closed the connection; run `tollgate doctor {}`",
-                pod.name, target.route.name
-            ));
-        };
+        // Envoy resets a connection that it closes with unread bytes, so the pod's error may be the destination's fault.
+        let is_pod_error = matches!(outcome.end, End::PodError(_));
+        let verb = if is_pod_error { "does not take" } else { "closed" };
+        let blame_pod =
+            || format!("its pod {} {verb} the connection; run `tollgate doctor {}`", pod.name, target.route.name);
+        let Ok(stats) = self.stats(pod).await else { return Some(blame_pod()) };
         let now = Counters::parse(&stats, target);
         samples.insert(key(pod, target), (now, Instant::now()));
-        now.cause(last.map(|(before, _)| before).unwrap_or_default(), lasted, target).or_else(|| {
+        let cause = now.cause(last.map(|(before, _)| before).unwrap_or_default(), lasted, target);
+        cause.or_else(|| is_pod_error.then(blame_pod)).or_else(|| {
             // A sample that was taken while the connection was open may already have counted its failure.
             let is_certain = !outcome.client_had_closed && last.is_none_or(|(_, taken)| taken + lasted < ended);
             let destination = &target.route.tunnel.destination;
