@@ -1,11 +1,5 @@
 //! JSON at rest in a cache.
 
-use std::io::{self, Read};
-
-use flate2::{
-    Compress, Compression, Decompress,
-    bufread::{ZlibDecoder, ZlibEncoder},
-};
 use serde::{Serialize, de::DeserializeOwned};
 
 /// What the most numerous objects, Tunnels and their Services, have in common. It affects size only.
@@ -23,39 +17,23 @@ const DICTIONARY: &[u8] = br#"
 ","tollgate.dev/decorated":"{\"labels\":{\"app.kubernetes.io/component\":\"tunnel\",\"app.kubernetes.io/managed-by\":\"tollgate\",\"app.kubernetes.io/name\":\"
 \",\"tollgate.dev/proxy\":\"\"}}","tollgate.dev/transit-port":""}},"spec":{"host":"
 "}},"status":{"conditions":[{"lastTransitionTime":"Z","message":"
- serves port ","observedGeneration":1,"reason":"Loaded","status":"True","type":"Ready"}],"observedGeneration":1,"proxy":"","ready":true,"resolvedHost":"","transitPort":
+","observedGeneration":1,"reason":"","status":"True","type":"Ready"}],"observedGeneration":1,"proxy":"","ready":true,"transitPort":
 "#;
 
-/// Compressed JSON text: about a fifth of the text, and a fiftieth of the parsed tree.
+/// Compressed JSON text: about a third of the text, and a thirtieth of the parsed tree.
 pub struct Packed(Box<[u8]>);
 
 impl Packed {
     pub fn new(value: &impl Serialize) -> Self {
         let json = serde_json::to_vec(value).unwrap_or_default();
         // Copied, as shrinking the roomy buffer in place would leave holes in the heap.
-        Self(deflate(&json).unwrap_or_default().as_slice().into())
+        Self(lz4_flex::block::compress_prepend_size_with_dict(&json, DICTIONARY).as_slice().into())
     }
 
     pub fn unpack<T: DeserializeOwned + Default>(&self) -> T {
-        serde_json::from_slice(&inflate(&self.0).unwrap_or_default()).unwrap_or_default()
+        let json = lz4_flex::block::decompress_size_prepended_with_dict(&self.0, DICTIONARY).unwrap_or_default();
+        serde_json::from_slice(&json).unwrap_or_default()
     }
-}
-
-fn deflate(text: &[u8]) -> io::Result<Vec<u8>> {
-    let mut state = Compress::new(Compression::new(3), false);
-    state.set_dictionary(DICTIONARY)?;
-    read_all(ZlibEncoder::new_with_compress(text, state))
-}
-
-fn inflate(packed: &[u8]) -> io::Result<Vec<u8>> {
-    let mut state = Decompress::new(false);
-    state.set_dictionary(DICTIONARY)?;
-    read_all(ZlibDecoder::new_with_decompress(packed, state))
-}
-
-fn read_all(mut reader: impl Read) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::with_capacity(2 << 10);
-    reader.read_to_end(&mut bytes).map(|_| bytes)
 }
 
 #[cfg(test)]
@@ -69,7 +47,7 @@ mod tests {
     proptest! {
         #![proptest_config(seeded())]
 
-        /// Also past 32 KiB, where the dictionary is out of reach.
+        /// Also past 64 KiB, where the compressor changes its tables and the dictionary is out of reach.
         #[test]
         fn a_value_comes_back_whole(value in any_json(), start in 0..DICTIONARY.len(), copies in prop::sample::select(vec![0, 1, 100])) {
             let value = json!([value, String::from_utf8_lossy(&DICTIONARY[start..]).repeat(copies)]);
