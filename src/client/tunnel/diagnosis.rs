@@ -18,6 +18,9 @@ use crate::{
 const STATS_PATH: &str = "/stats?filter=(membership_total%7Cupstream_cx_.*)$";
 /// The baseline is a help, and must not hold up the start.
 const BASELINE_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long to ask Envoy over a link that may be dead.
+const QUICK_STATS: Duration = Duration::from_secs(5);
+const LINK_LOST: &str = "the link to the API server was lost; check your network, and connect again";
 const MAX_BASELINE_PODS: usize = 8;
 /// Envoy's defaults.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -131,10 +134,12 @@ impl Diagnoser {
         if pods.is_ok_and(|pods| !pods.iter().any(|now| is_same(now))) {
             return Some(format!("its pod {} went away; connect again to use another", pod.name));
         }
+        let asked = self.ask_envoy(target, pod, outcome, opened + lasted, lasted);
         match &outcome.end {
-            End::LinkLost => Some("the link to the API server was lost; check your network, and connect again".into()),
+            End::LinkLost if outcome.has_received => Some(LINK_LOST.into()),
+            End::LinkLost => timeout(QUICK_STATS, asked).await.unwrap_or_else(|_| Some(LINK_LOST.into())),
             _ if outcome.has_received => None,
-            _ => self.ask_envoy(target, pod, outcome, opened + lasted, lasted).await,
+            _ => asked.await,
         }
     }
 
@@ -151,16 +156,20 @@ impl Diagnoser {
         if last.is_some_and(|(_, taken)| taken > ended) {
             return None;
         }
-        // Envoy resets a connection that it closes with unread bytes, so the pod's error may be the destination's fault.
-        let is_pod_error = matches!(outcome.end, End::PodError(_));
-        let verb = if is_pod_error { "does not take" } else { "closed" };
-        let blame_pod =
-            || format!("its pod {} {verb} the connection; run `tollgate doctor {}`", pod.name, target.route.name);
-        let Ok(stats) = self.stats(pod).await else { return Some(blame_pod()) };
+        // Closing with unread bytes resets a connection, so these two ends may be the destination's fault after all.
+        let doctor = format!("run `tollgate doctor {}`", target.route.name);
+        let reset = match outcome.end {
+            End::LinkLost => Some(LINK_LOST.into()),
+            End::PodError(_) => Some(format!("its pod {} does not take the connection; {doctor}", pod.name)),
+            End::ByClient | End::ByPod => None,
+        };
+        let Ok(stats) = self.stats(pod).await else {
+            return reset.or_else(|| Some(format!("its pod {} closed the connection; {doctor}", pod.name)));
+        };
         let now = Counters::parse(&stats, target);
         samples.insert(key(pod, target), (now, Instant::now()));
         let cause = now.cause(last.map(|(before, _)| before).unwrap_or_default(), lasted, target);
-        cause.or_else(|| is_pod_error.then(blame_pod)).or_else(|| {
+        cause.or(reset).or_else(|| {
             // A sample that was taken while the connection was open may already have counted its failure.
             let is_certain = !outcome.client_had_closed && last.is_none_or(|(_, taken)| taken + lasted < ended);
             let destination = &target.route.tunnel.destination;
