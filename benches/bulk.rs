@@ -18,12 +18,12 @@ fn with_tollgate(api: &Api) -> (f64, f64) {
     sandbox.ready("proxy/default");
     let leader = tollgate::leader();
     let ready = || leader.metric("tollgate_objects{kind=\"Tunnel\",ready=\"true\"}");
+    eventually("no other ready Tunnel", || ensure(ready(), |ready| *ready == 0.0));
     until_leader_is_idle();
-    let before = ready();
     let audit = Audit::from_now();
     let time = milliseconds(|| {
         api.create_all((0..1000).map(|index| (tunnels(&sandbox.name), numbered(index))));
-        within(300, "ready Tunnels", || ensure(ready() - before, |ready| *ready >= 1000.0));
+        within(300, "ready Tunnels", || ensure(ready(), |ready| *ready >= 1000.0));
     });
     let writes = audit.writes().iter().filter(|write| write.contains(&sandbox.name)).count();
     remove(sandbox);
