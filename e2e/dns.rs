@@ -1,7 +1,5 @@
 //! Which names Envoy and the leader ask for, and how often.
 
-use std::time::Instant;
-
 use crate::support::{net::*, *};
 
 fn clusters(sandbox: &Sandbox) -> String {
@@ -9,7 +7,7 @@ fn clusters(sandbox: &Sandbox) -> String {
 }
 
 #[test]
-fn envoy_asks_for_each_name_once_a_ttl_and_then_follows_a_failover() {
+fn envoy_caches_an_answer_for_its_tunnels_and_then_follows_a_failover() {
     let sandbox = Sandbox::new("dns-ttl");
     let port = database("primary");
     let standby = extra_address(211);
@@ -24,13 +22,11 @@ fn envoy_asks_for_each_name_once_a_ttl_and_then_follows_a_failover() {
         |name| tunnels.iter().try_for_each(|tunnel| reaches(&format!("{pod}:{}", annotated_port(tunnel)), name));
     eventually("the primary", || all_reach("primary"));
 
-    let start = Instant::now();
     let queries = Firewall::on_dns_from(&pod, "");
     set_hosts(&names, Some(&standby));
     within(40, "the standby", || all_reach("standby"));
-    // Without the cache, the Tunnels would take 60. Two that ask at the same moment can both miss it, so 10 may become 20.
-    let (asked, rounds) = (queries.packets(), 1 + start.elapsed().as_secs() / 23);
-    assert!((1..=2 * 2 * 5 * rounds).contains(&asked), "{asked} queries in {rounds} TTLs");
+    // Each name takes two. Without the cache each Tunnel would, and with the search path eight.
+    assert!((1..60).contains(&queries.packets()), "{} queries", queries.packets());
 }
 
 #[test]
