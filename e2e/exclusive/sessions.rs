@@ -115,7 +115,7 @@ fn ending_closes_that_persons_connections_and_nobody_elses() {
     deleted.closes_within(10);
 
     let mut alice = Holder::of(sandbox.start_connect(&["--as", "alice", "--for", "12s"]));
-    assert_contains(&alice.forward.process.line_with("warning: "), &["expires at"]);
+    assert_contains(&alice.forward.process.any_line_with("warning: "), &["expires at"]);
     let mut expiring = open("expiring", json!({"duration": "12s"}));
     sandbox.reason("session/expiring", "Expired", "");
     expiring.closes_within(10);

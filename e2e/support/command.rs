@@ -77,6 +77,7 @@ pub fn pipe(line: &str, input: &str) -> Output {
 pub struct Background {
     pub child: Child,
     lines: Mutex<mpsc::Receiver<String>>,
+    passed_over: Vec<String>,
 }
 
 impl Background {
@@ -89,21 +90,27 @@ impl Background {
         let mut child = child.unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
         let ((sender, lines), stdout) = (mpsc::channel(), BufReader::new(child.stdout.take().unwrap()));
         std::thread::spawn(move || stdout.lines().map_while(Result::ok).try_for_each(|line| sender.send(line)));
-        Self { child, lines: lines.into() }
+        Self { child, lines: lines.into(), passed_over: Vec::new() }
     }
 
     /// The next line of output that contains `part`. The limit only ends a test that has failed.
     #[track_caller]
     pub fn line_with(&mut self, part: &str) -> String {
         let deadline = Instant::now() + Duration::from_secs(180);
-        let mut others = Vec::new();
         while let Ok(line) = self.lines.get_mut().recv_timeout(deadline - Instant::now()) {
             if line.contains(part) {
                 return line;
             }
-            others.push(line);
+            self.passed_over.push(line);
         }
-        panic!("it never printed {part:?}, but {:?}", &others[others.len().saturating_sub(10)..])
+        panic!("it never printed {part:?}, but {:?}", &self.passed_over[self.passed_over.len().saturating_sub(10)..])
+    }
+
+    /// As `line_with`, for a line that may have come before others that were read.
+    #[track_caller]
+    pub fn any_line_with(&mut self, part: &str) -> String {
+        let earlier = self.passed_over.iter().find(|line| line.contains(part)).cloned();
+        earlier.unwrap_or_else(|| self.line_with(part))
     }
 }
 

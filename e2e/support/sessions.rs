@@ -91,7 +91,7 @@ impl Holder {
     /// Waits until it has said that its Session is over for this reason, and has exited.
     #[track_caller]
     pub fn is_told(&mut self, why: &str) {
-        assert_contains(&self.forward.process.line_with(" is over: "), &[why]);
+        assert_contains(&self.forward.process.any_line_with(" is over: "), &[why]);
         assert_eq!(self.exit_code(), Some(1));
     }
 }
