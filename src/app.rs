@@ -114,9 +114,6 @@ async fn start(
     });
 
     let caches = Arc::new(Caches::new(&clients.calls, &service, &settings));
-    for (resource, task) in caches.registry.tasks(&clients.watches) {
-        background.spawn(format!("{resource} watch"), task);
-    }
 
     let admin_listener = listen(options.admin_port).await?;
     let webhook_listener = listen(options.webhook_port).await?;
@@ -144,7 +141,11 @@ async fn start(
     });
 
     let election = Election::new(&clients, &service, identity());
-    let leader = Leader::new(clients.calls, caches, settings, service.namespace.to_string(), ipv6, &metrics)?;
+    let leader = Leader::new(clients.calls, caches.clone(), settings, service.namespace.to_string(), ipv6, &metrics)?;
+    // Last, as the watches can take every file that is left.
+    for (resource, task) in caches.registry.tasks(&clients.watches) {
+        background.spawn(format!("{resource} watch"), task);
+    }
     graceful.spawn("reconciler", leader.run(election, shutdown.draining.clone()));
     Ok((background, graceful))
 }

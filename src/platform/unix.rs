@@ -1,4 +1,9 @@
-use std::{ffi::OsString, io, os::unix::process::ExitStatusExt, process::ExitStatus};
+use std::{
+    ffi::OsString,
+    io,
+    os::{fd::AsRawFd, unix::process::ExitStatusExt},
+    process::ExitStatus,
+};
 
 use parking_lot::Mutex;
 use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, setrlimit};
@@ -65,13 +70,25 @@ pub fn is_out_of_files(error: &io::Error) -> bool {
     rustix::io::Errno::from_io_error(error) == Some(rustix::io::Errno::MFILE)
 }
 
+/// Held while the soft limit is raised.
+static LIMIT: Mutex<()> = Mutex::new(());
+
+/// Fails for a socket that was given a number from the reserve, while another thread had raised the limit.
+pub fn check_outside_file_reserve(socket: &tokio::net::TcpStream) -> io::Result<()> {
+    let _guard = LIMIT.lock();
+    let number = u64::from(socket.as_raw_fd().unsigned_abs());
+    match getrlimit(Resource::Nofile).current {
+        Some(limit) if number >= limit => Err(rustix::io::Errno::MFILE.into()),
+        _ => Ok(()),
+    }
+}
+
 /// Lets `open`, which must not block, use the reserve.
 ///
 /// Spare descriptors would not do: once closed, any task could take their place. A number above
 /// the soft limit goes back to the reserve when it is closed.
 pub fn with_file_reserve<T>(open: impl FnOnce() -> T) -> T {
-    static IN_USE: Mutex<()> = Mutex::new(());
-    let _guard = IN_USE.lock();
+    let _guard = LIMIT.lock();
     let usual = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: usual.maximum, ..usual });
     let opened = open();

@@ -45,6 +45,10 @@ pub fn is_out_of_files(_: &io::Error) -> bool {
     false
 }
 
+pub fn check_outside_file_reserve(_: &tokio::net::TcpStream) -> io::Result<()> {
+    Ok(())
+}
+
 pub fn with_file_reserve<T>(open: impl FnOnce() -> T) -> T {
     open()
 }

@@ -8,9 +8,10 @@ use hyper_util::{
     rt::{TokioExecutor, TokioTimer},
 };
 use kube::{Client, Config, client::ConfigExt};
-use tower::{BoxError, ServiceBuilder};
+use tower::{BoxError, ServiceBuilder, ServiceExt};
 
 use super::cache::SILENCE_LIMIT;
+use crate::platform;
 
 /// Two pools of connections, so that a watch that starts again does not pick up an idle one that died with it.
 #[derive(Clone)]
@@ -43,6 +44,11 @@ fn new(mut config: Config) -> kube::Result<Client> {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
+    let tcp = tcp.map_result(|socket| {
+        let socket = socket?;
+        platform::check_outside_file_reserve(socket.inner())?;
+        Ok::<_, BoxError>(socket)
+    });
     let mut tls = TimeoutConnector::new(config.rustls_https_connector_with_connector(tcp)?);
     tls.set_connect_timeout(config.connect_timeout);
     tls.set_read_timeout(config.read_timeout);
