@@ -23,7 +23,7 @@ use crate::{
 };
 
 /// For Envoy's close to arrive, after its connect timeout.
-const CLOSE_DELAY: Duration = Duration::from_secs(3);
+const CLOSE_DELAY: Duration = Duration::from_secs(5);
 /// How long the Session for the check lasts if `doctor` is killed before it has ended it.
 const SESSION_DURATION: Duration = Duration::from_secs(60);
 const LOAD_TIMEOUT: Duration = Duration::from_secs(30);
@@ -116,12 +116,12 @@ async fn destination(
     session: Option<&Held>,
 ) -> Result<String> {
     diagnoser.take_baseline(directory, std::slice::from_ref(target)).await;
+    let opened = Instant::now();
     let forward = Forward::open(client, directory.namespace(), &pod.name, target.route.port.number()).await?;
     let stream = match session {
         Some(session) => session.secure(forward).await?,
         None => Stream::Bare(forward.into()),
     };
-    let opened = Instant::now();
     let (mut ours, theirs) = tokio::io::duplex(1);
     let outcome = tokio::select! {
         outcome = stream.relay(theirs) => Some(outcome),

@@ -8,7 +8,7 @@ mod route;
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
-use futures::FutureExt;
+use futures::{FutureExt, TryFutureExt};
 use kube::Client;
 use tokio::{
     net::{TcpListener, TcpStream},
@@ -83,12 +83,16 @@ impl Dialer {
         // A client that has closed without sending anything has given up.
         let is_waiting = || !matches!(local.peek(&mut [0]).now_or_never(), Some(Ok(0) | Err(_)));
         let session = session.as_deref();
-        let (target, pod, stream) = match self.retry(&name, || self.open(&name, session), is_waiting).await {
+        // Envoy can count a failure before `open` returns, so the time is taken before it.
+        let open = || {
+            let opened = Instant::now();
+            self.open(&name, session).map_ok(move |dialled| (dialled, opened))
+        };
+        let ((target, pod, stream), opened) = match self.retry(&name, open, is_waiting).await {
             Ok(dialled) => dialled,
             Err(_) if !is_waiting() => return,
             Err(error) => return self.notices.warn(format!("{error}; closing a connection")),
         };
-        let opened = Instant::now();
         let outcome = stream.relay(local).await;
         if let Some(problem) = self.diagnoser.explain(&self.directory, &target, &pod, &outcome, opened).await
             && !session.is_some_and(Held::is_over)
