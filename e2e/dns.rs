@@ -7,12 +7,12 @@ fn clusters(sandbox: &Sandbox) -> String {
 }
 
 #[test]
-fn envoy_caches_an_answer_for_its_tunnels_and_then_follows_a_failover() {
+fn envoy_caches_an_answer_for_its_tunnels_and_follows_a_failover_however_long_the_ttl() {
     let sandbox = Sandbox::new("dns-ttl");
     let port = database("primary");
     let standby = extra_address(211);
     database_at(&standby, port, "standby");
-    let names = Vec::from_iter((0..5).map(|index| format!("cached-{index}.ttl30.test")));
+    let names = ["a.ttl30", "b.ttl30", "c.ttl30", "d.ttl3600", "e.ttl3600"].map(|name| format!("cached-{name}.test"));
     set_hosts(&names, Some(NODE));
     sandbox.apply(&proxy("default", "{}"));
     sandbox.apply(&(0..30).map(|index| tunnel(&format!("t{index}"), &names[index % 5], port)).collect::<String>());

@@ -100,12 +100,17 @@ fn new_connections_follow_a_dns_failover_and_an_outage_cuts_none() {
     );
     assert_contains(&tollgate::leader().log(), &[&logged]);
     set_host("failover.test", Some(NODE));
+    // The full name makes Envoy start its lookups afresh. A later Tunnel shows that it has been given that name.
+    sandbox.until("tunnel/db", |tunnel| tunnel["status"]["resolvedHost"] == "failover.test");
+    sandbox.apply(&tunnel("later", NODE, 1));
+    sandbox.reason("tunnel/later", "Loaded", "");
     sandbox.reason("tunnel/db", "Loaded", "");
     let forward = sandbox.forward("db");
     let mut old = forward.connect();
 
     set_host("failover.test", Some(&standby));
-    eventually("the standby", || reaches(&forward.address, "standby"));
+    // The TTL is 1 s, so this is well before the resolver's cache would give up a longer one.
+    within(20, "the standby", || reaches(&forward.address, "standby"));
     let outage = Firewall::on_dns_from(&text(&sandbox.pods()[0]["status"]["podIP"]), "-j REJECT");
     eventually("a failed lookup", || ensure(outage.packets(), |packets| *packets > 0));
     assert_eq!(forward.connect().greeting, "standby");

@@ -57,13 +57,38 @@ fn a_rolling_restart_fails_no_admission_and_rewrites_nothing() {
         |writes: Vec<String>| writes.into_iter().filter(|write| write.contains(&sandbox.name)).collect::<Vec<_>>();
     eventually("rest", || ensure(Audit::from_now().writes_over_renewals(2), Vec::is_empty));
 
+    // Earlier tests' namespaces can take minutes to go.
+    let going =
+        run("kubectl get namespaces --field-selector status.phase=Terminating -o jsonpath={..metadata.name}").ok();
     let audit = Audit::from_now();
     let old = tollgate::leader();
     assert_eq!(throughout(tollgate::admits, tollgate::restart), [""; 0]);
     assert_ne!(tollgate::leader().name, old.name);
     // Longer than a round of lookups and of polls, and it includes a watch being renewed.
-    assert_eq!(Audit::from_now().writes_over_renewals(11), [""; 0], "at rest only the Lease is written");
+    let mut writes = Audit::from_now().writes_over_renewals(11);
+    writes.retain(|write| !going.split_whitespace().any(|namespace| write.contains(&format!(" {namespace}/"))));
+    assert_eq!(writes, [""; 0], "at rest only the Lease is written");
     assert_eq!(own(audit.writes()), [""; 0], "so no empty or partial configuration was published either");
+}
+
+#[test]
+fn a_restart_during_a_dns_outage_keeps_the_name_that_envoy_dials() {
+    let sandbox = Sandbox::new("dns-outage");
+    set_host("kept.test", Some(NODE));
+    sandbox.apply(&(proxy("default", "{replicas: 0}") + &tunnel("db", "kept.test", 1)));
+    sandbox.until("tunnel/db", |tunnel| tunnel["status"]["resolvedHost"] == "kept.test");
+
+    let _outage = Firewall::on_dns_from("10.244.0.0/24", "-j REJECT");
+    tollgate::restart_at_once();
+    let failure = format!("{}/kept.test}}: tollgate::reconcile::tunnel::lookup: cannot resolve the host", sandbox.name);
+    eventually("a failed lookup", || ensure(tollgate::leader().log(), |log| log.contains(&failure)));
+    // An edit makes the new leader write both again.
+    sandbox.patch("tunnel/db", json!({"spec": {"port": 5433}}));
+    let tunnel = sandbox.until("tunnel/db", |tunnel| tunnel["status"]["observedGeneration"] == 2);
+    assert_eq!(tunnel["status"]["resolvedHost"], "kept.test");
+    let clusters = |config: &Value| text(&config["data"]["clusters.yaml"]);
+    let config = sandbox.until("configmap/ktunnels-proxy-default", |config| clusters(config).contains("5433"));
+    assert_contains(&clusters(&config), &["\"kept.test.\""]);
 }
 
 #[test]

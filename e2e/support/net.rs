@@ -60,7 +60,8 @@ pub fn extra_address(last_byte: u8) -> String {
     address
 }
 
-/// Sets or removes a name under `.test`, and waits until the cluster's DNS agrees. Its TTL is 1 s, or 30 s under `.ttl30.test`.
+/// Sets or removes a name under `.test`, and waits until the cluster's DNS agrees. Its TTL is 1 s, unless it is
+/// under `.ttl30.test` or `.ttl3600.test`.
 pub fn set_host(name: &str, address: Option<&str>) {
     set_hosts(&[name.into()], address);
 }
