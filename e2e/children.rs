@@ -89,15 +89,12 @@ fn someone_elses_object_is_never_changed_or_deleted() {
 #[test]
 fn a_failing_step_is_named_and_retried_and_holds_up_no_neighbour() {
     let sandbox = Sandbox::new("failing").with_database();
-    sandbox.kubectl("create quota services --hard services=1").ok();
-    eventually("the quota", || {
-        let created = sandbox.kubectl("create service clusterip probe --tcp 80 --dry-run=server");
-        ensure(created.stderr, |refusal| refusal.contains("exceeded quota"))
-    });
+    sandbox.limit("services", 1, "create service clusterip probe --tcp 80");
     sandbox.apply(&tunnel("second", NODE, 1));
     let failed = sandbox.reason("tunnel/second", "StepFailed", "step service failed");
     assert_contains(&text(&condition(&failed, "Ready")["message"]), &["exceeded quota"]);
-    assert!(tollgate::total("tollgate_reconcile_errors_total{controller=\"tunnel\",step=\"service\"}") > 0.0);
+    let errors = "tollgate_reconcile_errors_total{controller=\"tunnel\",step=\"service\"}";
+    eventually("a counted error", || ensure(tollgate::total(errors), |count| *count > 0.0));
 
     sandbox.apply(&tunnel("db", NODE, 2));
     sandbox.reason("tunnel/db", "Loaded", "");

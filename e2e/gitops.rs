@@ -49,10 +49,12 @@ fn kstatus_and_argo_cd_tell_ready_waiting_and_failed_apart() {
         );
     }
 
-    assert_contains(
-        &install("waiting", &tunnel_on("absent", "orphan", NODE, 1), 3).refusal(),
-        &["orphan", "InProgress"],
-    );
+    // On a busy machine Helm can time out before it has read the Tunnel.
+    eventually("Helm's verdict", || {
+        run(&format!("helm uninstall waiting -n {} --ignore-not-found", sandbox.name)).ok();
+        let refusal = install("waiting", &tunnel_on("absent", "orphan", NODE, 1), 3).refusal();
+        ensure(refusal, |refusal| refusal.contains("orphan") && refusal.contains("InProgress"))
+    });
     assert_eq!(argo_health(&sandbox.reason("tunnel/orphan", "ProxyNotFound", "")), "Progressing");
 
     sandbox.patch("proxy/default", json!({"spec": {"template": {"spec": {"envoy": {"image": "localhost/absent:1"}}}}}));

@@ -73,6 +73,8 @@ fn fail_a_webhook_call(sandbox: &Sandbox) {
     let mut webhook = tollgate::get("validatingwebhookconfiguration/tollgate")["webhooks"][0].take();
     webhook["clientConfig"]["service"]["name"] = "absent".into();
     webhook["namespaceSelector"] = json!({"matchLabels": {"kubernetes.io/metadata.name": sandbox.name}});
+    // The selector would not spare other tests' NodePools, which have no namespace.
+    webhook["rules"] = json!([webhook["rules"][0]]);
     let kind = "ValidatingWebhookConfiguration";
     let broken = json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": sandbox.name}, "webhooks": [webhook]});
     sandbox.apply(&broken.to_string());

@@ -102,15 +102,14 @@ fn an_object_that_is_being_deleted_takes_no_host_from_another() {
 #[test]
 fn an_external_service_that_a_quota_refuses_shows_on_exposed_alone() {
     let sandbox = Sandbox::new("quota").with_database();
-    sandbox.kubectl("create quota none --hard services.nodeports=0").ok();
-    sandbox.until("quota/none", |quota| quota["status"]["hard"].is_object());
+    sandbox.limit("services.nodeports", 0, "create service nodeport probe --tcp 80");
     sandbox.patch("tunnel/db", json!({"spec": {"expose": {}}}));
     let tunnel = sandbox.until("tunnel/db", |tunnel| condition(tunnel, "Exposed")["reason"] == "StepFailed");
     assert_contains(&text(&condition(&tunnel, "Exposed")["message"]), &["Service db-external", "exceeded quota"]);
     sandbox.reason("tunnel/db", "Loaded", "");
     assert_eq!(sandbox.connect("db").connect().greeting, "db");
 
-    sandbox.kubectl("delete quota/none").ok();
+    sandbox.kubectl("delete quota/services.nodeports").ok();
     sandbox.until("tunnel/db", |tunnel| condition(tunnel, "Exposed")["status"] == "True");
 }
 

@@ -7,6 +7,9 @@ use std::{
 
 use crate::support::{net::*, *};
 
+/// Below the ports that the kernel and `connect` choose, so that no other test has them on loopback.
+const UNUSED_PORTS: [u16; 2] = [15401, 15402];
+
 #[test]
 fn the_listener_outlives_resets_cancelled_downloads_pod_restarts_and_moves() {
     let sandbox = Sandbox::new("connect");
@@ -44,7 +47,7 @@ fn the_listener_outlives_resets_cancelled_downloads_pod_restarts_and_moves() {
 #[test]
 fn ports_are_chosen_and_named_and_a_command_gets_them() {
     let sandbox = Sandbox::new("command");
-    let port = database("first");
+    let port = database_at(NODE, UNUSED_PORTS[0], "first");
     database_at(&extra_address(204), port, "second");
     let second = with_metadata(&tunnel("second-db", "10.244.0.204", port), "labels: {team: a}");
     sandbox.apply(&(proxy("default", "{}") + &tunnel("first", NODE, port) + &second));
@@ -104,8 +107,10 @@ fn a_missing_permission_is_named_with_the_role_that_grants_it_also_as_a_kubectl_
 
 #[test]
 fn a_taken_port_moves_to_the_same_other_one_and_a_terminal_is_asked_first() {
-    let sandbox = Sandbox::new("taken").with_database();
-    let port = sandbox.get("tunnel/db")["spec"]["port"].as_u64().unwrap() as u16;
+    let sandbox = Sandbox::new("taken");
+    let port = UNUSED_PORTS[1];
+    sandbox.apply(&(proxy("default", "{}") + &tunnel("db", NODE, port)));
+    sandbox.ready("tunnel/db");
     // `localhost` may mean either address.
     let [ipv4, ipv6] = ["127.0.0.1", "::1"].map(|address| {
         let _local = std::net::TcpListener::bind((address, port)).unwrap();

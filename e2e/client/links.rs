@@ -88,6 +88,8 @@ fn nothing_is_dialled_early_or_served_from_memory_with_or_without_the_right_to_w
     let connect = || laptop.connect(&format!("db:0 {}", laptop.through(&api_server())));
     let with_watch = connect();
     sandbox.apply(&tunnel("db", NODE, database("second")));
+    // Any sooner, the watch may still name the old listener, and `connect` would open a forward there and drop it.
+    sandbox.ready("tunnel/db");
     assert_eq!(with_watch.connect().greeting, "second");
 
     // The role as it was released. The watch ends and is refused, so its copy of the Tunnel goes stale.

@@ -13,7 +13,7 @@ fn helm_installs_upgrades_and_uninstalls_and_then_the_binary_alone_installs() {
     let inside = Sandbox::new("helm-inside");
     let outside = Sandbox::new("helm-outside");
     run("kubectl delete -k manifests/controller --wait=false").ok();
-    run("kubectl delete -k manifests/crds").ok();
+    run("kubectl delete -k manifests/crds --timeout 120s").ok();
     let try_helm = |values: &str| {
         let image = "image.repository=localhost/tollgate,image.tag=dev";
         run(&format!(

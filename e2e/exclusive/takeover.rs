@@ -106,7 +106,7 @@ fn tollgate_takes_over_without_a_failed_connection_and_bad_objects_affect_only_t
     fresh.apply(&tunnel("kept", NODE, 1));
     run("kubectl delete -k manifests/controller").ok();
     assert!(!fresh.get("tunnel/kept").is_null(), "the documented removal keeps the CRDs");
-    run("kubectl delete -k manifests/crds").ok();
+    run("kubectl delete -k manifests/crds --timeout 120s").ok();
     install_crds("ktunnels");
 
     let routes = [("db", 23456, database("db")), ("cache", 12345, database("cache"))];

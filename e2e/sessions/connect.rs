@@ -13,6 +13,7 @@ fn one_command_reaches_postgresql_and_ends_its_session_however_it_exits() {
     let sandbox = Sandbox::new("session-psql");
     sandbox.apply(&(proxy("default", "{replicas: 2, drainTimeout: 1s}") + &guarded("db", "guarded.test", 5432)));
     sandbox.user("alice", &["connect"]);
+    sandbox.until("deployment/ktunnels-proxy-default", |found| found["status"]["readyReplicas"] == 2);
     let mut alice = Holder::of(sandbox.start_connect(&["--as", "alice", "--for", "1h", "--reason", "ticket 7"]));
     let is_tls = "select ssl from pg_stat_ssl where pid = pg_backend_pid()";
     assert_eq!(postgres.query(&alice.forward, is_tls), "t\n");

@@ -121,6 +121,15 @@ impl Sandbox {
         self.list("tunnels")
     }
 
+    /// Makes a quota that is named after `resource`, and waits until it refuses a dry run of the kubectl command `probe`.
+    #[track_caller]
+    pub fn limit(&self, resource: &str, count: usize, probe: &str) {
+        self.kubectl(&format!("create quota {resource} --hard {resource}={count}")).ok();
+        eventually("the quota", || {
+            ensure(self.kubectl(&format!("{probe} --dry-run=server")).stderr, |error| error.contains("exceeded quota"))
+        });
+    }
+
     /// The pods that are not being deleted.
     pub fn pods(&self) -> Vec<Value> {
         self.list("pods").into_iter().filter(|pod| pod["metadata"]["deletionTimestamp"].is_null()).collect()
