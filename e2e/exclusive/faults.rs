@@ -82,12 +82,12 @@ fn a_restart_during_a_dns_outage_keeps_the_name_that_envoy_dials() {
     tollgate::restart_at_once();
     let failure = format!("{}/kept.test}}: tollgate::reconcile::tunnel::lookup: cannot resolve the host", sandbox.name);
     eventually("a failed lookup", || ensure(tollgate::leader().log(), |log| log.contains(&failure)));
-    // An edit makes the new leader write both again.
-    sandbox.patch("tunnel/db", json!({"spec": {"port": 5433}}));
-    let tunnel = sandbox.until("tunnel/db", |tunnel| tunnel["status"]["observedGeneration"] == 2);
-    assert_eq!(tunnel["status"]["resolvedHost"], "kept.test");
+    // The new leader has then passed over the first Tunnel, and written the configuration again.
+    sandbox.apply(&tunnel("later", NODE, 2));
+    sandbox.reason("tunnel/later", "NoReadyPod", "");
     let clusters = |config: &Value| text(&config["data"]["clusters.yaml"]);
-    let config = sandbox.until("configmap/ktunnels-proxy-default", |config| clusters(config).contains("5433"));
+    let config = sandbox.until("configmap/ktunnels-proxy-default", |config| clusters(config).contains("later_"));
+    assert_eq!(sandbox.get("tunnel/db")["status"]["resolvedHost"], "kept.test");
     assert_contains(&clusters(&config), &["\"kept.test.\""]);
 }
 
