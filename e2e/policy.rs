@@ -60,6 +60,12 @@ fn a_short_name_is_resolved_in_the_proxys_namespace_before_it_is_served() {
 #[test]
 fn what_outlives_its_deletion_serves_nothing() {
     let sandbox = Sandbox::new("outlive").with_database();
+    sandbox.apply(&with_metadata(&tunnel("held", NODE, 1), "finalizers: [example.com/hold]"));
+    sandbox.ready("tunnel/held");
+    sandbox.kubectl("delete tunnel/held --wait=false").ok();
+    sandbox.reason("tunnel/held", "Deleting", "");
+    sandbox.patch("tunnel/held", json!({"metadata": {"finalizers": null}}));
+
     sandbox.kubectl("delete proxy/default --cascade=orphan").ok();
     sandbox.until("configmap/ktunnels-proxy-default", |found| {
         text(&found["data"]["listeners.yaml"]).contains("resources: []")
@@ -67,12 +73,6 @@ fn what_outlives_its_deletion_serves_nothing() {
     sandbox.apply(&proxy("default", "{}"));
     sandbox.ready("tunnel/db");
     eventually("traffic", || reaches(&sandbox.service_address("db"), "db"));
-
-    sandbox.apply(&with_metadata(&tunnel("held", NODE, 1), "finalizers: [example.com/hold]"));
-    sandbox.ready("tunnel/held");
-    sandbox.kubectl("delete tunnel/held --wait=false").ok();
-    sandbox.reason("tunnel/held", "Deleting", "");
-    sandbox.patch("tunnel/held", json!({"metadata": {"finalizers": null}}));
 }
 
 #[test]

@@ -33,6 +33,22 @@ fn silence<'a>(sockets: impl Iterator<Item = &'a (String, String)>) -> Vec<Firew
     rules.map(|rule| Firewall::add(&rule)).collect()
 }
 
+/// A large edit of each object shows which connections carry its watches. There are at least `count`.
+fn silence_watches_of(sandbox: &Sandbox, objects: [&str; 2], count: usize) -> Vec<Firewall> {
+    const BALLAST: usize = 60_000;
+    let watches = eventually("the watches", || {
+        let before = sockets_to_the_api_server();
+        let ballast = format!("{:?}{}", std::time::Instant::now(), "x".repeat(BALLAST));
+        for object in objects {
+            sandbox.patch(object, json!({"metadata": {"annotations": {"ballast": ballast}}}));
+        }
+        let mut sockets = sockets_to_the_api_server();
+        sockets.retain(|socket, sent| before.get(socket).is_some_and(|before| *sent > before + BALLAST));
+        ensure(sockets, |sockets| sockets.len() >= count)
+    });
+    silence(watches.keys())
+}
+
 #[track_caller]
 fn serves_a_new_tunnel_within_a_minute(sandbox: &Sandbox, name: &str) {
     let manifest = tunnel(name, NODE, database(name));
@@ -154,29 +170,38 @@ fn work_resumes_after_the_api_server_dies_or_the_watches_go_silent() {
 
 #[test]
 fn a_watch_that_lags_behind_the_others_brings_no_false_ready_and_costs_no_orphan() {
-    const BALLAST: usize = 60_000;
     let sandbox = Sandbox::new("lag");
     sandbox.apply(&(proxy("default", "{replicas: 0}") + &function("hello", "")));
     sandbox.ready("function/hello");
 
-    // A large edit shows which connections carry the watches: on each replica, one of Deployments and two of Proxies.
-    let watches = eventually("the watches", || {
-        let before = sockets_to_the_api_server();
-        let ballast = format!("{:?}{}", std::time::Instant::now(), "x".repeat(BALLAST));
-        for object in ["deployment/hello", "proxy/default"] {
-            sandbox.patch(object, json!({"metadata": {"annotations": {"ballast": ballast}}}));
-        }
-        let mut sockets = sockets_to_the_api_server();
-        sockets.retain(|socket, sent| before.get(socket).is_some_and(|before| *sent > before + BALLAST));
-        ensure(sockets, |sockets| sockets.len() >= 6)
-    });
-    let _silence = silence(watches.keys());
+    // On each replica, one of Deployments and two of Proxies.
+    let _silence = silence_watches_of(&sandbox, ["deployment/hello", "proxy/default"], 6);
     sandbox.patch("function/hello", json!({"spec": {"image": "localhost/absent:1"}}));
     sandbox.kubectl("delete proxy/default --cascade=orphan").ok();
 
     let reported = sandbox.until("function/hello", |found| found["status"]["observedGeneration"] == 2);
     assert_eq!(condition(&reported, "Ready")["reason"], "RollingOut");
     let orphan = sandbox.get("configmap/ktunnels-proxy-default");
+    assert!(!orphan.is_null() && orphan["metadata"]["ownerReferences"].is_null(), "{orphan}");
+}
+
+#[test]
+fn a_write_that_has_not_seen_a_child_orphaned_does_not_own_it_again() {
+    const CONFIG: &str = "configmap/ktunnels-proxy-default";
+    let sandbox = Sandbox::new("lag-orphan");
+    sandbox.apply(&(proxy("default", "{replicas: 0}") + &tunnel("db", NODE, 1)));
+    sandbox.until(CONFIG, |config| config.to_string().contains("db_"));
+
+    let _silence = silence_watches_of(&sandbox, [CONFIG, "proxy/default"], 8);
+    sandbox.kubectl("delete proxy/default --cascade=orphan").ok();
+    let audit = Audit::from_now();
+    sandbox.kubectl("delete tunnel/db").ok();
+    let reads_the_owner = |request: &Value| {
+        let object = &request["objectRef"];
+        request["verb"] == "list" && object["resource"] == "proxies" && object["namespace"] == *sandbox.name
+    };
+    eventually("a look at the Proxy", || audit.requests().into_iter().find(reads_the_owner).ok_or("none"));
+    let orphan = sandbox.get(CONFIG);
     assert!(!orphan.is_null() && orphan["metadata"]["ownerReferences"].is_null(), "{orphan}");
 }
 

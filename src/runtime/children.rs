@@ -101,25 +101,36 @@ impl Children {
                 child.note_match(wanted);
                 return Ok(None);
             }
-            if child.owner.as_ref().is_some_and(Owner::is_by_label) {
-                self.check_owner_stays(owner, &manifest["metadata"]["ownerReferences"][0]).await?;
-            }
+            self.check_not_orphaned(owner, child, &manifest).await?;
         }
         let existing = match cached {
-            Some(child) if is_clean(&child) && child.is_kept() => Some(child.uid.clone()),
+            Some(child) if is_clean(&child) && child.is_kept() => Some((child.uid.clone(), child.version)),
             None if self.is_free(owner, &key)? => None,
-            _ => self.adopt(owner, &key, &target, foreign_fields).await?,
+            _ => self.adopt(owner, &manifest, &target, foreign_fields).await?,
         };
         let applied = match existing {
             None => target.create(manifest).await?,
-            Some(uid) => {
+            Some((uid, version)) => {
                 // An object that has since taken the name has another uid, and is left alone.
                 manifest["metadata"]["uid"] = json!(uid);
-                target.apply(&manifest).await?
+                self.update(owner, &target, manifest, version).await?
             }
         };
         tracing::debug!(kind = self.cache.resource.kind, object = %key, "applied");
         Ok(Some(Written { key, version: applied, digest: wanted }))
+    }
+
+    /// A child that has changed since `version` may have been orphaned. Any other change must not delay the write.
+    async fn update(&self, owner: &Owner, target: &Target<'_>, manifest: Value, version: u64) -> Result<u64, Error> {
+        let mut if_unchanged = manifest.clone();
+        if_unchanged["metadata"]["resourceVersion"] = version.to_string().into();
+        match target.apply(&if_unchanged).await {
+            Err(Error::Retry(Retry::Conflict { .. })) => {
+                self.check_owner_stays(owner, &manifest).await?;
+                target.apply(&manifest).await
+            }
+            applied => applied,
+        }
     }
 
     /// Leaves the owner with these children of the kind, and no others.
@@ -158,26 +169,28 @@ impl Children {
         }
     }
 
-    /// Reads an object that the cache lacks or that has others' fields, and makes those ours. Gives its uid if it exists.
+    /// Reads an object that the cache lacks or that has others' fields, and makes those ours. Gives its uid and
+    /// version if it exists.
     async fn adopt(
         &self,
         owner: &Owner,
-        key: &Key,
+        manifest: &Value,
         target: &Target<'_>,
         foreign_fields: ForeignFields,
-    ) -> Result<Option<Box<str>>, Error> {
+    ) -> Result<Option<(Box<str>, u64)>, Error> {
         let live = target.get(|live| {
             self.cache.reread(live);
             (Child::new(live, Owner::of(live), None), managed_fields(live).ok().and_then(ownership::reclaim))
         });
         let Some((child, reclaimed)) = live.await? else { return Ok(None) };
-        self.check_owner(owner, key, child.owner.as_ref())?;
+        self.check_owner(owner, &child.key, child.owner.as_ref())?;
+        self.check_not_orphaned(owner, &child, manifest).await?;
+        let mut version = child.version;
         if let Some(entries) = reclaimed.filter(|_| foreign_fields == ForeignFields::Remove) {
-            target
-                .merge(&json!({"metadata": {"resourceVersion": child.version.to_string(), "managedFields": entries}}))
-                .await?;
+            let patch = json!({"metadata": {"resourceVersion": version.to_string(), "managedFields": entries}});
+            version = target.merge(&patch).await?;
         }
-        Ok(Some(child.uid))
+        Ok(Some((child.uid, version)))
     }
 
     /// Gives whether the cache has caught up with the write. It remembers that this version is what the
@@ -196,8 +209,15 @@ impl Children {
 
     /// `--cascade=orphan` strips a child's reference, and that can be seen before the owner's deletion is.
     /// Putting it back then would have the child collected.
-    async fn check_owner_stays(&self, owner: &Owner, reference: &Value) -> Result<(), Error> {
-        let text = |field: &str| reference[field].as_str().unwrap_or_default();
+    async fn check_not_orphaned(&self, owner: &Owner, child: &Child, manifest: &Value) -> Result<(), Error> {
+        match child.owner.as_ref().is_some_and(Owner::is_by_label) {
+            true => self.check_owner_stays(owner, manifest).await,
+            false => Ok(()),
+        }
+    }
+
+    async fn check_owner_stays(&self, owner: &Owner, manifest: &Value) -> Result<(), Error> {
+        let text = |field: &str| manifest["metadata"]["ownerReferences"][0][field].as_str().unwrap_or_default();
         let Some((group, version)) = text("apiVersion").split_once('/') else { return Ok(()) };
         let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, text("kind")));
         let stays = Target::new(&self.client, &resource, &owner.key).stays(text("uid")).await?;
