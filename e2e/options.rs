@@ -109,8 +109,8 @@ fn new_connections_follow_a_dns_failover_and_an_outage_cuts_none() {
     let mut old = forward.connect();
 
     set_host("failover.test", Some(&standby));
-    // The TTL is 1 s, so this is well before the resolver's cache would give up a longer one.
-    within(20, "the standby", || reaches(&forward.address, "standby"));
+    // The TTL is 1 s. An answer that was kept regardless would last 23 s.
+    within(13, "the standby", || reaches(&forward.address, "standby"));
     let outage = Firewall::on_dns_from(&text(&sandbox.pods()[0]["status"]["podIP"]), "-j REJECT");
     eventually("a failed lookup", || ensure(outage.packets(), |packets| *packets > 0));
     assert_eq!(forward.connect().greeting, "standby");

@@ -1,6 +1,7 @@
 //! Servers and clients on the test cluster's own network.
 
 use std::{
+    collections::HashMap,
     io::{self, BufRead, BufReader, Read, Write},
     net::{TcpListener, TcpStream, ToSocketAddrs},
     sync::{
@@ -78,13 +79,16 @@ pub fn set_hosts(names: &[String], address: Option<&str>) {
         std::fs::write(path.with_extension("new"), new).unwrap();
         std::fs::rename(path.with_extension("new"), path).unwrap();
     }
-    let name = &names[0];
-    eventually("DNS change", || {
-        ensure(run(&format!("busybox nslookup {name} {NODE}")).stdout, |answer| match address {
-            Some(address) => answer.contains(&format!("Address: {address}\n")),
-            None => !answer.contains("Name:"),
-        })
-    });
+    // Each zone reads the file by itself.
+    let by_zone = HashMap::<_, _>::from_iter(names.iter().map(|name| (name.rsplit('.').nth(1), name)));
+    for name in by_zone.values() {
+        eventually("DNS change", || {
+            ensure(run(&format!("busybox nslookup {name} {NODE}")).stdout, |answer| match address {
+                Some(address) => answer.contains(&format!("Address: {address}\n")),
+                None => !answer.contains("Name:"),
+            })
+        });
+    }
 }
 
 pub struct Connection {
