@@ -253,3 +253,19 @@ fn the_releases_smoke_test_passes_and_its_krew_manifest_covers_each_archive() {
     });
     assert_eq!(manifest["spec"]["platforms"][1], windows);
 }
+
+#[test]
+fn a_message_is_one_write_so_that_no_other_output_splits_it() {
+    for (colour, start) in [("NO_COLOR", "error: "), ("CLICOLOR_FORCE", "\x1b[31merror:\x1b[0m ")] {
+        // Each write is a datagram.
+        let (ours, theirs) = std::os::unix::net::UnixDatagram::pair().unwrap();
+        let mut command = Command::new(env!("CARGO_BIN_EXE_tollgate"));
+        command.args(["connect", "db", "--kubeconfig", "absent-é"]).env_clear().env(colour, "1");
+        assert!(!command.stderr(std::os::fd::OwnedFd::from(theirs)).status().unwrap().success());
+        ours.set_nonblocking(true).unwrap();
+        let mut buffer = [0; 1000];
+        let length = ours.recv(&mut buffer).unwrap();
+        let first = str::from_utf8(&buffer[..length]).unwrap();
+        assert!(first.starts_with(start) && first.contains("absent-é") && first.ends_with('\n'), "{first:?}");
+    }
+}

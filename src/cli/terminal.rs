@@ -27,9 +27,14 @@ fn is_active(character: char) -> bool {
         || matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// anstream drops the colour unless a terminal shows it.
+/// In one write, or other output to the same terminal or file could land inside the line.
 fn say(name: &str, colour: u8, text: &str) {
-    let _ = writeln!(anstream::stderr().lock(), "\x1b[{colour}m{name}:\x1b[0m {}", plain(text));
+    let mut stream = anstream::stderr();
+    let name = match stream.current_choice() {
+        anstream::ColorChoice::Never => format!("{name}:"),
+        _ => format!("\x1b[{colour}m{name}:\x1b[0m"),
+    };
+    let _ = stream.write_all(format!("{name} {}\n", plain(text)).as_bytes());
 }
 
 pub fn waiting(text: &str) {
