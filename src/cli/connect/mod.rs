@@ -152,7 +152,8 @@ async fn serve(
         return Ok(tokio::select! {
             biased;
             _ = interrupts.recv() => ExitCode::SUCCESS,
-            status = signal => status,
+            // `signal` hears Ctrl-C too, and wins if it comes between the two polls.
+            status = signal => if status == ExitCode::from(130) { ExitCode::SUCCESS } else { status },
             () = sessions.all_over(), if locals.iter().all(|local| local.has_session) => ExitCode::FAILURE,
         });
     };
