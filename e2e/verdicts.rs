@@ -53,8 +53,15 @@ const CASES: &[Case] = &[
     ]),
     ("Proxy", "edge", "{allowedDestinations: []}", &[("spec.allowedDestinations", "is empty")]),
     ("Tunnel", "db", "{host: db.allowed.test, port: 1, idleTimeout: 5, connectTimeout: 0s, maxConnections: 0, healthCheck: {interval: soon}}", &[
-        ("spec.idleTimeout", "must be text"), ("spec.connectTimeout", "use 1ms or more"),
+        ("spec.idleTimeout", "write 5s"), ("spec.connectTimeout", "use 1ms or more"),
         ("spec.maxConnections", "use 1 or more"), ("spec.healthCheck.interval", "not a duration"),
+    ]),
+    ("Tunnel", "db", "{host: db.allowed.test, port: 1, idleTimeout: 30M, connectTimeout: 5S, sessions: {required: true, maxDuration: 30M}}", &[
+        ("spec.idleTimeout", "write 30m for minutes"), ("spec.sessions.maxDuration", "could mean minutes or months"),
+    ]),
+    ("Proxy", "edge", "{drainTimeout: 30}", &[("spec.drainTimeout", "write 30s")]),
+    ("Function", "hello", "{image: localhost/a, drainTimeout: '30', health: {startupTimeout: 5M}}", &[
+        ("spec.drainTimeout", "write 30s"), ("spec.health.startupTimeout", "write 5m for minutes"),
     ]),
     ("Proxy", "edge", "{allowFrom: [{}, {podSelector: {app: a}}], template: {metadata: {labels: {tollgate.dev/a: b}}, spec: {tolerations: [{key: 1}]}}}", &[
         ("spec.allowFrom[0]", "needs either an ipBlock"), ("spec.allowFrom[1].podSelector.app", "not a field here"),

@@ -36,6 +36,7 @@ pub struct FunctionSpec {
     /// Replaces the image's arguments.
     pub args: Option<Vec<String>>,
     /// How long a pod that is stopping goes on with the requests that it has, from `1s` to `1h`. Defaults to `5s`.
+    #[serde(default, deserialize_with = "super::duration::text")]
     pub drain_timeout: Option<String>,
     /// The NodePool whose nodes the pods and the builds run on.
     pub node_pool: Option<String>,
@@ -204,6 +205,7 @@ pub struct Health {
     /// Only check that the port is open, for an image that has no health path.
     pub tcp: Option<bool>,
     /// How long the container may take to pass its first probe, from `1s` to `1h`. Defaults to `5m`.
+    #[serde(default, deserialize_with = "super::duration::text")]
     pub startup_timeout: Option<String>,
 }
 

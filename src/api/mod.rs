@@ -2,6 +2,7 @@
 
 pub mod condition;
 mod crd;
+pub mod duration;
 pub mod function;
 pub mod keys;
 pub mod node_pool;

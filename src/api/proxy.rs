@@ -43,6 +43,7 @@ pub struct ProxySpec {
     /// Without it, any pod in the cluster can reach the destinations through the Tunnels' Services.
     pub allow_from: Option<Vec<Native>>,
     /// How long a pod that is being replaced keeps serving its open connections. Defaults to 5s.
+    #[serde(default, deserialize_with = "super::duration::text")]
     pub drain_timeout: Option<String>,
 }
 

@@ -29,6 +29,7 @@ pub struct SessionSpec {
     /// The P-256 public key, in PEM, whose private key opens connections. Required.
     pub public_key: Option<String>,
     /// How long the Session lasts once it is active, such as `2h`. Defaults to `sessions.defaultDuration` in the settings.
+    #[serde(default, deserialize_with = "super::duration::text")]
     pub duration: Option<String>,
     /// Why access is needed, for the approver and the record. At most 500 characters.
     pub reason: Option<String>,

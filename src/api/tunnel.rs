@@ -34,8 +34,10 @@ pub struct TunnelSpec {
     pub proxy: Option<Reference>,
     /// How long a connection may be silent before it is closed, such as `8h`; `0s` means for ever. Defaults to 1h.
     /// Changing it closes the Tunnel's connections.
+    #[serde(default, deserialize_with = "super::duration::text")]
     pub idle_timeout: Option<String>,
     /// How long connecting to the destination may take. Defaults to 5s.
+    #[serde(default, deserialize_with = "super::duration::text")]
     pub connect_timeout: Option<String>,
     /// The most connections through each of the Proxy's pods. Defaults to 1024.
     #[schemars(range(min = 1))]
@@ -55,6 +57,7 @@ pub struct TunnelSessions {
     /// Whether only the holder of a Session gets through. Changing it closes the Tunnel's connections. Required.
     pub required: Option<bool>,
     /// The longest Session, such as `1h`. It can only shorten `sessions.maxDuration` in the settings.
+    #[serde(default, deserialize_with = "super::duration::text")]
     pub max_duration: Option<String>,
 }
 
@@ -72,6 +75,7 @@ pub struct TunnelExpose {
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 pub struct HealthCheck {
     /// The time between checks. Defaults to 30s.
+    #[serde(default, deserialize_with = "super::duration::text")]
     pub interval: Option<String>,
 }
 

@@ -8,6 +8,7 @@ use crate::{
     model::{
         destination::Destination,
         domain::Domain,
+        fault::Cause,
         function::{Function, expose::Claim},
         node_pool::NodePool,
         port_history::Holder,
@@ -84,6 +85,8 @@ pub struct TunnelRecord {
     pub status_names_proxy: bool,
     /// The status' message, if it says that this spec resolves to a denied address.
     pub withdrawn: Option<Box<str>>,
+    /// The fields that admission would now refuse, and that are served with their safer reading.
+    pub ambiguities: Option<Box<str>>,
     /// The full name in the status, if the status is of this spec.
     pub resolved_host: Option<Arc<str>>,
     /// Whether the status says that it has the DNS name that the spec asks for.
@@ -102,8 +105,9 @@ impl TunnelRecord {
             })
             .map(|ready| ready["message"].as_str().unwrap_or_default().into());
         check_sessions_are_kept(&object, &mut stored.faults);
-        let tunnel =
-            Tunnel::check(&raw.key.name, &object.spec, &mut stored.faults).filter(|_| stored.faults.is_empty());
+        let tunnel = Tunnel::check(&raw.key.name, &object.spec, &mut stored.faults);
+        let ambiguities = stored.faults.take(Cause::Ambiguous);
+        let tunnel = tunnel.filter(|_| stored.faults.is_empty());
         let hostname = tunnel.as_ref().and_then(Tunnel::hostname);
         Self {
             proxy: Key::interned(&raw.key.namespace, proxy_name(&object.spec)),
@@ -115,6 +119,7 @@ impl TunnelRecord {
             grant: stored_grant(&object),
             status_names_proxy: object.status["proxy"].is_string(),
             withdrawn,
+            ambiguities: (!ambiguities.is_empty()).then(|| ambiguities.to_string().into()),
             resolved_host: object.status["resolvedHost"].as_str().filter(|_| !stored.status_is_stale).map(Arc::from),
             stored,
         }

@@ -7,6 +7,7 @@ use serde_json::Value;
 use serde_path_to_error::{Path, Segment};
 
 use super::fault::{Cause, Faults, clip};
+use crate::api::duration::NO_UNIT;
 
 /// Decodes what it can of `value`, which stands at `field`. A part that does not fit is recorded and left out.
 pub fn decode<T: DeserializeOwned + Default>(field: &str, value: &Value, faults: &mut Faults) -> T {
@@ -59,6 +60,9 @@ fn remove(root: &mut Value, path: &Path) -> Option<Value> {
 /// Serde's own message quotes the value, which may be a password, and speaks of Rust types.
 fn explain(error: &serde_json::Error, found: &Value) -> String {
     let message = error.to_string();
+    if message.starts_with(NO_UNIT) {
+        return message;
+    }
     if let Some(field) = message.strip_prefix("missing field ") {
         return format!("needs the field {field}");
     }

@@ -14,6 +14,8 @@ pub enum Cause {
     Invalid,
     Duplicate,
     Forbidden,
+    /// Admission refuses it. A stored Tunnel is served with the safer reading, and gets a warning.
+    Ambiguous,
 }
 
 impl Fault {
@@ -69,6 +71,11 @@ impl Faults {
 
     pub fn touches(&self, field: &str) -> bool {
         self.0.iter().any(|fault| is_within(&fault.field, field) || is_within(field, &fault.field))
+    }
+
+    /// Removes the faults of one cause, and gives them.
+    pub fn take(&mut self, cause: Cause) -> Self {
+        Self(self.0.extract_if(.., |fault| fault.cause == cause).collect())
     }
 
     pub fn is_empty(&self) -> bool {

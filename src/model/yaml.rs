@@ -105,13 +105,21 @@ fn read_yaml(text: &str) -> Result<Vec<Document>, Error> {
     };
     let nodes: Vec<Spanned<Node>> = serde_saphyr::from_multiple_with_options(text, options).map_err(|error| Error {
         line: error.location().map_or(1, |location| location.line()),
-        message: super::fault::clip(&error.render_with_formatter(&serde_saphyr::UserMessageFormatter), 200),
+        message: explain(&error),
     })?;
     let documents = nodes.into_iter().map(|node| {
         let mut lines = HashMap::from([(digest(""), node.referenced.line())]);
         Document { value: node.value.into_value("", &mut lines), lines }
     });
     Ok(documents.filter(|document| !document.value.is_null()).collect())
+}
+
+fn explain(error: &serde_saphyr::Error) -> String {
+    let message = super::fault::clip(&error.render_with_formatter(&serde_saphyr::UserMessageFormatter), 200);
+    match message.contains("reference to unknown value") || message.contains("anchor or alias") {
+        true => "a value that starts with * is read as an alias; put it in quotes, as in \"*.example.com\"".into(),
+        false => message,
+    }
 }
 
 pub fn text(bytes: &[u8]) -> Result<Cow<'_, str>, Error> {

@@ -81,6 +81,7 @@ impl Cluster {
         let snapshot = tunnel::Snapshot {
             tunnel: Some(checked),
             resolved_host,
+            ambiguities: None,
             settings: self.settings.clone(),
             verdict: Verdict::Allowed,
             port: tunnel::Port::Held(Grant { proxy: proxy_name(&object.spec).into(), port }),

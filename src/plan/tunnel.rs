@@ -21,7 +21,7 @@ use crate::{
     },
     render::{self, Parent, tunnel::Backend},
     status::{
-        conditions::{self, ConditionWriter, EXPOSED, Finding, POLICY_WARNING, REACHABLE, READY},
+        conditions::{self, ConditionWriter, EXPOSED, Finding, POLICY_WARNING, REACHABLE, READY, SPEC_WARNING},
         gitops,
         reason::Reason,
     },
@@ -31,6 +31,7 @@ pub struct Snapshot {
     /// `None` if the spec has a fault.
     pub tunnel: Option<Arc<Tunnel>>,
     pub resolved_host: Option<Arc<str>>,
+    pub ambiguities: Option<Box<str>>,
     pub settings: Arc<Settings>,
     pub verdict: Verdict,
     pub port: Port,
@@ -154,6 +155,8 @@ pub fn status(
         conditions.set(&mut status.conditions, REACHABLE, reachable.as_ref());
     }
     conditions.set(&mut status.conditions, POLICY_WARNING, snapshot.verdict.warning());
+    let ambiguous = |faults| Finding::yes(Reason::AmbiguousDuration, format!("{faults}; it is read as minutes"));
+    conditions.set(&mut status.conditions, SPEC_WARNING, snapshot.ambiguities.as_ref().map(ambiguous).as_ref());
     gitops::set(conditions, &mut status.conditions);
     Report { status, ready }
 }

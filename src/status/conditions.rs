@@ -14,6 +14,8 @@ pub const EXPOSED: &str = "Exposed";
 pub const CLOSED: &str = "Closed";
 /// Present only while `mode: warn` waives a rule that the object breaks.
 pub const POLICY_WARNING: &str = "PolicyWarning";
+/// Present only while a stored Tunnel has a field that admission would now refuse.
+pub const SPEC_WARNING: &str = "SpecWarning";
 
 pub fn condition<'a>(object: &'a Value, type_: &str) -> Option<&'a Value> {
     in_status(&object["status"], type_)

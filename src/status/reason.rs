@@ -99,6 +99,8 @@ pub enum Reason {
     CrdMissing,
     /// The stored object breaks a rule. The message gives each field and its remedy.
     Invalid,
+    /// A stored Tunnel has a duration with the unit `M`, which is served as minutes. Write `m`, or use days.
+    AmbiguousDuration,
     /// The policy refuses the destination, the image or the host. The message names the rule.
     Denied,
     /// The host resolves to an address that the policy refuses. The Tunnel returns once the answer changes.

@@ -173,6 +173,13 @@ mod tests {
                 "decorators:\n  rules:\n  - labels: {a: 'b c'}",
                 "line 3: decorators.rules[0].labels.a: \"b c\" is not a valid label value",
             ),
+            (
+                "policy:\n  deny:\n  - hosts:\n    - *.db.example.com",
+                "line 4: a value that starts with * is read as an alias; put it in quotes",
+            ),
+            ("policy:\n  deny:\n  - hosts: [*]", "line 3: a value that starts with *"),
+            ("sessions: {maxDuration: 30M}", "line 1: sessions.maxDuration: \"30M\" could mean minutes or months"),
+            ("sessions: {retain: 30}", "line 1: sessions.retain: has no unit; write 30s"),
             ("{}\n---\n{}", "line 3: starts a second document"),
         ] {
             let error = Settings::parse(text.as_bytes()).unwrap_err().to_string();

@@ -45,6 +45,7 @@ pub(super) fn read(context: &Context, record: &TunnelRecord) -> Result<Snapshot,
     Ok(Snapshot {
         tunnel: record.tunnel.clone(),
         resolved_host: context.resolved_host(record, resolution.as_deref()),
+        ambiguities: record.ambiguities.clone(),
         settings,
         verdict,
         port,
