@@ -41,12 +41,13 @@ impl<'a> Bare<'a> {
     fn add(&self, ports: RangeInclusive<u16>) {
         let [listeners, clusters] = ["listeners.yaml", "clusters.yaml"].map(|file| text(&self.data[file]));
         let after = |marker: &str| listeners.rsplit(marker).next().unwrap().split(['"', '}']).next().unwrap();
-        let old_port = after("port_value: ");
+        let old_port =
+            listeners.rsplit("name: \"").filter_map(|rest| rest.split('"').next()?.parse::<u16>().ok()).next().unwrap();
         let old_cluster = after("cluster: \"");
         let extended = |file: &str| {
             let copy = |port| {
                 let line = file.lines().last().unwrap().replace(old_cluster, &format!("added{port}"));
-                line.replace(&format!("0.0.0.0\",port_value: {old_port}"), &format!("0.0.0.0\",port_value: {port}"))
+                line.replace(&format!(": {old_port}}}"), &format!(": {port}}}"))
                     .replace(&format!("\"{old_port}\""), &format!("\"{port}\""))
                     + "\n"
             };
@@ -77,7 +78,7 @@ pub fn first_byte(pod: &Value, port: u64, poll: Duration, limit: Duration) -> bo
 pub fn measure(api: &Api) {
     let sandbox = Sandbox::new("policy-delivery");
     let port = database("db");
-    sandbox.apply(&proxy("default", "{}"));
+    sandbox.apply(&open_proxy("default", "{}"));
     let path = tunnels(&sandbox.name);
     api.create_all((0..100).map(|index| (path.clone(), tunnel_json("default", &format!("t{index}"), NODE, port))));
     sandbox.all_ready(100);

@@ -55,6 +55,7 @@ fn turn(api: &Api, sandbox: Sandbox, program: &str, gap: Duration) -> Turn {
     let port = database("db");
     let path = tunnels(&sandbox.name);
     let tunnel = |index: usize| tunnel_json(&format!("p{}", index % PROXIES), &format!("t{index}"), NODE, port);
+    let proxy = if program == "tollgate" { open_proxy } else { proxy };
     sandbox.apply(&(0..PROXIES).map(|index| proxy(&format!("p{index}"), PROXY)).collect::<String>());
     eventually("pods", || ensure(sandbox.list("pods").len(), |count| *count == PROXIES));
     sandbox.ready("pods --all");

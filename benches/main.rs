@@ -27,6 +27,11 @@ mod throughput;
 
 use self::{api::Api, table::*};
 
+/// The tests' settings, with room for 10,000 Tunnels in one namespace.
+fn settings() -> String {
+    support::tollgate::COMMON_SETTINGS.replace("\npolicy:\n", "\npolicy:\n  maxMemoryPerNamespace: 256Mi\n")
+}
+
 fn main() {
     let arguments: Vec<String> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
     if let [mode, directory] = &arguments[..]
@@ -35,7 +40,7 @@ fn main() {
         return idle_server::serve(directory);
     }
     let api = Api::new();
-    support::tollgate::use_common_settings();
+    support::tollgate::start_with(&settings());
     println!("{HEADING}");
     let wanted = |name: &str| arguments.is_empty() || arguments.iter().any(|argument| argument == name);
     scale::idle_memory();

@@ -9,7 +9,6 @@ use crate::{
     *,
 };
 
-/// Six of them span the five minutes after which the leader searches for each name again.
 const WINDOW: Duration = Duration::from_secs(50);
 
 pub fn measure(api: &Api) {

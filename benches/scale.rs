@@ -46,7 +46,7 @@ impl<'a> Scoped<'a> {
         let path = directory.path().display();
         run(&format!("certs/generate {path}")).ok();
         let scope = json!({"scope": {"namespaces": Vec::from_iter(sandboxes.iter().map(|sandbox| &sandbox.name))}});
-        std::fs::write(format!("{path}/settings"), format!("{}runtime: {scope}", tollgate::COMMON_SETTINGS)).unwrap();
+        std::fs::write(format!("{path}/settings"), format!("{}runtime: {scope}", settings())).unwrap();
         let sandbox = sandboxes[0];
         review["request"]["namespace"] = sandbox.name.clone().into();
         review["request"]["object"]["spec"]["proxy"] = json!({"name": "p0"});

@@ -41,7 +41,7 @@ pub fn mebibytes_a_second(address: &str) -> f64 {
 }
 
 pub fn measure(api: &Api) {
-    let sandbox = Sandbox::new("policy-throughput").with_database();
+    let sandbox = Sandbox::new("policy-throughput").with_open_database();
     let port = source();
     sandbox.apply(&tunnel("source", NODE, port));
     sandbox.ready("tunnel/source");

@@ -7,7 +7,7 @@ const CONFIG_MAP: &str = "configmap/ktunnels-proxy-default";
 
 #[test]
 fn edited_or_deleted_children_are_restored() {
-    let sandbox = Sandbox::new("restore").with_database();
+    let sandbox = Sandbox::new("restore").with_open_database();
     let container = |change: Value| json!({"spec": {"template": {"spec": {"containers": [change]}}}});
     for (object, part, edit) in [
         ("service/db", "spec", json!({"spec": {"ports": [{"name": "proxy", "port": 1}], "type": "NodePort"}})),

@@ -9,7 +9,7 @@ fn an_exposed_tunnel_is_reached_through_a_node_port() {
         manifest("Tunnel", "db", &format!("{{host: {NODE}, port: {port}, expose: {{hostname: DB.vpn.test}}}}"))
     };
     let warnings = sandbox.pipe("apply -f -", &(proxy("default", "{}") + &exposed(database("first")))).warnings();
-    assert_contains(&warnings, &["spec.expose: a NodePort listens on every node address and ignores sourceRanges"]);
+    assert_contains(&warnings, &["spec.expose: is open to whoever can reach a node; list its clients in sourceRanges"]);
     let endpoint =
         text(&sandbox.until("tunnel/db", |tunnel| tunnel["status"]["endpoints"].is_array())["status"]["endpoints"][0]);
     eventually("traffic", || reaches(&endpoint, "first"));
@@ -72,13 +72,24 @@ fn an_epoch_change_keeps_a_proxy_serving_and_a_pool_in_use_stays() {
 
     relabel("small");
     sandbox.apply(
-        &(proxy("default", &format!("{{nodePool: {name}, drainTimeout: 15s}}")) + &tunnel("db", NODE, database("db"))),
+        &(open_proxy("default", &format!("{{nodePool: {name}, drainTimeout: 15s}}"))
+            + &tunnel("db", NODE, database("db"))),
     );
     sandbox.reason("proxy/default", "NodePoolNotFound", name);
+    // They come first by name, and no kubelet is behind them.
+    let nodes = [("cordoned", "", true), ("control-plane", "node-role.kubernetes.io/control-plane: ''", false)].map(|(role, label, is_cordoned)| {
+        format!(
+            "---\n{{apiVersion: v1, kind: Node, metadata: {{name: a-{role}, labels: {{node.kubernetes.io/instance-type: small, {label}}}}},
+              spec: {{unschedulable: {is_cordoned}, taints: [{{key: absent, effect: NoSchedule}}]}}}}\n"
+        )
+    });
+    sandbox.apply(&nodes.concat());
     sandbox.apply(&pool("small", 1));
     sandbox.ready("tunnel/db");
     sandbox.apply(&pool("small", 2));
     epochs(json!([[1, "small", 2, 1, "Current"]]));
+    assert_eq!(sandbox.kubectl(&format!("get nodes -l pool.tollgate.dev/{name}.1 -o name")).ok(), "node/node\n");
+    sandbox.pipe("delete -f -", &nodes.concat()).ok();
     assert_eq!(sandbox.list("replicasets").len(), 1, "a new size rolls no pod");
 
     let address = sandbox.service_address("db");

@@ -7,14 +7,14 @@ fn clusters(sandbox: &Sandbox) -> String {
 }
 
 #[test]
-fn envoy_caches_an_answer_for_its_tunnels_and_follows_a_failover_however_long_the_ttl() {
+fn envoy_asks_for_a_name_once_for_its_tunnels_and_follows_a_failover_by_the_ttl() {
     let sandbox = Sandbox::new("dns-ttl");
     let port = database("primary");
     let standby = extra_address(211);
     database_at(&standby, port, "standby");
-    let names = ["a.ttl30", "b.ttl30", "c.ttl30", "d.ttl3600", "e.ttl3600"].map(|name| format!("cached-{name}.test"));
+    let names = ["a", "b", "c", "d", "e"].map(|name| format!("cached-{name}.ttl30.test"));
     set_hosts(&names, Some(NODE));
-    sandbox.apply(&proxy("default", "{}"));
+    sandbox.apply(&open_proxy("default", "{}"));
     sandbox.apply(&(0..30).map(|index| tunnel(&format!("t{index}"), &names[index % 5], port)).collect::<String>());
     let tunnels = sandbox.all_ready(30);
     let pod = text(&sandbox.pods()[0]["status"]["podIP"]);
@@ -49,7 +49,7 @@ fn the_leader_asks_for_a_name_once_however_many_tunnels_share_it() {
 }
 
 #[test]
-fn envoy_dials_the_name_that_was_judged_and_a_new_service_still_comes_first() {
+fn a_service_that_is_made_later_captures_no_host() {
     let sandbox = Sandbox::new("dns-search");
     let port = database("outside");
     let inside = extra_address(212);
@@ -57,24 +57,26 @@ fn envoy_dials_the_name_that_was_judged_and_a_new_service_still_comes_first() {
     set_host("shadowed.test", Some(NODE));
     sandbox.apply(&(proxy("default", "{}") + &tunnel("db", "shadowed.test", port) + &tunnel("lost", "nowhere", 1)));
     assert_eq!(sandbox.reason("tunnel/db", "Loaded", "")["status"]["resolvedHost"], "shadowed.test");
-    assert_contains(&clusters(&sandbox), &["\"shadowed.test.\""]);
     let forward = sandbox.forward("db");
-    let mut old = forward.connect();
 
     sandbox.reason("tunnel/lost", "HostNotResolved", "");
     let forged = json!({"status": {"resolvedHost": "nowhere.forged.test"}});
     sandbox.patch("tunnel/lost --subresource status", forged);
     sandbox.until("tunnel/lost", |tunnel| tunnel["status"]["resolvedHost"].is_null());
+    assert!(!clusters(&sandbox).contains("nowhere"), "Envoy would search by itself");
 
-    sandbox.apply(&format!(
-        "{{apiVersion: v1, kind: Service, metadata: {{name: test}}, spec: {{clusterIP: None}}}}\n---\n\
-         {{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, addressType: IPv4,
-           metadata: {{name: test, labels: {{kubernetes.io/service-name: test}}}},
-           endpoints: [{{addresses: [{inside}], hostname: shadowed}}]}}"
-    ));
-    let full = format!("shadowed.test.{}.svc.cluster.local", sandbox.name);
-    sandbox.until("tunnel/db", |tunnel| tunnel["status"]["resolvedHost"] == *full);
-    eventually("the Service", || reaches(&forward.address, "inside"));
-    assert!(old.is_open() && old.greeting == "outside");
-    assert_contains(&clusters(&sandbox), &[&format!("\"{full}.\"")]);
+    let service = sandbox.shadow("shadowed", &inside);
+    sandbox.apply(&tunnel("absolute", "shadowed.test.", port));
+    assert_eq!(sandbox.reason("tunnel/absolute", "Loaded", "")["status"]["resolvedHost"], "shadowed.test");
+    // That the leader reports this shows that it has looked the host up again.
+    set_host("shadowed.test", None);
+    let failed =
+        format!("object={}/shadowed.test}}: tollgate::reconcile::tunnel::lookup: cannot resolve", sandbox.name);
+    eventually("a failed lookup", || ensure(tollgate::leader().log().contains(&failed), |logged| *logged));
+    assert_eq!(sandbox.get("tunnel/db")["status"]["resolvedHost"], "shadowed.test");
+    assert_eq!(forward.connect().greeting, "outside");
+
+    sandbox.apply(&tunnel("db", &service, port));
+    sandbox.reason("tunnel/db", "Loaded", "");
+    assert_eq!(sandbox.forward("db").connect().greeting, "inside");
 }

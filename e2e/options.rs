@@ -12,13 +12,15 @@ fn timeouts_limits_and_health_checks_take_effect() {
     let port = database("db");
     let address = extra_address(205);
     let _black_hole = Firewall::add(&format!("INPUT -d {address} -p tcp --dport 1 -j DROP"));
+    set_host("checked.test", Some(&address));
     let tunnels = [
         with_options("idle", NODE, port, "idleTimeout: 1s"),
         with_options("single", NODE, port, "maxConnections: 1"),
         with_options("slow", &address, 1, "connectTimeout: 200ms"),
         with_options("checked", &address, port, "healthCheck: {interval: 1s}"),
+        with_options("named", "checked.test", port, "healthCheck: {interval: 1h}"),
     ];
-    sandbox.apply(&(proxy("default", "{}") + &tunnels.concat()));
+    sandbox.apply(&(open_proxy("default", "{}") + &tunnels.concat()));
     sandbox.ready("tunnels --all");
     let pod = sandbox.pods().remove(0);
     let open = |name: &str| {
@@ -46,11 +48,25 @@ fn timeouts_limits_and_health_checks_take_effect() {
     logged("idle");
     assert_eq!((idle.is_open(), only.is_open()), (false, true));
 
-    let reachable =
-        |status: &str| sandbox.until("tunnel/checked", |tunnel| condition(tunnel, "Reachable")["status"] == status);
-    assert_eq!(reachable("False")["status"]["ready"], true);
+    let mut connect = Forward::start(&format!("sh -c 'exec {} 2>&1'", sandbox.tollgate("connect idle:0")));
+    let _silent = connect.connect();
+    assert_contains(
+        &connect.process.line_with("warning: "),
+        &["idle: a connection was closed after the Tunnel's idleTimeout of 1s"],
+    );
+    assert_contains(
+        &text(&sandbox.get("configmap/ktunnels-proxy-default")["data"]["listeners.yaml"]),
+        &[r#"idle_timeout: "0s",stat_prefix: "single""#],
+    );
+
+    let reachable = |status: &str| {
+        ["tunnel/checked", "tunnel/named"]
+            .map(|name| sandbox.until(name, |tunnel| condition(tunnel, "Reachable")["status"] == status))
+    };
+    assert_eq!(reachable("False")[1]["status"]["ready"], true);
     database_at(&address, port, "late");
     reachable("True");
+    assert_eq!(open("named").unwrap().greeting, "late");
     assert_eq!(condition(&sandbox.get("tunnel/idle"), "Reachable"), Value::Null);
 }
 
@@ -65,7 +81,7 @@ fn a_client_that_has_gone_stops_counting_although_the_database_never_closes() {
     });
     let tunnels = [("vanished", ""), ("closed", "idleTimeout: 20s")];
     let tunnels = tunnels.map(|(name, more)| with_options(name, NODE, port, &format!("maxConnections: 1, {more}")));
-    sandbox.apply(&(proxy("default", "{}") + &tunnels.concat()));
+    sandbox.apply(&(open_proxy("default", "{}") + &tunnels.concat()));
     sandbox.ready("tunnels --all");
     let pod = text(&sandbox.pods()[0]["status"]["podIP"]);
     let [vanished, closed] = ["vanished", "closed"].map(|name| annotated_port(&sandbox.get(&format!("tunnel/{name}"))));
@@ -100,16 +116,11 @@ fn new_connections_follow_a_dns_failover_and_an_outage_cuts_none() {
     );
     assert_contains(&tollgate::leader().log(), &[&logged]);
     set_host("failover.test", Some(NODE));
-    // The full name makes Envoy start its lookups afresh. A later Tunnel shows that it has been given that name.
-    sandbox.until("tunnel/db", |tunnel| tunnel["status"]["resolvedHost"] == "failover.test");
-    sandbox.apply(&tunnel("later", NODE, 1));
-    sandbox.reason("tunnel/later", "Loaded", "");
     sandbox.reason("tunnel/db", "Loaded", "");
     let forward = sandbox.forward("db");
     let mut old = forward.connect();
 
     set_host("failover.test", Some(&standby));
-    // The TTL is 1 s. An answer that was kept regardless would last 23 s.
     within(13, "the standby", || reaches(&forward.address, "standby"));
     let outage = Firewall::on_dns_from(&text(&sandbox.pods()[0]["status"]["podIP"]), "-j REJECT");
     eventually("a failed lookup", || ensure(outage.packets(), |packets| *packets > 0));

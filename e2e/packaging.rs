@@ -14,6 +14,29 @@ fn objects(command: &str) -> BTreeMap<String, Value> {
     documents.into_iter().filter(Value::is_object).map(named).collect()
 }
 
+/// What kustomize renders where Tollgate does not install the CRDs, which Helm does.
+fn for_helm(mut base: BTreeMap<String, Value>) -> BTreeMap<String, Value> {
+    // Helm makes the namespace itself.
+    base.remove("Namespace/tollgate-system");
+    // The chart checks by itself that it drops no settings.
+    base.retain(|name, _| !name.ends_with("/tollgate-settings"));
+    base.extend(objects("kubectl kustomize manifests/crds"));
+    let mut remove = |name: &str, list: &str, item: &str| {
+        let list = base.get_mut(name).unwrap().pointer_mut(list).unwrap().as_array_mut().unwrap();
+        list.remove(list.iter().position(|found| found.to_string().contains(item)).unwrap());
+    };
+    remove("Deployment/tollgate", "/spec/template/spec/containers/0/args", "--install-crds");
+    remove("ClusterRole/tollgate", "/rules", "customresourcedefinitions");
+    base
+}
+
+/// What the binary prints for the settings of the kustomize base.
+fn printed(flags: &str) -> BTreeMap<String, Value> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "# Every key is optional. See docs/settings.md.\n").unwrap();
+    objects(&format!("{TOLLGATE} manifests --image localhost/tollgate:dev --config {} {flags}", file.path().display()))
+}
+
 #[track_caller]
 fn assert_same(ours: &BTreeMap<String, Value>, base: &BTreeMap<String, Value>) {
     assert!(base.len() > 15);
@@ -26,9 +49,7 @@ fn assert_same(ours: &BTreeMap<String, Value>, base: &BTreeMap<String, Value>) {
 #[test]
 fn the_chart_renders_the_kustomize_base_and_its_overlay() {
     for (values, directory) in [("", "manifests"), ("--set certManager.enabled=true", "certs/cert-manager")] {
-        let mut base = objects(&format!("kubectl kustomize {directory}"));
-        // Helm makes the namespace itself.
-        base.remove("Namespace/tollgate-system");
+        let base = for_helm(objects(&format!("kubectl kustomize {directory}")));
         assert_same(&objects(&format!("{TEMPLATE} {values}")), &base);
     }
 }
@@ -42,16 +63,15 @@ fn each_install_offers_the_port_and_the_host_network_and_protects_what_must_stay
         let directory = tempfile::tempdir_in("e2e").unwrap();
         let overlay = format!("resources: [../../manifests]\ncomponents: [../../manifests/components/{component}]");
         std::fs::write(directory.path().join("kustomization.yaml"), overlay).unwrap();
-        let mut base = objects(&format!("kubectl kustomize {}", directory.path().display()));
+        let base = objects(&format!("kubectl kustomize {}", directory.path().display()));
         assert_ne!(base["Deployment/tollgate"], objects("kubectl kustomize manifests")["Deployment/tollgate"]);
-        assert_same(&objects(&format!("{TOLLGATE} manifests --image localhost/tollgate:dev {flag}")), &base);
-        base.remove("Namespace/tollgate-system");
-        assert_same(&objects(&format!("{TEMPLATE} --set {value}")), &base);
+        assert_same(&printed(flag), &base);
+        assert_same(&objects(&format!("{TEMPLATE} --set {value}")), &for_helm(base));
     }
     for (name, object) in objects(TEMPLATE) {
         let annotations = &object["metadata"]["annotations"];
         let marks = ["helm.sh/resource-policy", "argocd.argoproj.io/sync-options", "kustomize.toolkit.fluxcd.io/prune"];
-        if name.starts_with("CustomResourceDefinition") || name.starts_with("ValidatingAdmissionPolicy") {
+        if name.starts_with("CustomResourceDefinition") {
             assert_eq!(
                 marks.map(|mark| &annotations[mark]),
                 ["keep", "Prune=false,Delete=false", "disabled"],
@@ -97,10 +117,7 @@ fn two_replicas_are_spread_and_only_one_may_be_evicted() {
 
 #[test]
 fn the_binary_prints_the_kustomize_base() {
-    assert_same(
-        &objects(&format!("{TOLLGATE} manifests --image localhost/tollgate:dev")),
-        &objects("kubectl kustomize manifests"),
-    );
+    assert_same(&printed(""), &objects("kubectl kustomize manifests"));
 }
 
 #[test]
@@ -188,11 +205,18 @@ fn the_crate_packages_every_file_that_is_built_in() {
     let source = include_str!("../src/cli/manifests.rs");
     let included: Vec<_> =
         source.split("include_str!(\"../../").skip(1).map(|rest| rest.split('"').next().unwrap()).collect();
-    assert_eq!(included.len(), 6);
+    assert_eq!(included.len(), 7);
     assert_contains(&packaged, &included);
 }
 
 #[test]
 fn the_workflow_passes_actionlint() {
     run("actionlint .github/workflows/ci.yaml").ok();
+}
+
+#[test]
+fn the_kustomize_base_by_itself_does_not_reset_the_settings() {
+    tollgate::use_common_settings();
+    let refusal = run("kubectl apply -k manifests --dry-run=server").refusal();
+    assert_contains(&refusal, &["that would drop Tollgate's settings"]);
 }

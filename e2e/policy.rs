@@ -70,7 +70,7 @@ fn what_outlives_its_deletion_serves_nothing() {
     sandbox.until("configmap/ktunnels-proxy-default", |found| {
         text(&found["data"]["listeners.yaml"]).contains("resources: []")
     });
-    sandbox.apply(&proxy("default", "{}"));
+    sandbox.apply(&open_proxy("default", "{}"));
     sandbox.ready("tunnel/db");
     eventually("traffic", || reaches(&sandbox.service_address("db"), "db"));
 }

@@ -50,10 +50,12 @@ fn verdicts_agree_with_kubectl_rollout_status() {
         eventually(theirs, || ensure(kubectl(), |output| (output.stdout.clone() + &output.stderr).contains(theirs)));
         let status = status(&sandbox, &format!("deployment/{name}"));
         assert!(text(&status["detail"]).starts_with(ours), "{status}");
-        assert_eq!([&status["complete"], &status["deadlineExceeded"]], [name == "done", name == "late"]);
+        assert_eq!(
+            [status["state"] == "Complete", status["state"] == "DeadlineExceeded"],
+            [name == "done", name == "late"]
+        );
     }
     let done = status(&sandbox, "deploy/done");
-    assert_eq!(done["images"], json!(["localhost/busybox:1", good]));
     let [init, main] = [0, 1].map(|index| text(&done["containers"][index]["name"]));
     assert_contains(
         &run(&sandbox.tollgate("rollout status deploy/done")).ok(),
@@ -88,7 +90,7 @@ fn verdicts_agree_with_kubectl_rollout_status() {
 fn a_restart_is_graceful_and_never_undone() {
     let sandbox = Sandbox::new("graceful");
     // Long enough for kube-proxy to follow on a busy machine.
-    sandbox.apply(&(proxy("default", "{drainTimeout: 15s}") + &tunnel("db", net::NODE, net::database("db"))));
+    sandbox.apply(&(open_proxy("default", "{drainTimeout: 15s}") + &tunnel("db", net::NODE, net::database("db"))));
     sandbox.ready("tunnel/db");
     let address = sandbox.service_address("db");
     let old = sandbox.pods().remove(0);

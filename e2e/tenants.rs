@@ -128,3 +128,41 @@ fn events_are_read_only_for_a_pod_that_is_stuck() {
         assert_contains(&text(&read["requestURI"]), &["/namespaces/", "involvedObject.uid"]);
     }
 }
+
+#[test]
+fn a_namespace_at_its_budget_is_refused_more_and_keeps_what_it_has() {
+    let sandbox = Sandbox::new("budget");
+    let large = |name: &str, hosts: usize| {
+        proxy(name, &json!({"replicas": 0, "allowedDestinations": [{"hosts": vec!["a"; hosts]}]}).to_string())
+    };
+    let create = |manifests: &str| sandbox.pipe("create -f -", manifests);
+    create(&large("small", 1)).ok();
+    let refusal =
+        ["metadata.namespace: has objects that take", "policy.maxMemoryPerNamespace of 32.0Mi; delete or shrink"];
+    assert_contains(
+        &create(&(0..70).map(|index| large(&format!("p{index}"), 2000)).collect::<String>()).refusal(),
+        &refusal,
+    );
+    // What was admitted just now counts twice for a moment, so the budget is reached only when a refusal lasts.
+    let stored = eventually("a full namespace", || {
+        let before = sandbox.list("proxies").len();
+        tollgate::Audit::from_now().writes_over_renewals(2);
+        create(&(0..20).map(|index| large(&format!("more-{before}-{index}"), 2000)).collect::<String>());
+        ensure(sandbox.list("proxies").len(), |after| *after == before)
+    });
+    assert!((55..=68).contains(&stored), "{stored}");
+    Sandbox::new("budget-other").dry_run(&large("other", 2000)).ok();
+
+    let replace = |manifest: &str| sandbox.pipe("replace -f -", manifest);
+    let resized = |name: &str, hosts: usize| {
+        let mut object = sandbox.get(&format!("proxy/{name}"));
+        object["spec"]["allowedDestinations"][0]["hosts"] = json!(vec!["a"; hosts]);
+        object.to_string()
+    };
+    assert_contains(&replace(&resized("small", 2040)).refusal(), &refusal);
+    for name in ["p0", "p1", "p2", "p3", "p4", "p5"] {
+        sandbox.reason(&format!("proxy/{name}"), "NoReadyPod", "scaled to zero");
+        eventually("a smaller one", || replace(&resized(name, 1)).result());
+    }
+    eventually("room", || replace(&resized("small", 2000)).result());
+}

@@ -51,6 +51,15 @@ const CASES: &[Case] = &[
         ("spec.allowedDestinations[1].cidrs[0]", "not an address range"),
         ("spec.allowedDestinations[1].ports[0]", "not a port"),
     ]),
+    ("Proxy", "edge", "{allowedDestinations: null, allowFrom: [{namespaceSelector: {}, podSelector: null}]}", &[
+        ("spec.allowedDestinations", "would allow every destination"), ("spec.allowFrom[0].podSelector", "could select everything"),
+    ]),
+    ("Proxy", "edge", "{allowedDestinations: [{hosts: [a], ports: null}, {hosts: [], ports: [1]}]}", &[
+        ("spec.allowedDestinations[0].ports", "would allow every port"), ("spec.allowedDestinations[1].hosts", "would allow every host"),
+    ]),
+    ("Proxy", "edge", "{template: {spec: {envoy: {image: envoyproxy/envoy:v1.38.2}}}}", &[("spec.template.spec.envoy.image", "use v1.39 or later")]),
+    ("Tunnel", "db", "{host: db.allowed.test, port: 1, sessions: null}", &[("spec.sessions", "would leave the Tunnel open")]),
+    ("Tunnel", "db", "{host: db.allowed.test, port: 1, expose: {sourceRanges: []}}", &[("spec.expose.sourceRanges", "would admit every client")]),
     ("Proxy", "edge", "{allowedDestinations: []}", &[("spec.allowedDestinations", "is empty")]),
     ("Tunnel", "db", "{host: db.allowed.test, port: 1, idleTimeout: 5, connectTimeout: 0s, maxConnections: 0, healthCheck: {interval: soon}}", &[
         ("spec.idleTimeout", "write 5s"), ("spec.connectTimeout", "use 1ms or more"),

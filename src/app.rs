@@ -22,7 +22,7 @@ use crate::{
     http::{Server, Shutdown},
     platform,
     reconcile::Leader,
-    runtime::{Key, client::Clients, lease::Election, metrics::Metrics},
+    runtime::{Key, client::Clients, crds, lease::Election, metrics::Metrics},
     tls::{Served, files::Files, managed::Managed},
     webhook::Webhook,
 };
@@ -31,7 +31,8 @@ use crate::{
 const DRAIN: Duration = Duration::from_secs(5);
 
 pub struct Options {
-    pub config: Option<PathBuf>,
+    pub config: Option<config::File>,
+    pub installs_crds: bool,
     /// The certificate's file and the key's.
     pub tls_files: Option<(PathBuf, PathBuf)>,
     pub webhook_port: u16,
@@ -90,7 +91,7 @@ async fn start(
     let mut background = Tasks::default();
     let mut graceful = Tasks::default();
     let metrics = Metrics::default();
-    let reloader = Reloader::new(options.config.clone(), config::load(options.config.as_deref())?, &metrics)?;
+    let reloader = Reloader::start(options.config.clone(), &metrics)?;
     let settings = reloader.current();
     background.spawn("settings", reloader.run());
 
@@ -102,6 +103,9 @@ async fn start(
     let service = Key::new(&kube.default_namespace, &options.name);
     let ipv6 = kube.cluster_url.host().is_some_and(|host| host.starts_with('['));
     let clients = Clients::new(kube)?;
+    if options.installs_crds {
+        crds::install(&clients.calls).await.context("cannot install the CRDs")?;
+    }
     match files {
         Some(files) => background.spawn("certificate", files.run()),
         None => background
@@ -169,7 +173,7 @@ fn identity() -> String {
 pub fn all_metrics() -> Metrics {
     let metrics = Metrics::default();
     let client = kube::Client::try_from(kube::Config::new("http://127.0.0.1:1".parse().unwrap())).unwrap();
-    let settings = Reloader::new(None, Default::default(), &metrics).unwrap().current();
+    let settings = Reloader::start(None, &metrics).unwrap().current();
     let caches = Arc::new(Caches::new(&client, &Key::new("a", "b"), &settings));
     Admin::new(caches.clone(), Served::new(&metrics).unwrap(), Default::default(), &metrics).unwrap();
     Webhook::new(client.clone(), caches.clone(), settings.clone(), &metrics).unwrap();

@@ -16,12 +16,16 @@ use crate::{
     runtime::metrics::Metrics,
 };
 
+const POLL: Duration = Duration::from_secs(1);
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot read the settings file {0}: {1}")]
     Read(PathBuf, std::io::Error),
     #[error("settings file {0}, {1}")]
     Parse(PathBuf, yaml::Error),
+    #[error(transparent)]
+    Metrics(#[from] prometheus::Error),
 }
 
 /// The settings in force.
@@ -40,6 +44,10 @@ pub fn checked_text(path: &Path) -> Result<String, Error> {
         .map_err(|error| Error::Parse(path.into(), error))
 }
 
+fn is_absent(path: &Path) -> bool {
+    matches!(path.try_exists(), Ok(false))
+}
+
 fn read_bytes(path: &Path) -> Result<Vec<u8>, Error> {
     std::fs::read(path).map_err(|error| Error::Read(path.into(), error))
 }
@@ -48,15 +56,30 @@ fn parse(path: &Path, bytes: &[u8]) -> Result<Settings, Error> {
     Settings::parse(bytes).map_err(|error| Error::Parse(path.into(), error))
 }
 
+#[derive(Clone)]
+pub struct File {
+    pub path: PathBuf,
+    /// Whether the defaults apply until the file appears.
+    pub is_optional: bool,
+}
+
 pub struct Reloader {
     path: Option<PathBuf>,
+    awaits_file: bool,
     current: watch::Sender<Arc<Settings>>,
     reloads: IntCounterVec,
     in_force: Gauge,
 }
 
 impl Reloader {
-    pub fn new(path: Option<PathBuf>, settings: Settings, metrics: &Metrics) -> prometheus::Result<Self> {
+    pub fn start(file: Option<File>, metrics: &Metrics) -> Result<Self, Error> {
+        let awaits_file = file.as_ref().is_some_and(|file| file.is_optional && is_absent(&file.path));
+        let path = file.map(|file| file.path);
+        let settings = load(path.as_deref().filter(|_| !awaits_file))?;
+        Ok(Self { awaits_file, ..Self::new(path, settings, metrics)? })
+    }
+
+    fn new(path: Option<PathBuf>, settings: Settings, metrics: &Metrics) -> prometheus::Result<Self> {
         let reloads =
             metrics.counter("tollgate_settings_reloads_total", "Changes of the settings file.", &["result"])?;
         let help = "1 if the settings file is wholly in force; 0 if it was refused or needs a restart.";
@@ -65,8 +88,7 @@ impl Reloader {
             reloads.with_label_values(&[result]);
         }
         in_force.set(1.0);
-        settings.warnings().for_each(|warning| tracing::warn!("{warning}"));
-        Ok(Self { path, current: watch::Sender::new(settings.into()), reloads, in_force })
+        Ok(Self { path, awaits_file: false, current: watch::Sender::new(settings.into()), reloads, in_force })
     }
 
     pub fn current(&self) -> Current {
@@ -77,9 +99,12 @@ impl Reloader {
     pub async fn run(self) {
         let mut last = Ok(Settings::clone(&self.current.borrow()));
         let Some(path) = &self.path else { return std::future::pending().await };
+        while self.awaits_file && is_absent(path) {
+            tokio::time::sleep(POLL).await;
+        }
         let mut last_bytes = None;
         loop {
-            tokio::time::sleep(Duration::from_secs(1)).await;
+            tokio::time::sleep(POLL).await;
             let bytes = read_bytes(path);
             if bytes.as_ref().is_ok_and(|bytes| last_bytes.as_ref() == Some(bytes)) {
                 continue;
@@ -114,7 +139,6 @@ impl Reloader {
             tracing::warn!("a change of runtime or of functions.kedaNamespace takes effect at the next restart");
         }
         self.in_force.set(if needs_restart { 0.0 } else { 1.0 });
-        settings.warnings().for_each(|warning| tracing::warn!("{warning}"));
         self.current.send_replace(settings.into());
         tracing::info!("settings reloaded");
     }

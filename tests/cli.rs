@@ -165,7 +165,7 @@ fn manifests_take_an_image_a_namespace_and_settings() {
     assert_eq!(find("Deployment").unwrap()["spec"]["template"]["spec"]["containers"][0]["image"], "example.com/gate:1");
     assert_eq!(find("ConfigMap").unwrap()["data"]["config.yaml"], settings);
     assert_eq!(find("ClusterRoleBinding").unwrap()["subjects"][0]["namespace"], "ops");
-    assert!(!output.contains("tollgate-system"));
+    assert!(!output.contains("tollgate-system") && !output.contains("--install-crds"));
 
     for (arguments, expected) in [
         ("--image https://example.com/gate", "'--image <IMAGE>': "),

@@ -1,7 +1,7 @@
 //! The `aws` provider on the real API server. The test plays AWS's controllers.
 
 use super::Restore;
-use crate::support::{net::NODE, *};
+use crate::support::{net::*, *};
 
 #[test]
 fn aws_gets_a_load_balancer_a_karpenter_pool_for_each_epoch_and_a_build_account() {
@@ -20,7 +20,9 @@ fn aws_gets_a_load_balancer_a_karpenter_pool_for_each_epoch_and_a_build_account(
         [&service["spec"]["loadBalancerClass"], &service["spec"]["loadBalancerSourceRanges"][0]],
         ["service.k8s.aws/nlb", "192.0.2.0/24"]
     );
-    assert_eq!(service["metadata"]["annotations"]["service.beta.kubernetes.io/aws-load-balancer-scheme"], "internal");
+    let annotation =
+        |name| &service["metadata"]["annotations"][format!("service.beta.kubernetes.io/aws-load-balancer-{name}")];
+    assert_eq!(["scheme", "target-group-attributes"].map(annotation), ["internal", "preserve_client_ip.enabled=true"]);
     sandbox.until("tunnel/db", |tunnel| condition(tunnel, "Exposed")["reason"] == "AddressPending");
     let says = |second: u8, type_: &str, reason: &str| {
         let about = json!({"kind": "Service", "namespace": sandbox.name, "name": "db-external", "uid": service["metadata"]["uid"]});
@@ -67,9 +69,13 @@ fn aws_gets_a_load_balancer_a_karpenter_pool_for_each_epoch_and_a_build_account(
     start_node(2);
     sandbox.until(&theirs(1), Value::is_null);
 
+    set_host("git.test", None);
     let source =
         "{source: {git: {url: \"https://git.test/a\"}, pushTo: 111122223333.dkr.ecr.eu-central-1.amazonaws.com/a}}";
     sandbox.apply(&manifest("Function", "hello", source));
+    sandbox.reason("function/hello", "Building", "its Job waits, as git.test does not resolve");
+    assert_eq!(sandbox.list("jobs"), [Value::Null; 0]);
+    set_host("git.test", Some(NODE));
     // This namespace is `restricted`, so the Job gets no pod.
     sandbox.reason("function/hello", "Building", "Pod Security baseline: FailedCreate: violates PodSecurity");
     assert_contains(

@@ -208,10 +208,11 @@ fn a_write_that_has_not_seen_a_child_orphaned_does_not_own_it_again() {
 #[test]
 fn with_tollgate_scaled_to_zero_everything_else_carries_on() {
     let _restore = Restore;
-    let sandbox = Sandbox::new("zero").with_database();
+    let sandbox = Sandbox::new("zero").with_open_database();
     let doomed = Sandbox::new("doomed");
     doomed.apply(
-        &(proxy("default", "{replicas: 0}") + &with_metadata(&tunnel("db", NODE, 1), "finalizers: [example.com/hold]")),
+        &(open_proxy("default", "{replicas: 0}")
+            + &with_metadata(&tunnel("db", NODE, 1), "finalizers: [example.com/hold]")),
     );
     let address = sandbox.service_address("db");
     let mut connection = eventually("traffic", || Connection::open(&address));

@@ -1,6 +1,6 @@
 //! Installing, upgrading and uninstalling without the kustomize base.
 
-use super::Restore;
+use super::{Restore, uninstall_with_crds};
 use crate::support::{net::*, *};
 
 fn can_tollgate(action: &str) -> bool {
@@ -12,8 +12,7 @@ fn helm_installs_upgrades_and_uninstalls_and_then_the_binary_alone_installs() {
     let _restore = Restore;
     let inside = Sandbox::new("helm-inside");
     let outside = Sandbox::new("helm-outside");
-    run("kubectl delete -k manifests/controller --wait=false").ok();
-    run("kubectl delete -k manifests/crds --timeout 120s").ok();
+    uninstall_with_crds();
     let try_helm = |values: &str| {
         let image = "image.repository=localhost/tollgate,image.tag=dev";
         run(&format!(
@@ -26,7 +25,7 @@ fn helm_installs_upgrades_and_uninstalls_and_then_the_binary_alone_installs() {
     let is_admitted = |sandbox: &Sandbox| {
         !sandbox.send("create --dry-run=server", &tunnel("new", NODE, 1))["metadata"]["labels"].is_null()
     };
-    let db = proxy("default", "{}") + &tunnel("db", NODE, database("db"));
+    let db = open_proxy("default", "{}") + &tunnel("db", NODE, database("db"));
 
     let doomed = Sandbox::new("helm-doomed");
     let listed = format!("replicas=1,namespaces={{{},{}}}", inside.name, doomed.name);
@@ -69,7 +68,13 @@ fn helm_installs_upgrades_and_uninstalls_and_then_the_binary_alone_installs() {
     throughout(|| outside.dry_run(&ssh).result().map(drop), || drop(helm("settings.policy.deny[0].ports[0]=22")));
     let refusal = outside.dry_run(&ssh).refusal();
     assert_eq!(refusal.matches("spec.port: rule policy.deny[0] denies port 22").count(), 10, "{refusal}");
-    assert_contains(&try_helm("settings.certificate.lifetime=1s --timeout 8s").refusal(), &["UPGRADE FAILED"]);
+    assert_contains(&try_helm("replicas=2").refusal(), &["settings: are installed, and none are given"]);
+    assert_contains(
+        &try_helm("settings.envoy.workers=2").refusal(),
+        &["settings.policy: is installed, and none is given"],
+    );
+    let invalid = "settings.policy.deny[0].ports[0]=22,settings.certificate.lifetime=1s --timeout 8s";
+    assert_contains(&try_helm(invalid).refusal(), &["UPGRADE FAILED"]);
     eventually("a pod that refuses the settings", || {
         ensure(run("kubectl -n gate get pods -o json").ok(), |pods| pods.contains("certificate.lifetime"))
     });
@@ -98,4 +103,35 @@ fn helm_installs_upgrades_and_uninstalls_and_then_the_binary_alone_installs() {
     apply(&inside, &tunnel("later", NODE, database("later")));
     assert_eq!(inside.connect("later").connect().greeting, "later");
     assert!(connection.is_open());
+
+    let bare = run(&format!("{TOLLGATE} manifests --image localhost/tollgate:dev")).ok();
+    let is_enforced = || {
+        pipe("kubectl -n default create --dry-run=server -f -", &function("a", "expose: {type: Ingress, host: a.test}"))
+            .stderr
+            .contains("functions.allowedDomains")
+    };
+    for apply in ["apply --server-side", "apply"] {
+        pipe(&format!("kubectl {apply} -f -"), &manifests).ok();
+        pipe(&format!("kubectl {apply} -f -"), &bare).ok();
+        assert_eq!(tollgate::get("configmap/tollgate")["data"]["config.yaml"], tollgate::COMMON_SETTINGS);
+    }
+    tollgate::rolled_out();
+    assert!(is_enforced());
+
+    let crds = run(&format!("{TOLLGATE} crds")).ok();
+    assert_contains(&pipe("kubectl delete --dry-run=server -f -", &crds).refusal(), &["uninstall Tollgate first"]);
+    apply(&inside, &function("hello", "scale: {min: 0}"));
+    for _ in 0..2 {
+        pipe("kubectl delete --ignore-not-found -f -", &bare).ok();
+    }
+    assert_eq!(inside.list("tunnels,proxies,functions").len(), 4);
+    assert!(connection.is_open());
+
+    // The README's install, on a cluster that has nothing of Tollgate's.
+    uninstall_with_crds();
+    pipe("kubectl apply -f -", &bare).ok();
+    tollgate::kubectl("rollout status deployment/tollgate --timeout 120s").ok();
+    apply(&inside, &db);
+    assert_eq!(inside.connect("db").connect().greeting, "db");
+    assert!(!is_enforced() && tollgate::total("tollgate_settings_in_force") == 2.0);
 }

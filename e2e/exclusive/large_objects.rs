@@ -6,7 +6,7 @@ use super::{Restore, scale_to_zero};
 use crate::support::{net::*, *};
 
 /// About 1 MB that does not compress.
-fn noise(seed: usize) -> String {
+pub fn noise(seed: usize) -> String {
     let mut hasher = DefaultHasher::new();
     let word = |index: usize| {
         (seed, index).hash(&mut hasher);
@@ -81,7 +81,7 @@ fn replicas_start_beside_every_large_object_and_serve_another_namespace() {
     store_all_sets(&tenant);
     drop(restore);
 
-    let other = other.with_database();
+    let other = other.with_open_database();
     other.apply(&function("hello", ""));
     other.ready("function/hello");
     eventually("traffic", || reaches(&other.service_address("db"), "db"));

@@ -2,6 +2,7 @@
 
 mod aws;
 mod certificates;
+mod dns;
 mod exposure;
 mod faults;
 mod freed_ports;
@@ -10,6 +11,7 @@ mod large_objects;
 mod load;
 mod open_files;
 mod optional_apis;
+mod rights;
 mod sessions;
 mod settings;
 mod takeover;
@@ -52,6 +54,13 @@ fn apply_overlay(kustomization: &str, patch: &Value) {
 fn scale_to_zero() {
     tollgate::kubectl("scale deployment/tollgate --replicas 0").ok();
     eventually("no pods", || ensure(items(&tollgate::get("pods")["items"]).len(), |count| *count == 0));
+}
+
+/// Uninstalls Tollgate, and takes the step that deletes its CRDs.
+fn uninstall_with_crds() {
+    run("kubectl delete -k manifests --ignore-not-found --wait=false").ok();
+    let crds = run(&format!("{TOLLGATE} crds")).ok();
+    eventually("no CRDs", || pipe("kubectl delete --ignore-not-found --timeout 120s -f -", &crds).result());
 }
 
 fn remove_crds(group: &str) {

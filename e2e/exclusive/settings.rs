@@ -23,6 +23,12 @@ fn settings_reload_and_a_bad_file_leaves_the_old_ones_in_force() {
     );
     sandbox.until("service/db", |service| service["metadata"]["labels"]["added"] == "x");
 
+    let tried = rule.replace("name: trial", "name: trial, mode: warn").replace("]}]", "]}, {name: firm, ports: [22]}]");
+    tollgate::configure(&format!("policy: {{{tried}}}"));
+    assert_contains(&sandbox.dry_run(&another).warnings(), &["would be refused: rule \"trial\" denies"]);
+    assert_contains(&sandbox.dry_run(&tunnel("ssh", NODE, 22)).refusal(), &["spec.port: rule \"firm\" denies"]);
+    assert_eq!(sandbox.forward("db").connect().greeting, "db");
+
     tollgate::configure(&format!("policy: {{{rule}}}"));
     sandbox.reason("tunnel/db", "Denied", "rule \"trial\" denies");
     sandbox.until("tunnel/db", |tunnel| tunnel["metadata"]["labels"]["added"].is_null());
@@ -49,7 +55,7 @@ fn with_ipv6_a_proxy_serves_on_its_pods_ipv6_address() {
     let _restore = Restore;
     let sandbox = Sandbox::new("ipv6");
     tollgate::configure("envoy: {ipv6: true}");
-    let sandbox = sandbox.with_database();
+    let sandbox = sandbox.with_open_database();
     let address = text(&sandbox.pods()[0]["status"]["podIPs"][1]["ip"]);
     let port = annotated_port(&sandbox.get("tunnel/db"));
     eventually("traffic", || reaches(&format!("[{address}]:{port}"), "db"));

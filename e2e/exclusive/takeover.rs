@@ -1,6 +1,6 @@
 //! From a cluster as ktunnels leaves it.
 
-use super::Restore;
+use super::{Restore, uninstall_with_crds};
 use crate::support::{net::*, tollgate::Audit, *};
 
 const NAME: &str = "ktunnels-proxy-default";
@@ -104,9 +104,9 @@ fn tollgate_takes_over_without_a_failed_connection_and_bad_objects_affect_only_t
     let sandbox = Sandbox::new("takeover");
     let fresh = Sandbox::new("restored");
     fresh.apply(&tunnel("kept", NODE, 1));
-    run("kubectl delete -k manifests/controller").ok();
+    run("kubectl delete -k manifests").ok();
     assert!(!fresh.get("tunnel/kept").is_null(), "the documented removal keeps the CRDs");
-    run("kubectl delete -k manifests/crds --timeout 120s").ok();
+    uninstall_with_crds();
     install_crds("ktunnels");
 
     let routes = [("db", 23456, database("db")), ("cache", 12345, database("cache"))];
@@ -130,6 +130,25 @@ fn tollgate_takes_over_without_a_failed_connection_and_bad_objects_affect_only_t
     let connects = || addresses.iter().zip(routes).try_for_each(|(address, (name, ..))| reaches(address, name));
     eventually("ktunnels' traffic", connects);
 
+    // How the manual says to find the clients of a Proxy that keeps no log.
+    let client = Connection::open(&addresses[0]).unwrap();
+    let debug = format!(
+        "debug -q -i {} --profile restricted --image localhost/busybox:1 -- busybox netstat -tn",
+        text(&sandbox.pods()[0]["metadata"]["name"])
+    );
+    let peer = format!("{NODE}:");
+    eventually("the client", || {
+        ensure(sandbox.kubectl(&debug).stdout, |table| {
+            table.lines().any(|line| line.contains(":23456 ") && line.contains(&peer))
+        })
+    });
+    drop(client);
+
+    let guarded = sessions::guarded("db", NODE, routes[0].2);
+    let refuses_sessions = || {
+        let refusal = sandbox.dry_run(&guarded).refusal();
+        assert_contains(&refusal, &["spec.sessions.required: cannot hold while Proxy default may run ktunnels' pods"]);
+    };
     run("kubectl create namespace ktunnels-system");
     let old_pod = sandbox.pods().remove(0);
     let failures = throughout(connects, || {
@@ -145,9 +164,13 @@ fn tollgate_takes_over_without_a_failed_connection_and_bad_objects_affect_only_t
                 &sandbox.dry_run(&tunnel("new", NODE, 1)).warnings(),
                 &["ktunnels' controller holds its Lease"],
             );
+            sandbox.apply(&open_proxy("default", "{}"));
+            refuses_sessions();
             assert!(audit.writes_over_renewals(3).iter().all(|write| !write.contains(&sandbox.name)));
         });
         assert_eq!(failures, [""; 0]);
+        sandbox.until(&format!("configmap/{NAME}"), |config_map| config_map["data"]["listeners.yaml"].is_string());
+        refuses_sessions();
         sandbox.until(&format!("pod/{}", text(&old_pod["metadata"]["name"])), |pod| {
             assert!(
                 pod.is_null()
@@ -164,6 +187,7 @@ fn tollgate_takes_over_without_a_failed_connection_and_bad_objects_affect_only_t
     assert_eq!(routes.map(|(name, ..)| sandbox.service_address(name)), addresses);
     assert_eq!(sandbox.list("replicasets").len(), 2, "one rolling update");
     sandbox.until(&format!("configmap/{NAME}"), |config_map| config_map["data"]["lds.json"].is_null());
+    eventually("Sessions", || sandbox.dry_run(&guarded).result());
     fresh.apply(&proxy("default", ""));
     let deployment = format!("deployment/{NAME}");
     let without_stale_fields = fresh.until(&deployment, |found| !found.is_null())["spec"].take();

@@ -30,7 +30,7 @@ fn stall_downloads(sandbox: &Sandbox, server: &TcpListener, bystander: &mut Conn
 
 #[test]
 fn one_proxy_holds_a_thousand_tunnels_refuses_the_next_and_delays_no_other_tenant() {
-    let sandbox = Sandbox::new("decorated-thousand").with_database();
+    let sandbox = Sandbox::new("decorated-thousand").with_open_database();
     let quiet = Sandbox::new("decorated-quiet");
     quiet.apply(&tunnel("db", NODE, 1));
     let forward = sandbox.forward("db");

@@ -34,6 +34,7 @@ fn the_chart_and_the_overlay_get_a_certificate_and_renew_it() {
     run("helm uninstall tollgate -n tollgate-system --wait").ok();
     run("kubectl delete namespace tollgate-system").ok();
 
+    tollgate::kubectl("delete configmap tollgate").ok();
     run("kubectl apply -k certs/cert-manager").ok();
     renew_under_steady_applies();
     run("kubectl delete -k certs/cert-manager").ok();

@@ -30,6 +30,7 @@ fn tollgate_takes_over_from_ktunnels_without_a_failed_connection() {
         assert_contains(&sandbox.dry_run(&tunnel("new", NODE, 1)).warnings(), &["ktunnels"]);
         eventually("a waiting leader", || ensure(tollgate::total("tollgate_waiting_for_ktunnels"), |sum| *sum == 1.0));
 
+        sandbox.apply(&open_proxy("default", "{}"));
         run("kubectl -n ktunnels-system scale deployment --all --replicas 0").ok();
         names.into_iter().for_each(|name| drop(sandbox.reason(&format!("tunnel/{name}"), "Loaded", "")));
         sandbox.kubectl("rollout status deployment/ktunnels-proxy-default").ok();

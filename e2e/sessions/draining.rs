@@ -16,8 +16,9 @@ fn replace_pod(sandbox: &Sandbox) {
 fn a_draining_pod_keeps_its_connections_until_a_tunnel_is_withdrawn() {
     let sandbox = Sandbox::new("draining");
     let port = database("db");
-    sandbox
-        .apply(&(proxy("default", LONG_DRAIN) + &tunnel("db", NODE, port) + &tunnel("idle", NODE, database("idle"))));
+    sandbox.apply(
+        &(open_proxy("default", LONG_DRAIN) + &tunnel("db", NODE, port) + &tunnel("idle", NODE, database("idle"))),
+    );
     sandbox.ready("tunnels --all");
     let [db, idle] = ["db", "idle"].map(|name| sandbox.pod_address(name));
     let mut connection = Connection::open(&db).unwrap();

@@ -8,7 +8,8 @@ use crate::support::{net::*, sessions::*, *};
 fn only_the_holder_gets_through_and_nobody_else_makes_envoy_dial() {
     let sandbox = Sandbox::new("holder");
     let (port, dials) = counting_database(NODE, 0, "db");
-    sandbox.apply(&(proxy("default", "{}") + &tunnel("db", NODE, port) + &guarded("other", NODE, database("other"))));
+    sandbox
+        .apply(&(open_proxy("default", "{}") + &tunnel("db", NODE, port) + &guarded("other", NODE, database("other"))));
     let open = sandbox.connect("db");
     let mut before = open.connect();
     sandbox.apply(&guarded("db", NODE, port));
@@ -117,16 +118,14 @@ fn a_listener_that_envoy_refuses_leaves_nothing_open() {
 }
 
 #[test]
-fn an_envoy_that_may_be_too_old_gets_no_session() {
-    let sandbox = Sandbox::new("old-envoy");
-    let old = proxy("default", "{replicas: 0, template: {spec: {envoy: {image: localhost/envoy:v1.35.0}}}}");
-    assert_contains(
-        &sandbox.pipe("apply -f -", &old).warnings(),
-        &["envoy.image: Envoy 1.35 may not load", "use v1.36 or later"],
-    );
-    sandbox.reason("proxy/default", "NoReadyPod", "");
-    sandbox.apply(&guarded("db", NODE, 1));
-    sandbox.reason("tunnel/db", "NoReadyPod", "");
-    let refusal = sandbox.dry_run(&Key::new().session("a", json!({}))).refusal();
-    assert_contains(&refusal, &["spec.tunnel: Sessions need an Envoy image whose tag says v1.39 or later"]);
+fn an_envoy_that_is_named_by_its_digest_serves_sessions() {
+    let ctr = format!("ctr -a {} -n k8s.io images", cluster_dir().join("containerd.sock").display());
+    let tagged = "docker.io/envoyproxy/envoy:distroless-v1.39.3";
+    let listed = run(&format!("{ctr} ls name=={tagged}")).ok();
+    let image =
+        format!("localhost/envoy@{}", listed.split_whitespace().find(|word| word.starts_with("sha256:")).unwrap());
+    run(&format!("{ctr} tag --force {tagged} {image}")).ok();
+    let sandbox =
+        Sandbox::new("digest").with_guarded_database(&format!("{{template: {{spec: {{envoy: {{image: {image}}}}}}}}}"));
+    assert_eq!(sandbox.connect("db").connect().greeting, "db");
 }

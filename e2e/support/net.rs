@@ -139,6 +139,39 @@ pub fn reaches(address: &str, name: &str) -> Result<(), String> {
         .map(drop)
 }
 
+/// The greeting that a client gets, which is empty if it is refused. `prefix` is a command that runs it elsewhere.
+pub fn greeting_from(prefix: &str, address: &str) -> String {
+    run(&format!("{prefix} busybox nc -w 3 {}", address.replace(':', " "))).stdout.trim().into()
+}
+
+/// A machine outside the cluster, in a network namespace on a link of its own to the node.
+pub struct Outsider {
+    process: Background,
+    pub address: String,
+}
+
+impl Outsider {
+    /// Its address is 10.245.NETWORK.2.
+    pub fn new(network: u8) -> Self {
+        let mut process = Background::start("unshare --net sh -c 'echo unshared && exec sleep 3600'");
+        process.line_with("unshared");
+        let outsider = Self { process, address: format!("10.245.{network}.2") };
+        let (link, gateway) = (format!("out{network}-{}", outsider.process.child.id()), format!("10.245.{network}.1"));
+        run(&format!("ip link add {link} type veth peer name eth0 netns {}", outsider.process.child.id())).ok();
+        run(&format!("sh -c 'ip addr add {gateway}/24 dev {link} && ip link set {link} up'")).ok();
+        let set_up = format!(
+            "ip addr add {}/24 dev eth0 && ip link set eth0 up && ip route add default via {gateway}",
+            outsider.address
+        );
+        run(&format!("{} sh -c '{set_up}'", outsider.prefix())).ok();
+        outsider
+    }
+
+    pub fn prefix(&self) -> String {
+        format!("nsenter --net --target {}", self.process.child.id())
+    }
+}
+
 /// A running `kubectl port-forward` or `tollgate connect`.
 pub struct Forward {
     pub process: Background,

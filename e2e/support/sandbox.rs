@@ -15,6 +15,11 @@ pub fn proxy(name: &str, spec: &str) -> String {
     manifest("Proxy", name, spec)
 }
 
+/// A Proxy that the node may dial, as these tests do. `spec` is a map in braces.
+pub fn open_proxy(name: &str, spec: &str) -> String {
+    proxy(name, &spec.replacen('{', &format!("{{allowFrom: [{{ipBlock: {{cidr: {}/32}}}}], ", net::NODE), 1))
+}
+
 /// A Function that runs `e2e/hello`, with more fields in its spec.
 pub fn function(name: &str, fields: &str) -> String {
     manifest("Function", name, &format!("{{image: localhost/hello:1, {fields}}}"))
@@ -149,15 +154,52 @@ impl Sandbox {
         Forward::start(&format!("kubectl -n {} port-forward --address 127.0.0.1 svc/{tunnel} :proxy", self.name))
     }
 
-    /// The Tunnel's Service, as another pod would reach it.
+    /// The Tunnel's Service, as a peer in `allowFrom` would reach it.
     pub fn service_address(&self, name: &str) -> String {
         let spec = self.get(&format!("service/{name}"))["spec"].take();
         format!("{}:{}", text(&spec["clusterIP"]), spec["ports"][0]["port"])
     }
 
+    /// Makes a Service that a pod here finds first when it looks for `HOSTNAME.test`, and gives its full name.
+    pub fn shadow(&self, hostname: &str, address: &str) -> String {
+        self.apply(&format!(
+            "{{apiVersion: v1, kind: Service, metadata: {{name: test}}, spec: {{clusterIP: None}}}}\n---\n\
+             {{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, addressType: IPv4,
+               metadata: {{name: test, labels: {{kubernetes.io/service-name: test}}}},
+               endpoints: [{{addresses: [{address}], hostname: {hostname}}}]}}"
+        ));
+        let full = format!("{hostname}.test.{}.svc.cluster.local", self.name);
+        let lookup = format!("busybox nslookup -type=a {full} {}", net::NODE);
+        eventually("DNS", || ensure(run(&lookup).stdout, |answer| answer.contains(address)));
+        full
+    }
+
+    /// Starts a pod of busybox with these arguments, and waits for it.
+    pub fn busybox(&self, name: &str, arguments: &[&str]) {
+        let security = json!({
+            "allowPrivilegeEscalation": false, "runAsNonRoot": true,
+            "capabilities": {"drop": ["ALL"]}, "seccompProfile": {"type": "RuntimeDefault"},
+        });
+        let container =
+            json!({"name": "a", "image": "localhost/busybox:1", "args": arguments, "securityContext": security});
+        let spec = json!({"containers": [container], "terminationGracePeriodSeconds": 0});
+        let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "labels": {"app": name}}, "spec": spec});
+        eventually("a service account", || self.pipe("apply -f -", &pod.to_string()).result());
+        self.ready(&format!("pod/{name}"));
+    }
+
     /// Applies a Proxy and a Tunnel `db` to a new server that greets with "db", and waits for them.
     pub fn with_database(self) -> Self {
-        self.apply(&(proxy("default", "{}") + &tunnel("db", net::NODE, net::database("db"))));
+        self.with_database_behind(proxy("default", "{}"))
+    }
+
+    /// The same, with a Proxy that the node may dial.
+    pub fn with_open_database(self) -> Self {
+        self.with_database_behind(open_proxy("default", "{}"))
+    }
+
+    fn with_database_behind(self, proxy: String) -> Self {
+        self.apply(&(proxy + &tunnel("db", net::NODE, net::database("db"))));
         self.ready("tunnel/db");
         self
     }

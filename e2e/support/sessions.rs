@@ -13,9 +13,9 @@ pub fn guarded(name: &str, host: &str, port: u16) -> String {
 }
 
 impl Sandbox {
-    /// Applies a Proxy with this spec, and a Tunnel `db` that requires Sessions, and waits for them.
+    /// Applies a Proxy with this spec that the node may dial, and a Tunnel `db` that requires Sessions, and waits for them.
     pub fn with_guarded_database(self, proxy_spec: &str) -> Self {
-        self.apply(&(proxy("default", proxy_spec) + &guarded("db", NODE, database("db"))));
+        self.apply(&(open_proxy("default", proxy_spec) + &guarded("db", NODE, database("db"))));
         self.ready("tunnel/db");
         self
     }
@@ -53,7 +53,7 @@ impl Sandbox {
         log.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
     }
 
-    /// The address of a Tunnel's port in the first pod, as any pod could reach it.
+    /// The address of a Tunnel's port in the first pod, as a peer in `allowFrom` could reach it.
     pub fn pod_address(&self, tunnel: &str) -> String {
         let port = &self.get(&format!("tunnel/{tunnel}"))["status"]["transitPort"];
         format!("{}:{port}", text(&self.pods()[0]["status"]["podIP"]))

@@ -130,8 +130,13 @@ pub fn review(spec: Value) -> Vec<u8> {
 }
 
 pub fn use_common_settings() {
+    start_with(COMMON_SETTINGS);
+}
+
+/// Only the first call of a run has an effect.
+pub fn start_with(settings: &str) {
     static ONCE: Once = Once::new();
-    ONCE.call_once(|| configure(COMMON_SETTINGS));
+    ONCE.call_once(|| configure(settings));
 }
 
 /// Changes the settings file, and waits until every replica has read it.

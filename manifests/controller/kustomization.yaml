@@ -6,6 +6,7 @@ labels:
 resources:
   - namespace.yaml
   - rbac.yaml
+  - admission-policies.yaml
   - user-roles.yaml
   - deployment.yaml
   - webhooks.yaml

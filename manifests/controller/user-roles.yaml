@@ -48,8 +48,12 @@ rules:
   - apiGroups: [tollgate.dev]
     resources: [sessions]
     verbs: [update, delete, deletecollection]
+  # Binding a role takes all of its rights.
+  - apiGroups: [tollgate.dev]
+    resources: [proxypods]
+    verbs: [portforward]
 ---
-# What `tollgate connect` needs. Bind it in a namespace; it opens every pod there to port-forwards.
+# What `tollgate connect` needs. Bind it in a namespace.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -60,10 +64,18 @@ rules:
     verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list, watch]
+    verbs: [get, list, watch]
+  # For `kubectl port-forward svc/NAME`.
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [get]
   - apiGroups: [""]
     resources: [pods/portforward]
     verbs: [get, create]
+  # It grants nothing. By it, the admission policy of this role's name keeps the port-forwards to Proxies' pods.
+  - apiGroups: [tollgate.dev]
+    resources: [proxypods]
+    verbs: [portforward]
   # A Session also needs the verb connect or request on its Tunnel, which this role does not give.
   - apiGroups: [tollgate.dev]
     resources: [sessions]

@@ -1,7 +1,8 @@
-use super::{Request, Verdict, platforms, privileged};
+use super::{Request, Verdict, decorate::Chain, platforms, privileged, rights};
 use crate::{
-    api::Object,
+    api::{Kind, Object},
     model::{
+        domain::Domain,
         fault::Faults,
         function::{Function, expose::claimed_by},
     },
@@ -13,8 +14,9 @@ pub fn validate(request: &Request<'_>, name: &str, object: &Object, verdict: &mu
     let old = request.old.map(|old| Function::check(name, &old.spec, &mut Faults::default()));
     request.check_service_name(name, verdict);
     let what_runs = if function.pod.source.is_some() { "spec.source" } else { "spec.image" };
-    verdict.privileged =
-        request.old.map_or_else(|| vec![what_runs.into()], |old| privileged::function_fields(&old.spec, &object.spec));
+    verdict.privileged.extend(
+        request.old.map_or_else(|| vec![what_runs.into()], |old| privileged::function_fields(&old.spec, &object.spec)),
+    );
     verdict.apply(function.judge(&settings.policy, namespace));
     // A stored Function that has the fault already stays editable.
     let faults_before = old.as_ref().map(|old| platforms::name_faults(name, old, settings)).unwrap_or_default();
@@ -29,6 +31,7 @@ pub fn validate(request: &Request<'_>, name: &str, object: &Object, verdict: &mu
         verdict.warn("spec.health", "func's Spring Boot images answer at /actuator/health; name it for both probes");
     }
 
+    verdict.rights.extend(rights::to_expose(request, &function, old.as_ref()));
     let Some(expose) = &function.expose else { return };
     expose.resolve(namespace, name, &settings.functions, &mut verdict.faults);
     let single_label = settings.functions.single_label_hosts;
@@ -40,7 +43,26 @@ pub fn validate(request: &Request<'_>, name: &str, object: &Object, verdict: &mu
             .into_iter()
             .flat_map(|claim| neighbours.claimants(&claim));
         if let Some(claimant) = claimants.find(|claimant| *claimant != format!("{namespace}/{name}")) {
-            verdict.faults.push(claimed_by(&claimant));
+            verdict.faults.push(claimed_by(Kind::Function, &claimant));
         }
+        let host = claim.host(settings.functions.domain.as_ref()).and_then(|host| Domain::try_from(host).ok());
+        if let Some(tunnel) = host.iter().flat_map(|host| neighbours.tunnels_published_as(host)).next() {
+            verdict.faults.push(claimed_by(Kind::Tunnel, &tunnel));
+        }
+    }
+}
+
+/// A label can switch on a decorator rule, whose annotations can add a sidecar to the Function's pods.
+pub fn review_labels(request: &Request<'_>, object: &Object, verdict: &mut Verdict) {
+    let old = request.old.filter(|old| request.kind == Kind::Function && old.metadata.labels != object.metadata.labels);
+    let Some(old) = old else { return };
+    let namespace_labels = request.neighbours.namespace_labels(request.namespace);
+    let chain = Chain::new(request.kind, request.namespace, &namespace_labels, request.settings);
+    let on_pods = |of: &Object| {
+        let decoration = chain.run(&mut Object { metadata: of.metadata.clone(), ..object.clone() }).for_pods();
+        (decoration.labels, decoration.annotations)
+    };
+    if on_pods(old) != on_pods(object) {
+        verdict.privileged.push("metadata.labels".into());
     }
 }

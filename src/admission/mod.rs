@@ -1,13 +1,16 @@
 //! What admission does to an object, and what it says about it.
 
+mod budget;
 pub mod decorate;
 mod defaults;
+pub mod empty_keys;
 mod function;
 pub mod offline;
 pub mod patch;
 mod platforms;
 mod privileged;
 mod proxy;
+pub mod rights;
 pub mod session;
 mod tunnel;
 
@@ -24,6 +27,7 @@ use crate::{
         domain::Domain,
         fault::{Cause, Faults, clip},
         function::expose::Claim,
+        names::INSTALL_NAMESPACE,
         policy::Violation,
         settings::{Settings, runtime::Scope},
         transit_port::TransitPort,
@@ -57,6 +61,10 @@ pub trait Neighbours {
     /// The Tunnels that ask to be published under `hostname`, each as `NAMESPACE/NAME`.
     fn tunnels_published_as(&self, hostname: &Domain) -> Vec<String>;
     fn namespace_labels(&self, namespace: &str) -> Map;
+    /// The bytes that Tollgate keeps for the namespace's objects.
+    fn memory_of(&self, namespace: &str) -> usize;
+    /// Whether pods that ktunnels configured may still serve the Proxy's Tunnels.
+    fn runs_ktunnels_pods(&self, namespace: &str, proxy: &str) -> bool;
     fn tunnel(&self, namespace: &str, name: &str) -> Option<session::Target>;
     fn sessions(&self, namespace: &str, proxy: &str, username: &str) -> session::Counts;
 }
@@ -84,6 +92,10 @@ pub struct Verdict {
     pub waived: usize,
     /// Fields that only someone who may create pods can set.
     pub privileged: Vec<String>,
+    /// Other rights that the user must have.
+    pub rights: Vec<rights::Needed>,
+    /// How much more memory the object would take, in bytes.
+    pub growth: usize,
 }
 
 #[derive(Debug, PartialEq)]
@@ -157,6 +169,8 @@ impl Request<'_> {
     /// Everything that is wrong with an object that has been mutated.
     pub fn validate(&self, object: &Object) -> Verdict {
         let mut verdict = Verdict::default();
+        // An object that a label keeps out of scope can be cached too.
+        budget::check(self, object, &mut verdict);
         if !self.is_in_scope(object) {
             verdict.warn("metadata", "is outside Tollgate's runtime.scope, so it is neither checked nor reconciled");
             return verdict;
@@ -168,11 +182,19 @@ impl Request<'_> {
         // An object that comes into scope was never checked, whatever it used to say.
         let request = Request { old: self.old.filter(|old| self.is_in_scope(old)), ..*self };
         model::limits::check(object, request.old, &mut verdict.faults);
+        if self.namespace == INSTALL_NAMESPACE && self.old.is_none() {
+            let message = "is deleted with Tollgate, and holds its keys; use another namespace";
+            verdict.faults.add(Cause::Forbidden, "metadata.namespace", message);
+        }
+        empty_keys::check_last_applied(self.kind, object, request.old, &mut verdict.faults);
+        function::review_labels(&request, object, &mut verdict);
         // Who may update a Session does not depend on what the update changes.
         if !request.changes_spec(object) && self.kind != Kind::Session {
             return verdict;
         }
         let name = prospective_name(object);
+        empty_keys::check_spec(self.kind, &object.spec, &mut verdict.faults);
+        verdict.rights.extend(rights::to_use_node_pool(&request, object));
         match self.kind {
             Kind::Proxy => proxy::validate(&request, &name, object, &mut verdict),
             Kind::Tunnel => tunnel::validate(&request, &name, object, &mut verdict),

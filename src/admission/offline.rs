@@ -10,7 +10,7 @@ use super::{Neighbours, session};
 use crate::{
     api::{Kind, Map, Object},
     model::{
-        destination::Destination,
+        destination::{Destination, Host},
         domain::Domain,
         fault::Faults,
         function::{Function, expose::Claim},
@@ -72,7 +72,7 @@ struct Namespace {
     claims: HashMap<String, Claim>,
     on_proxy: Index<String>,
     on_port: Index<(String, TransitPort)>,
-    leading_to: Index<String>,
+    leading_to: Index<(Host, u16)>,
 }
 
 struct KnownTunnel {
@@ -145,7 +145,11 @@ impl Offline {
         let Namespace { on_proxy, on_port, leading_to, .. } = self.entry(namespace);
         on_proxy.set(Some(proxy.clone()), name, is_present);
         on_port.set(port.map(|port| (proxy.clone(), port)), name, is_present);
-        leading_to.set(tunnel.as_ref().map(|tunnel| tunnel.destination.to_string()), name, is_present);
+        leading_to.set(
+            tunnel.as_ref().map(|tunnel| (tunnel.destination.host.clone(), tunnel.destination.port)),
+            name,
+            is_present,
+        );
     }
 
     fn entry(&mut self, namespace: &str) -> &mut Namespace {
@@ -188,7 +192,12 @@ impl Neighbours for Offline {
     }
 
     fn tunnel_to(&self, namespace: &str, destination: &Destination, except: &str) -> Option<String> {
-        self.namespaces.get(namespace)?.leading_to.names(&destination.to_string()).find(|name| *name != except).cloned()
+        self.namespaces
+            .get(namespace)?
+            .leading_to
+            .names(&(destination.host.clone(), destination.port))
+            .find(|name| *name != except)
+            .cloned()
     }
 
     fn tunnels_in(&self, namespace: &str) -> usize {
@@ -224,6 +233,14 @@ impl Neighbours for Offline {
 
     fn sessions(&self, _: &str, _: &str, _: &str) -> session::Counts {
         session::Counts::default()
+    }
+
+    fn memory_of(&self, _: &str) -> usize {
+        0
+    }
+
+    fn runs_ktunnels_pods(&self, _: &str, _: &str) -> bool {
+        false
     }
 
     fn namespace_labels(&self, namespace: &str) -> Map {

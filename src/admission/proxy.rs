@@ -10,7 +10,6 @@ pub fn validate(request: &Request<'_>, name: &str, object: &Object, verdict: &mu
     let proxy = Proxy::check(name, &object.spec, &mut verdict.faults);
     if let Some(image) = &proxy.image {
         verdict.apply(request.settings.policy.judge_image(IMAGE_FIELD, image));
-        image.too_old_for_envoy().into_iter().for_each(|warning| verdict.warn(IMAGE_FIELD, warning));
     }
     verdict.privileged = privileged::proxy_fields(request.old.map_or(&Value::Null, |old| &old.spec), &object.spec);
 }

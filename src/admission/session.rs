@@ -14,7 +14,6 @@ use crate::{
     model::{
         fault::{Cause, Faults},
         names::hex_digest,
-        proxy::ENVOY_TOO_OLD,
         session::{
             self, APPROVE, CONNECT, MAX_METADATA_BYTES, MAX_ON_RECORD, MAX_PER_PROXY, MAX_PER_USER, MAX_USERNAME_BYTES,
             REQUEST, Session,
@@ -207,9 +206,6 @@ fn check_target(request: &Request<'_>, name: &str, target: Option<Target>) -> Re
         .ok_or_else(|| format!("Tunnel {name} is invalid or being deleted; see `kubectl describe tunnel {name}`"))?;
     let rules =
         tunnel.sessions.ok_or_else(|| format!("Tunnel {name} does not require Sessions; connect without one"))?;
-    if neighbours.proxy(namespace, &proxy).is_some_and(|proxy| !proxy.has_current_envoy(&settings.envoy)) {
-        return Err(format!("{ENVOY_TOO_OLD}; change the image of Proxy {proxy}"));
-    }
     Ok((proxy, rules))
 }
 

@@ -333,6 +333,6 @@ fn a_tunnel_that_has_lost_its_sessions_stays_marked_until_the_field_is_written()
     assert!(is_marked(&guarded) && !is_marked(&cluster.update(&guarded, &pruned)), "a user may remove the field");
     assert!(is_marked(&cluster.update(&pruned, &object(DB))));
     let edited = cluster.verdict(Kind::Tunnel, Some(&pruned), &DB.replace("5432", "1"));
-    assert!(edited.faults.to_string().starts_with("spec.sessions.required: was true, and has been lost"));
+    assert!(edited.faults.to_string().starts_with("spec.sessions.required: was true, and is now missing"));
     assert!(!is_marked(&cluster.update(&pruned, &object(&DB.replace("port", "sessions: {required: false}, port")))));
 }

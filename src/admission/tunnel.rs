@@ -2,15 +2,16 @@ use std::net::Ipv4Addr;
 
 use super::{Request, Verdict};
 use crate::{
-    api::Object,
+    api::{Kind, Object},
     cloud::provider,
     model::{
         destination::Host,
         domain::Domain,
         fault::{Cause, Faults, clip, closest},
+        function::expose::Claim,
         load_balancer::claimed_by,
         policy::Attempt,
-        proxy::{ENVOY_TOO_OLD, MAX_TUNNELS},
+        proxy::MAX_TUNNELS,
         session_rules::{SESSIONS_FIELD, check_sessions_are_kept, has_lost_sessions},
         transit_port::TransitPort,
         tunnel::{PROXY_FIELD, Tunnel, proxy_name, stored_grant},
@@ -74,7 +75,7 @@ pub fn validate(request: &Request<'_>, name: &str, object: &Object, verdict: &mu
     if let Some(expose) = expose {
         expose.permit(&settings.expose, &mut verdict.faults);
         if let Some(warning) = provider(settings)
-            .expose_warning(&request.neighbours.namespace_labels(namespace))
+            .expose_warning(expose, &request.neighbours.namespace_labels(namespace))
             .filter(|_| settings.expose.enabled)
         {
             verdict.warn("spec.expose", warning);
@@ -87,11 +88,13 @@ pub fn validate(request: &Request<'_>, name: &str, object: &Object, verdict: &mu
             tunnel.sessions.is_some(),
         ),
     );
-    if tunnel.sessions.is_some() && proxy.as_ref().is_some_and(|proxy| !proxy.has_current_envoy(&settings.envoy)) {
-        verdict.warn(SESSIONS_FIELD, format!("nobody can connect yet: {ENVOY_TOO_OLD}"));
-    }
-    if tunnel.max_connections.is_some() && tunnel.idle_timeout.is_some_and(|timeout| timeout.is_zero()) {
-        verdict.warn("spec.idleTimeout", "is off, so a connection that the database never closes counts for ever");
+    let had_sessions_here =
+        old.is_some_and(|old| old.spec["sessions"]["required"] == true && proxy_name(&old.spec) == wanted);
+    if tunnel.sessions.is_some() && !had_sessions_here && neighbours.runs_ktunnels_pods(namespace, wanted) {
+        let message = format!(
+            "cannot hold while Proxy {wanted} may run ktunnels' pods, which serve anyone; finish the takeover, and wait for the Proxy to roll out"
+        );
+        verdict.faults.add(Cause::Forbidden, SESSIONS_FIELD, message);
     }
     if let Some(other) = neighbours.tunnel_to(namespace, destination, name) {
         verdict.warn("spec.host", format!("Tunnel {other} has the same host and port"));
@@ -114,6 +117,9 @@ fn check_hostname(request: &Request<'_>, name: &str, hostname: &Domain, verdict:
     }
     let own = format!("{}/{name}", request.namespace);
     if let Some(claimant) = request.neighbours.tunnels_published_as(hostname).into_iter().find(|other| *other != own) {
-        verdict.faults.push(claimed_by(&claimant));
+        verdict.faults.push(claimed_by(Kind::Tunnel, &claimant));
+    }
+    if let Some(function) = request.neighbours.claimants(&Claim::Host(hostname.as_str().into())).first() {
+        verdict.faults.push(claimed_by(Kind::Function, function));
     }
 }

@@ -1,6 +1,9 @@
 use serde_json::{Value, json};
 
-use super::Kind;
+use super::{Kind, keys};
+
+/// Raise it in a release that adds a field, so that a replica of the last one does not take the field away again.
+pub const CRD_REVISION: u32 = 3;
 
 /// The `status.observedGeneration` of an object that Tollgate has not seen.
 pub const UNOBSERVED: i64 = -1;
@@ -15,6 +18,11 @@ pub fn crd(kind: Kind) -> Value {
         root.remove("required");
     }
     tidy(schema);
+    for path in keys_kept_when_empty(kind) {
+        let pointer =
+            format!("/properties/spec/properties/{}", path.replace('.', "/properties/").replace("[]", "/items"));
+        schema.pointer_mut(&pointer).into_iter().for_each(|field| field["nullable"] = true.into());
+    }
     // kstatus, by which Flux and Helm wait, takes an object without a status as done.
     if kind != Kind::Session {
         schema["properties"]["status"]["default"] = json!({"observedGeneration": UNOBSERVED});
@@ -24,8 +32,23 @@ pub fn crd(kind: Kind) -> Value {
         "argocd.argoproj.io/sync-options": "Prune=false,Delete=false",
         "helm.sh/resource-policy": "keep",
         "kustomize.toolkit.fluxcd.io/prune": "disabled",
+        keys::CRD_REVISION: CRD_REVISION.to_string(),
     });
     crd
+}
+
+/// Admission refuses these when they are empty, so the API server must not drop them first.
+fn keys_kept_when_empty(kind: Kind) -> &'static [&'static str] {
+    match kind {
+        Kind::Tunnel => &["sessions", "sessions.maxDuration", "expose.sourceRanges"],
+        Kind::Proxy => &[
+            "allowedDestinations",
+            "allowedDestinations[].hosts",
+            "allowedDestinations[].cidrs",
+            "allowedDestinations[].ports",
+        ],
+        Kind::Function | Kind::NodePool | Kind::Session => &[],
+    }
 }
 
 fn tidy(schema: &mut Value) {

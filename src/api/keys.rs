@@ -30,6 +30,9 @@ pub const PORT_HISTORY: &str = "tollgate.dev/port-history";
 /// Annotation on a Proxy's pod. Any change makes the kubelet remount the ConfigMap at once.
 pub const NUDGE: &str = "tollgate.dev/nudge";
 
+/// Annotation on a CRD.
+pub const CRD_REVISION: &str = "tollgate.dev/revision";
+
 /// Labels under this prefix put a node in an epoch of a NodePool.
 pub const EPOCH_PREFIX: &str = "pool.tollgate.dev/";
 /// Taint on the nodes that were started for a NodePool.
@@ -41,7 +44,7 @@ pub const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
 /// The selector of a Proxy's pods, as ktunnels named it.
 pub const PROXY_SELECTOR: &str = "ktunnels.int128.github.io/proxy";
 
-/// On a Proxy's ConfigMap, for the rollback guard; and on a Tunnel, as an older CRD drops `spec.sessions`.
+/// Annotation on a Tunnel that requires Sessions, so that losing `spec.sessions` does not open it.
 pub const REQUIRES_SESSIONS: &str = "tollgate.dev/requires-sessions";
 pub const DAPR_ENABLED: &str = "dapr.io/enabled";
 

@@ -16,7 +16,7 @@ use kube::{CustomResourceExt, core::ApiResource};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use crd::{UNOBSERVED, crd};
+pub use crd::{CRD_REVISION, UNOBSERVED, crd};
 pub use object::{Map, Metadata, Object};
 
 /// The kinds that Tollgate admits and reconciles.

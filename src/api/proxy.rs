@@ -39,8 +39,8 @@ pub struct ProxySpec {
     pub template: Option<Template>,
     /// If given, Tunnels may lead only to these destinations. This narrows the cluster's policy and never widens it.
     pub allowed_destinations: Option<Vec<Destinations>>,
-    /// If given, only these NetworkPolicy peers may connect to the pods; an empty list leaves only port-forwards.
-    /// Without it, any pod in the cluster can reach the destinations through the Tunnels' Services.
+    /// The NetworkPolicy peers that may use the Tunnels' Services. Without any, Envoy serves only port-forwards
+    /// and exposed Tunnels.
     pub allow_from: Option<Vec<Native>>,
     /// How long a pod that is being replaced keeps serving its open connections. Defaults to 5s.
     #[serde(default, deserialize_with = "super::duration::text")]

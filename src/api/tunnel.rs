@@ -24,7 +24,8 @@ use super::{condition::Condition, pod::Reference};
 )]
 #[serde(rename_all = "camelCase")]
 pub struct TunnelSpec {
-    /// The destination's DNS name or IP address, as the Proxy's pods see it, without scheme or port. Required.
+    /// The destination's DNS name or IP address, as the Proxy's pods see it, without scheme or port. A final dot keeps a name off
+    /// the search path. Required.
     #[schemars(length(min = 1, max = 1024))]
     pub host: Option<String>,
     /// The destination's TCP port, which is also the port of the Tunnel's Service. Required.
@@ -32,7 +33,8 @@ pub struct TunnelSpec {
     pub port: Option<i32>,
     /// The Proxy in this namespace that carries the traffic. Defaults to the one named `default`.
     pub proxy: Option<Reference>,
-    /// How long a connection may be silent before it is closed, such as `8h`; `0s` means for ever. Defaults to 1h.
+    /// How long a connection may be silent before it is closed, such as `8h`. Defaults to `0s`, which means for
+    /// as long as both ends are alive.
     /// Changing it closes the Tunnel's connections.
     #[serde(default, deserialize_with = "super::duration::text")]
     pub idle_timeout: Option<String>,
@@ -64,7 +66,7 @@ pub struct TunnelSessions {
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TunnelExpose {
-    /// The address ranges that may connect. A NodePort ignores them.
+    /// The address ranges that may connect, from outside the cluster or from a pod. Port-forwards always may.
     pub source_ranges: Option<Vec<String>>,
     /// A DNS name for external-dns to publish.
     pub hostname: Option<String>,
@@ -89,8 +91,11 @@ pub struct TunnelStatus {
     pub transit_port: Option<i32>,
     /// The Proxy that granted the transit port.
     pub proxy: Option<String>,
-    /// The full DNS name that `spec.host` last resolved as. The policy judges its addresses, and Envoy dials it.
+    /// The full DNS name that `spec.host` first resolved as, and means until it is edited. The policy judges its
+    /// addresses, and Envoy dials it.
     pub resolved_host: Option<String>,
+    /// The `spec.host` that `resolvedHost` was found for.
+    pub observed_host: Option<String>,
     /// With `expose`, the addresses to connect to, once they exist.
     pub endpoints: Option<Vec<String>>,
     /// With `expose.hostname`, the DNS name that the Tunnel holds. No other Tunnel can take it.

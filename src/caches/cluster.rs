@@ -9,6 +9,8 @@ use crate::{
     status::conditions::is_ready,
 };
 
+const CONTROL_PLANE: [&str; 2] = ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
+
 #[derive(PartialEq)]
 pub struct NamespaceRecord {
     pub labels: Map,
@@ -42,7 +44,9 @@ pub(super) fn read_node(node: &RawObject<'_>) -> Option<Node> {
     let addresses: Vec<Value> = status.get("addresses").unwrap_or_default();
     let address =
         |type_: &str| addresses.iter().find(|found| found["type"] == type_)?["address"].as_str()?.parse().ok();
+    let is_control_plane = labels.names().any(|label| CONTROL_PLANE.contains(&label));
     Some(Node {
+        takes_workloads: !is_control_plane && node.fields.map("spec").get("unschedulable") != Some(true),
         name: node.key.name.to_string(),
         instance_type: labels.get(keys::INSTANCE_TYPE),
         ready: is_ready(&json!({"status": {"conditions": status.get::<Value>("conditions")}})),

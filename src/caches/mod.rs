@@ -48,7 +48,7 @@ use crate::{
     },
     runtime::{
         Key,
-        cache::{Cache, Selection},
+        cache::{Cache, Selection, State, Usage},
         child::{Child, Name, Owner},
         children::Children,
         write::{self, Target},
@@ -134,7 +134,8 @@ impl Caches {
         let proxy_scope = runtime.scope(Kind::Proxy).clone();
         let beside_proxies = || within(proxy_scope.namespaces());
 
-        let mut registry = Registry::default();
+        let for_budget = current.clone();
+        let mut registry = Registry::new(Usage::new(move || for_budget.borrow().policy.max_memory_per_namespace.0));
         let with_tunnels = [ADMIT_TUNNEL, ADMIT_SESSION, PROXY, TUNNEL, SESSION];
         let proxies = registry.add_kind(Kind::Proxy, selected(Kind::Proxy), &with_tunnels, ProxyRecord::new);
         let scope = proxy_scope.clone();
@@ -267,9 +268,20 @@ impl Caches {
     /// The history that the Proxy's ConfigMap holds.
     pub fn port_history(&self, proxy: &Key) -> Option<Arc<PortHistory>> {
         match &*self.port_histories.get(&proxy.sibling(&proxy_child(&proxy.name)))? {
-            HistoryRecord::Kept(history) => Some(history.clone()),
+            HistoryRecord::Kept { history, .. } => Some(history.clone()),
             HistoryRecord::Skipped => None,
         }
+    }
+
+    /// Whether the Proxy's ConfigMap has the annotation `keys::REQUIRES_SESSIONS`, set to true.
+    pub fn is_marked_for_sessions(&self, proxy: &Key) -> bool {
+        let record = self.port_histories.get(&proxy.sibling(&proxy_child(&proxy.name)));
+        matches!(record.as_deref(), Some(HistoryRecord::Kept { is_marked_for_sessions: true, .. }))
+    }
+
+    pub fn has_network_policy(&self, proxy: &Key) -> bool {
+        let policy = self.network_policies.cache.get(&proxy.sibling(&proxy_child(&proxy.name)));
+        policy.is_some_and(|policy| owner(Kind::Proxy, proxy).is(policy.owner.as_ref()) && !policy.is_terminating)
     }
 
     /// Whether the Proxy's history was left unread, because its ConfigMap was listed before it.
@@ -293,6 +305,10 @@ impl Caches {
     pub fn check_routes(&self, namespace: &str) -> Result<(), write::Error> {
         registry::check(&*self.proxies, namespace)?;
         registry::check(&*self.tunnels, namespace)?;
+        // A Proxy whose NetworkPolicy cannot be seen at all is closed, and must still lose what is withdrawn.
+        if self.network_policies.cache.state(namespace) == State::Loading {
+            return Err(write::Retry::CacheLoading(self.network_policies.cache.name()).into());
+        }
         registry::check(&*self.port_histories, namespace)
     }
 

@@ -90,6 +90,14 @@ impl Neighbours for Caches {
         }
     }
 
+    fn memory_of(&self, namespace: &str) -> usize {
+        self.registry.usage.of(namespace)
+    }
+
+    fn runs_ktunnels_pods(&self, namespace: &str, proxy: &str) -> bool {
+        self.may_run_ktunnels_pods(&Key::new(namespace, proxy))
+    }
+
     fn namespace_labels(&self, namespace: &str) -> Map {
         self.namespaces.get(&Key::new("", namespace)).map(|namespace| namespace.labels.clone()).unwrap_or_default()
     }

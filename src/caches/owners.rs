@@ -52,8 +52,14 @@ impl Owners {
         if self.proxies.get(&owner.key).is_none() {
             return Some(HistoryRecord::Skipped);
         }
-        let text = config_map.metadata.map("annotations").get_within::<String>(keys::PORT_HISTORY, CONFIG_MAP_BYTES);
-        Some(HistoryRecord::Kept(PortHistory::parse(&text.ok().flatten().unwrap_or_default()).into()))
+        let annotations = config_map.metadata.map("annotations");
+        let text = annotations.get_within::<String>(keys::PORT_HISTORY, CONFIG_MAP_BYTES);
+        Some(HistoryRecord::Kept {
+            history: PortHistory::parse(&text.ok().flatten().unwrap_or_default()).into(),
+            is_marked_for_sessions: annotations
+                .get::<String>(keys::REQUIRES_SESSIONS)
+                .is_some_and(|mark| mark == "true"),
+        })
     }
 
     /// `None` if nothing will read the content.
@@ -61,7 +67,7 @@ impl Owners {
         // A spec's labels and annotations appear twice in a Deployment, and its volumes too.
         let with_spec = |spec_bytes: usize| BASE_BYTES + 3 * spec_bytes;
         match (&*owner.kind, kind) {
-            ("Proxy", "ConfigMap") => self.proxies.get(&owner.key).map(|_| CONFIG_MAP_BYTES),
+            ("Proxy", "ConfigMap" | "NetworkPolicy") => self.proxies.get(&owner.key).map(|_| CONFIG_MAP_BYTES),
             ("Proxy", _) => self.proxies.get(&owner.key).map(|proxy| with_spec(proxy.stored.spec_bytes)),
             ("Tunnel", _) => self.tunnels.get(&owner.key).map(|tunnel| BASE_BYTES + tunnel.stored.spec_bytes),
             ("Function", _) => {
@@ -103,11 +109,18 @@ fn has_its_name(kind: &str, object: &RawObject<'_>, owner: &Owner) -> bool {
 
 /// The port history in a Proxy's ConfigMap.
 pub(super) enum HistoryRecord {
-    Kept(Arc<PortHistory>),
+    Kept {
+        history: Arc<PortHistory>,
+        is_marked_for_sessions: bool,
+    },
     /// The Proxy was not known when the ConfigMap was read.
     Skipped,
 }
 
 impl Record for HistoryRecord {
     const METADATA_ONLY: bool = true;
+
+    fn heap_bytes(&self) -> usize {
+        if let Self::Kept { history, .. } = self { history.bytes() } else { 0 }
+    }
 }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{Caches, owner};
 use crate::{
     api::{Kind, keys},
-    model::{function::CONTAINER, names::proxy_child, proxy::STRICT_FLAG},
+    model::{function::CONTAINER, names::proxy_child},
     runtime::{
         Key,
         cache::{Index, Record},
@@ -28,12 +28,11 @@ pub struct PodRecord {
     /// Its ReplicaSet or Job.
     pub controller: ControllerReference,
     pub address: Option<IpAddr>,
-    pub is_scheduled: bool,
+    /// `None` until it is scheduled.
+    pub node: Option<Box<str>>,
     /// Whether any container is.
     pub is_running: bool,
     pub ready: bool,
-    /// Whether its Envoy refuses unknown fields, which only that of a template that can serve Sessions does.
-    pub is_strict: bool,
     pub is_terminating: bool,
     pub has_ended: bool,
     pub problem: Option<String>,
@@ -77,11 +76,10 @@ impl PodRecord {
             claimed_owner,
             controller,
             address: status.get("podIP"),
-            is_scheduled: !spec.text("nodeName").is_empty(),
+            node: spec.get("nodeName"),
             is_running: status
                 .items("containerStatuses")
                 .any(|status| !Fields::parse(status).map("state").text("running").is_empty()),
-            is_strict: spec.text("containers").contains(STRICT_FLAG),
             ready: status::conditions::is_ready(&summary),
             is_terminating: pod.is_terminating(),
             has_ended,
@@ -95,14 +93,29 @@ impl PodRecord {
         Index::of(label)
     }
 
+    /// Whether Services send to it.
+    pub fn is_serving(&self) -> bool {
+        self.ready && !self.is_terminating
+    }
+
     /// Whether it is on a node and has not started, for no reason that its status gives.
     /// A pod gets its address only after its volumes are mounted.
     pub fn may_lack_a_volume(&self) -> bool {
-        self.is_scheduled && self.address.is_none() && self.problem.is_none() && !self.is_terminating && !self.has_ended
+        self.node.is_some()
+            && self.address.is_none()
+            && self.problem.is_none()
+            && !self.is_terminating
+            && !self.has_ended
     }
 }
 
 impl Record for PodRecord {
+    fn heap_bytes(&self) -> usize {
+        let ControllerReference { api_version, kind, name, uid } = &self.controller;
+        let texts = [&self.problem, &self.termination_message].into_iter().flatten().map(String::as_str);
+        texts.chain([api_version, kind, name, uid].map(Box::as_ref)).map(str::len).sum()
+    }
+
     fn indexes(&self) -> Vec<Index> {
         [self.claimed_owner.index()].into_iter().chain(self.epoch.as_deref().map(Self::on_epoch)).collect()
     }
@@ -127,6 +140,10 @@ impl ReplicaSetRecord {
 
 impl Record for ReplicaSetRecord {
     const METADATA_ONLY: bool = true;
+
+    fn heap_bytes(&self) -> usize {
+        self.deployment_uid.len()
+    }
 }
 
 impl Caches {

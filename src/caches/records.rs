@@ -13,7 +13,7 @@ use crate::{
         node_pool::NodePool,
         port_history::Holder,
         proxy::Proxy,
-        session_rules::{check_sessions_are_kept, has_lost_sessions},
+        session_rules::check_sessions_are_kept,
         settings::functions::Functions,
         settings::runtime::Scope,
         transit_port::{Grant, TransitPort},
@@ -30,12 +30,19 @@ use crate::{
 pub struct ProxyRecord {
     pub stored: Stored,
     pub proxy: Arc<Proxy>,
+    /// ktunnels wrote `ready`, and no conditions.
+    pub has_ktunnels_status: bool,
 }
 
 impl ProxyRecord {
     pub(super) fn new(raw: &RawObject<'_>) -> Self {
         let (mut stored, object) = Stored::new(raw);
-        Self { proxy: Proxy::check(&raw.key.name, &object.spec, &mut stored.faults).into(), stored }
+        let has_ktunnels_status = object.status["ready"].is_boolean() && object.status["conditions"].is_null();
+        Self {
+            proxy: Proxy::check(&raw.key.name, &object.spec, &mut stored.faults).into(),
+            has_ktunnels_status,
+            stored,
+        }
     }
 }
 
@@ -46,6 +53,14 @@ impl AsRef<Stored> for ProxyRecord {
 }
 
 impl Record for ProxyRecord {
+    fn heap_bytes(&self) -> usize {
+        self.stored.bytes
+    }
+
+    fn reduced(self) -> Option<Self> {
+        Some(Self { stored: self.stored.reduced(), ..self })
+    }
+
     fn unreadable_part(&self) -> Option<&'static str> {
         self.stored.oversized
     }
@@ -70,6 +85,10 @@ impl ProxyName {
 
 impl Record for ProxyName {
     const METADATA_ONLY: bool = true;
+
+    fn reduced(self) -> Option<Self> {
+        Some(self)
+    }
 }
 
 pub struct TunnelRecord {
@@ -87,12 +106,10 @@ pub struct TunnelRecord {
     pub withdrawn: Option<Box<str>>,
     /// The fields that admission would now refuse, and that are served with their safer reading.
     pub ambiguities: Option<Box<str>>,
-    /// The full name in the status, if the status is of this spec.
+    /// The full name in the status, if the status is of this host.
     pub resolved_host: Option<Arc<str>>,
     /// Whether the status says that it has the DNS name that the spec asks for.
     pub holds_hostname: bool,
-    /// Even if it has faults, or has lost the field.
-    pub requires_sessions: bool,
 }
 
 impl TunnelRecord {
@@ -109,10 +126,10 @@ impl TunnelRecord {
         let ambiguities = stored.faults.take(Cause::Ambiguous);
         let tunnel = tunnel.filter(|_| stored.faults.is_empty());
         let hostname = tunnel.as_ref().and_then(Tunnel::hostname);
+        let is_same_host = !stored.status_is_stale || object.status["observedHost"] == object.spec["host"];
         Self {
             proxy: Key::interned(&raw.key.namespace, proxy_name(&object.spec)),
             holds_hostname: hostname.is_some_and(|hostname| object.status["hostname"] == hostname.as_str()),
-            requires_sessions: object.spec["sessions"]["required"] == true || has_lost_sessions(&object),
             tunnel: tunnel.map(Arc::new),
             // A terminating object's annotations pass no webhook.
             proposed_port: TransitPort::annotated(&object).filter(|_| !stored.is_terminating),
@@ -120,7 +137,7 @@ impl TunnelRecord {
             status_names_proxy: object.status["proxy"].is_string(),
             withdrawn,
             ambiguities: (!ambiguities.is_empty()).then(|| ambiguities.to_string().into()),
-            resolved_host: object.status["resolvedHost"].as_str().filter(|_| !stored.status_is_stale).map(Arc::from),
+            resolved_host: object.status["resolvedHost"].as_str().filter(|_| is_same_host).map(Arc::from),
             stored,
         }
     }
@@ -142,7 +159,7 @@ impl TunnelRecord {
     }
 
     pub fn to(namespace: &str, destination: &Destination) -> Index {
-        Index::of(("destination", namespace, destination))
+        Index::of(("destination", namespace, &destination.host, destination.port))
     }
 
     pub fn to_host(namespace: &str, host: &str) -> Index {
@@ -163,7 +180,7 @@ impl TunnelRecord {
 
     /// What its host is looked up under: its namespace, and the host as the name. `None` for an address.
     pub fn lookup_key(&self) -> Option<Key> {
-        Some(self.stored.key.sibling(self.tunnel.as_ref()?.host_name()?))
+        Some(self.stored.key.sibling(&self.tunnel.as_ref()?.destination.lookup_name()?))
     }
 
     /// The grant on the Proxy that the spec names.
@@ -184,6 +201,14 @@ impl AsRef<Stored> for TunnelRecord {
 }
 
 impl Record for TunnelRecord {
+    fn heap_bytes(&self) -> usize {
+        self.stored.bytes
+    }
+
+    fn reduced(self) -> Option<Self> {
+        Some(Self { stored: self.stored.reduced(), ..self })
+    }
+
     fn unreadable_part(&self) -> Option<&'static str> {
         self.stored.oversized
     }
@@ -192,7 +217,7 @@ impl Record for TunnelRecord {
         let Key { namespace, name: proxy } = &self.proxy;
         let mut indexes = vec![Self::on_proxy(namespace, proxy)];
         indexes.extend(self.tunnel.iter().map(|tunnel| Self::to(namespace, &tunnel.destination)));
-        indexes.extend(self.tunnel.iter().filter_map(|tunnel| Some(Self::to_host(namespace, tunnel.host_name()?))));
+        indexes.extend(self.lookup_key().map(|host| Self::to_host(namespace, &host.name)));
         indexes.extend(self.tunnel.iter().filter(|tunnel| tunnel.expose.is_some()).map(|_| Self::exposed()));
         indexes.extend(
             self.hostname().filter(|_| self.holds_hostname || !self.stored.is_terminating).map(Self::published_as),
@@ -239,6 +264,14 @@ impl AsRef<Stored> for FunctionRecord {
 }
 
 impl Record for FunctionRecord {
+    fn heap_bytes(&self) -> usize {
+        self.stored.bytes
+    }
+
+    fn reduced(self) -> Option<Self> {
+        Some(Self { stored: self.stored.reduced(), ..self })
+    }
+
     fn unreadable_part(&self) -> Option<&'static str> {
         self.stored.oversized
     }

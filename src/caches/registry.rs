@@ -11,7 +11,7 @@ use crate::{
     api::Kind,
     runtime::{
         Key,
-        cache::{Cache, Record, Selection, State},
+        cache::{Cache, Record, Selection, State, Usage},
         child::Child,
         raw::RawObject,
         write,
@@ -79,8 +79,8 @@ struct Entry {
     after: Vec<Arc<dyn Watched>>,
 }
 
-#[derive(Default)]
 pub struct Registry {
+    pub usage: Arc<Usage>,
     entries: Vec<Entry>,
     after: Vec<Arc<dyn Watched>>,
     kinds: Vec<(Kind, Arc<dyn KindCache>)>,
@@ -104,6 +104,10 @@ impl<T: Record + AsRef<Stored>> KindCache for Cache<T> {
 }
 
 impl Registry {
+    pub(super) fn new(usage: Arc<Usage>) -> Self {
+        Self { usage, entries: Vec::new(), after: Vec::new(), kinds: Vec::new(), children: Vec::new() }
+    }
+
     /// Adds the cache of one of our kinds. Its objects are counted in the metrics, and woken when the settings change.
     pub(super) fn add_kind<T: Record + AsRef<Stored>>(
         &mut self,
@@ -137,7 +141,7 @@ impl Registry {
         readers: &[Reader],
         read: impl Fn(&RawObject<'_>) -> Option<T> + Send + Sync + 'static,
     ) -> Arc<Cache<T>> {
-        let cache = Cache::new(resource, selection, read);
+        let cache = Cache::new(resource, Selection { usage: Some(self.usage.clone()), ..selection }, read);
         self.entries.push(Entry { cache: cache.clone(), readers: readers.into(), after: self.after.clone() });
         cache
     }

@@ -69,6 +69,14 @@ impl AsRef<Stored> for SessionRecord {
 }
 
 impl Record for SessionRecord {
+    fn heap_bytes(&self) -> usize {
+        self.stored.bytes
+    }
+
+    fn reduced(self) -> Option<Self> {
+        Some(Self { stored: self.stored.reduced(), ..self })
+    }
+
     fn unreadable_part(&self) -> Option<&'static str> {
         self.stored.oversized
     }
@@ -115,7 +123,11 @@ impl KeysRecord {
     }
 }
 
-impl Record for KeysRecord {}
+impl Record for KeysRecord {
+    fn reduced(self) -> Option<Self> {
+        Some(self)
+    }
+}
 
 const FIRST_LIST_WAIT: Duration = Duration::from_secs(60);
 

@@ -6,7 +6,7 @@ use crate::{
     api::{Map, Metadata, Object, keys},
     model::{
         fault::{Cause, Faults},
-        limits::{MAX_ANNOTATION_BYTES, MAX_LABEL_BYTES, MAX_SPEC_BYTES},
+        limits::{self, MAX_ANNOTATION_BYTES, MAX_LABEL_BYTES, MAX_SPEC_BYTES},
     },
     runtime::{
         Key,
@@ -34,6 +34,8 @@ pub struct Stored {
     pub spec_bytes: usize,
     /// The part that is past its limit. Such labels and annotations are left out, but for Tollgate's own.
     pub oversized: Option<&'static str>,
+    /// What the record made from it takes in memory.
+    pub bytes: usize,
     json: Packed,
 }
 
@@ -67,7 +69,7 @@ impl Stored {
             let map = raw.metadata.map(field.trim_start_matches("metadata."));
             let kept = entries(&map, max_bytes, |key| key != keys::LAST_APPLIED).or_else(|| {
                 oversized = Some(field);
-                entries(&map, max_bytes, |key| [keys::TRANSIT_PORT, keys::CREATED_BY].contains(&key))
+                entries(&map, max_bytes, is_ours)
             });
             kept.filter(|kept| !kept.is_empty())
         };
@@ -108,6 +110,7 @@ impl Stored {
             faults,
             spec_bytes: raw.fields.text("spec").len().min(MAX_SPEC_BYTES),
             oversized,
+            bytes: limits::memory(&object) + raw.fields.text("status").len(),
             json: Packed::new(&object),
         };
         (stored, object)
@@ -118,9 +121,27 @@ impl Stored {
         (self.created, &self.key)
     }
 
+    /// Without the annotations of others. The labels of an object that is being deleted pass no webhook, so they go too.
+    pub(super) fn reduced(self) -> Self {
+        let mut object = self.object();
+        let before = limits::memory(&object);
+        object.metadata.labels.take_if(|_| self.is_terminating);
+        object
+            .metadata
+            .annotations
+            .iter_mut()
+            .for_each(|all| all.retain(|key, value| is_ours(key) && value.len() < 1024));
+        let bytes = self.bytes - (before - limits::memory(&object));
+        Self { bytes, oversized: Some("metadata"), json: Packed::new(&object), ..self }
+    }
+
     pub fn object(&self) -> Object {
         self.json.unpack()
     }
+}
+
+fn is_ours(annotation: &str) -> bool {
+    [keys::TRANSIT_PORT, keys::CREATED_BY, keys::REQUIRES_SESSIONS].contains(&annotation)
 }
 
 /// The wanted entries of a map of strings, unless together they take more than `max_bytes`.

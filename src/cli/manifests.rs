@@ -2,22 +2,26 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::value_parser;
 use serde_json::{Value, json};
 
 use super::serve::{ADMIN_PORT, WEBHOOK_PORT};
 use crate::{
-    api::{self, Kind, keys},
+    api::keys,
     config,
-    model::{image::Image, names, yaml},
+    model::{
+        image::Image,
+        names::{self, INSTALL_NAMESPACE},
+        yaml,
+    },
 };
 
-const DEFAULT_NAMESPACE: &str = "tollgate-system";
 const NAMESPACE: &str = include_str!("../../manifests/controller/namespace.yaml");
-const ROLLBACK_GUARD: &str = include_str!("../../manifests/crds/rollback-guard.yaml");
+const INSTALL_CRDS: &str = include_str!("../../manifests/components/install-crds/kustomization.yaml");
 const KUBELET_PORT: u16 = 10250;
-const CONTROLLER: [&str; 4] = [
+const CONTROLLER: [&str; 5] = [
+    include_str!("../../manifests/controller/admission-policies.yaml"),
     include_str!("../../manifests/controller/rbac.yaml"),
     include_str!("../../manifests/controller/user-roles.yaml"),
     include_str!("../../manifests/controller/deployment.yaml"),
@@ -32,10 +36,10 @@ pub struct Args {
     /// The image that was built from Tollgate's Dockerfile.
     #[arg(long, value_parser = |text: &str| Image::try_from(text.to_string()))]
     image: Image,
-    /// The settings file to install. Without it, applying the output resets the settings.
+    /// The settings file to install. Without it, the output leaves the installed settings as they are.
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// Leave out the CRDs. Use it to uninstall: deleting a CRD deletes every object of its kind.
+    /// Do not have Tollgate install and upgrade its CRDs. Apply the output of `tollgate crds` yourself.
     #[arg(long)]
     skip_crds: bool,
     /// The port that the API server calls. A private GKE control plane reaches 10250.
@@ -50,7 +54,7 @@ pub struct Args {
 }
 
 pub fn render(args: &Args, namespace: Option<&str>) -> Result<Vec<Value>> {
-    let namespace = namespace.unwrap_or(DEFAULT_NAMESPACE);
+    let namespace = namespace.unwrap_or(INSTALL_NAMESPACE);
     names::namespace(namespace).map_err(|problem| anyhow!("--namespace: {problem}"))?;
     let settings = args.config.as_deref().map(config::checked_text).transpose()?;
     let ports = [args.webhook_port, args.admin_port];
@@ -61,20 +65,21 @@ pub fn render(args: &Args, namespace: Option<&str>) -> Result<Vec<Value>> {
     );
 
     let mut objects = Vec::new();
-    if !args.skip_crds {
-        objects.extend(Kind::ALL.map(api::crd));
-        objects.extend(yaml::read(ROLLBACK_GUARD.as_bytes())?.into_iter().map(|document| document.value));
-    }
-    for file in (namespace == DEFAULT_NAMESPACE).then_some(NAMESPACE).into_iter().chain(CONTROLLER) {
+    for file in (namespace == INSTALL_NAMESPACE).then_some(NAMESPACE).into_iter().chain(CONTROLLER) {
         for mut object in yaml::read(file.as_bytes())?.into_iter().map(|document| document.value) {
             move_to(namespace, &mut object);
             object["metadata"]["labels"][keys::APP_NAME] = "tollgate".into();
+            if !args.skip_crds {
+                apply_component(INSTALL_CRDS, &mut object)?;
+            }
             match (object["kind"].as_str(), &settings) {
                 (Some("Deployment"), _) => adapt(args, &mut object["spec"]),
                 (Some("Namespace"), _) if args.host_network => {
                     object["metadata"]["labels"]["pod-security.kubernetes.io/enforce"] = "privileged".into()
                 }
                 (Some("ConfigMap"), Some(settings)) => object["data"]["config.yaml"] = settings.as_str().into(),
+                // Even an empty one would replace the settings that were applied before.
+                (Some("ConfigMap"), None) => continue,
                 _ => {}
             }
             objects.push(object);
@@ -92,20 +97,40 @@ fn adapt(args: &Args, deployment: &mut Value) {
             &json!({"template": {"spec": pod}, "strategy": {"rollingUpdate": {"maxUnavailable": 1}}}),
         );
     }
-    let container = &mut deployment["template"]["spec"]["containers"][0];
+    let pod = &mut deployment["template"]["spec"];
+    let mut more_flags = Vec::new();
+    if args.config.is_none() {
+        pod["volumes"][0]["configMap"]["optional"] = true.into();
+        more_flags.push("--config-optional".to_string());
+    }
+    let container = &mut pod["containers"][0];
     container["image"] = args.image.as_str().into();
     let ports = [("webhook", args.webhook_port, WEBHOOK_PORT), ("admin", args.admin_port, ADMIN_PORT)];
     for (index, (name, port, usual)) in ports.into_iter().enumerate() {
         container["ports"][index]["containerPort"] = port.into();
-        if let Some(flags) = container["args"].as_array_mut().filter(|_| port != usual) {
-            flags.push(format!("--{name}-port={port}").into());
+        more_flags.extend((port != usual).then(|| format!("--{name}-port={port}")));
+    }
+    if let Some(flags) = container["args"].as_array_mut() {
+        flags.extend(more_flags.into_iter().map(Value::from));
+    }
+}
+
+/// Applies those of a kustomize component's JSON patches that target the object.
+fn apply_component(component: &str, object: &mut Value) -> Result<()> {
+    let first = |text: &str| anyhow::Ok(yaml::read(text.as_bytes())?.pop().context("a component is empty")?.value);
+    for patch in first(component)?["patches"].as_array().into_iter().flatten() {
+        if patch["target"] == json!({"kind": object["kind"], "name": object["metadata"]["name"]}) {
+            let operations: json_patch::Patch =
+                serde_json::from_value(first(patch["patch"].as_str().unwrap_or_default())?)?;
+            json_patch::patch(object, &operations)?;
         }
     }
+    Ok(())
 }
 
 fn move_to(namespace: &str, value: &mut Value) {
     match value {
-        Value::String(text) if text == DEFAULT_NAMESPACE => *text = namespace.into(),
+        Value::String(text) if text == INSTALL_NAMESPACE => *text = namespace.into(),
         Value::Array(items) => items.iter_mut().for_each(|item| move_to(namespace, item)),
         Value::Object(fields) => fields.values_mut().for_each(|field| move_to(namespace, field)),
         _ => {}

@@ -55,7 +55,7 @@ enum Command {
     Rollout(rollout::Command),
     /// Print everything that installs Tollgate, for kubectl apply.
     Manifests(manifests::Args),
-    /// Print the CustomResourceDefinitions.
+    /// Print the CustomResourceDefinitions. Deleting them deletes every Tunnel, Proxy and Function.
     Crds,
     /// Print a shell's completion script.
     Completions {

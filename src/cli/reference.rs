@@ -74,14 +74,6 @@ fn the_shipped_crds_are_what_the_binary_prints() {
     }
 }
 
-#[test]
-fn the_charts_rollback_guard_is_the_bases() {
-    assert_generated(
-        "manifests/chart/files/rollback-guard.yaml",
-        include_str!("../../manifests/crds/rollback-guard.yaml"),
-    );
-}
-
 /// In the layout that kubeconform looks for.
 #[test]
 fn the_json_schemas_are_current() {
@@ -95,7 +87,7 @@ fn the_json_schemas_are_current() {
             fields.insert("type".into(), json!([type_, "null"]));
         }
         fields.retain(|keyword, _| {
-            !keyword.starts_with("x-kubernetes") && !["format", "default"].contains(&keyword.as_str())
+            !keyword.starts_with("x-kubernetes") && !["format", "default", "nullable"].contains(&keyword.as_str())
         });
         fields.get_mut("enum").and_then(Value::as_array_mut).into_iter().for_each(|choices| choices.push(Value::Null));
         for (keyword, value) in fields.iter_mut() {

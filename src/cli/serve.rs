@@ -3,7 +3,7 @@ use std::{io::IsTerminal, path::PathBuf, process::ExitCode};
 use anyhow::{Context, Result};
 use tracing_subscriber::EnvFilter;
 
-use crate::app;
+use crate::{app, config};
 
 pub const WEBHOOK_PORT: u16 = 9443;
 pub const ADMIN_PORT: u16 = 8080;
@@ -13,6 +13,12 @@ pub struct Args {
     /// The settings file. It is reloaded when it changes.
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
+    /// Use the default settings until the file of --config exists.
+    #[arg(long, requires = "config")]
+    config_optional: bool,
+    /// Create or update the CRDs at the start.
+    #[arg(long)]
+    install_crds: bool,
     /// Serve this PEM certificate chain, instead of issuing one. It is reloaded when it changes.
     #[arg(long, value_name = "FILE", requires = "tls_key")]
     tls_cert: Option<PathBuf>,
@@ -54,7 +60,8 @@ pub fn run(args: Args, cluster: &super::cluster::Flags) -> Result<ExitCode> {
     }
     super::block_on(app::serve(
         app::Options {
-            config: args.config,
+            config: args.config.map(|path| config::File { path, is_optional: args.config_optional }),
+            installs_crds: args.install_crds,
             tls_files: args.tls_cert.zip(args.tls_key),
             webhook_port: args.webhook_port,
             admin_port: args.admin_port,

@@ -4,6 +4,7 @@ use std::{process::ExitCode, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail};
 use futures::{StreamExt, stream};
+use kube::Client;
 use serde_json::json;
 
 use super::{
@@ -12,7 +13,7 @@ use super::{
 };
 use crate::{
     api::session::SessionState,
-    client::session::{Sessions, Summary},
+    client::session::{Sessions, Summary, open_tunnels},
     model::{fault::quote, names},
 };
 
@@ -77,7 +78,26 @@ pub async fn run(command: Command, cluster: &cluster::Flags) -> Result<ExitCode>
     match command {
         Command::List(args) => list(&Sessions::new(client, args.all_namespaces), &args).await,
         Command::Approve { name } => approve(&Sessions::new(client, false), &name).await,
-        Command::End(args) => end(&Sessions::new(client, args.all_namespaces), &args).await,
+        Command::End(args) => {
+            let ended = end(&Sessions::new(client.clone(), args.all_namespaces), &args).await;
+            if args.name.is_none() {
+                warn_of_open_tunnels(client, args.all_namespaces).await;
+            }
+            ended
+        }
+    }
+}
+
+/// Whoever ends all of a person's Sessions means to cut that person off.
+async fn warn_of_open_tunnels(client: Client, all_namespaces: bool) {
+    const NOT_CUT: &str = "connections to Tunnels that do not require Sessions are not cut";
+    match open_tunnels(client, all_namespaces).await {
+        Ok(names) if names.is_empty() => {}
+        Ok(names) => terminal::warn(&format!(
+            "{NOT_CUT}: {}; to close them for everyone, run `tollgate rollout restart proxy/NAME`",
+            names.join(", ")
+        )),
+        Err(error) => terminal::warn(&format!("{NOT_CUT}, and those cannot be listed: {error}")),
     }
 }
 

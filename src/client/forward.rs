@@ -57,6 +57,15 @@ pub struct Outcome {
     pub has_received: bool,
     /// Whether the client had stopped sending before the end.
     pub client_had_closed: bool,
+    /// How long no byte had passed either way at the end.
+    pub idle: Duration,
+}
+
+impl Outcome {
+    /// Envoy's clock for it starts and stops a moment apart from ours.
+    pub fn was_idle_for(&self, timeout: Duration) -> bool {
+        self.idle >= timeout.mul_f32(0.9)
+    }
 }
 
 #[derive(Default)]
@@ -71,6 +80,7 @@ struct Traffic {
     wait: Option<Duration>,
     /// When the destination's silence began. `None` while the client is being written to.
     silent_since: Option<Instant>,
+    last_byte: Option<Instant>,
 }
 
 impl Traffic {
@@ -78,11 +88,13 @@ impl Traffic {
         self.has_received = true;
         self.is_answered = true;
         self.silent_since = None;
+        self.last_byte = Some(Instant::now());
     }
 
     fn note_sent(&mut self, bytes: usize) {
         self.sent_bytes += bytes as u64;
         self.is_answered = false;
+        self.last_byte = Some(Instant::now());
     }
 
     fn may_be_stalled(&self) -> bool {
@@ -113,7 +125,8 @@ impl Forward {
     pub async fn relay(self, local: impl AsyncRead + AsyncWrite) -> Outcome {
         let (from_local, to_local) = tokio::io::split(local);
         let (mut sink, mut stream) = self.socket.split();
-        let traffic = Mutex::new(Traffic { silent_since: Some(Instant::now()), ..Traffic::default() });
+        let opened = Instant::now();
+        let traffic = Mutex::new(Traffic { silent_since: Some(opened), ..Traffic::default() });
         let end = tokio::select! {
             end = upload(from_local, &mut sink, &traffic) => end,
             end = download(&mut stream, to_local, &traffic, &self.client) => end,
@@ -124,8 +137,8 @@ impl Forward {
                 tokio::join!(sink.close(), stream.take_while(|next| std::future::ready(next.is_ok())).count())
             }));
         }
-        let Traffic { has_received, wait, .. } = traffic.into_inner();
-        Outcome { end, has_received, client_had_closed: wait.is_some() }
+        let Traffic { has_received, wait, last_byte, .. } = traffic.into_inner();
+        Outcome { end, has_received, client_had_closed: wait.is_some(), idle: last_byte.unwrap_or(opened).elapsed() }
     }
 
     /// The body of an HTTP GET to the port.

@@ -18,7 +18,7 @@ use crate::{
 };
 
 const DEFAULT_CLI_IMAGE: &str = "public.ecr.aws/aws-cli/aws-cli:2.37.1";
-/// Envoy's default idle timeout. An NLB would otherwise drop a silent connection after 350 s.
+/// Envoy's keepalive probes count as traffic, so this only bounds how long an NLB keeps a dead connection.
 const IDLE_SECONDS: u32 = 3600;
 
 /// Its arguments are the registry, the region and the file to write.
@@ -32,9 +32,13 @@ impl CloudProvider for Aws {
         // Without it, the controller stops updating a load balancer that has an IPv6 range.
         let has_ipv6 = wanted.source_ranges.iter().any(|range| range.0.addr().is_ipv6());
         let dualstack = has_ipv6.then(|| annotation("ip-address-type", "dualstack"));
+        // Envoy applies the ranges too, so it must see the client's address and not the load balancer's.
+        let client_address = (!wanted.source_ranges.is_empty())
+            .then(|| annotation("target-group-attributes", "preserve_client_ip.enabled=true"));
         ExternalService {
             type_: "LoadBalancer",
-            annotations: Map::from_iter(dualstack.into_iter().chain([
+            external_traffic_policy: None,
+            annotations: Map::from_iter(dualstack.into_iter().chain(client_address).chain([
                 annotation("nlb-target-type", "ip"),
                 annotation("scheme", if wanted.public { "internet-facing" } else { "internal" }),
                 annotation("attributes", "load_balancing.cross_zone.enabled=true"),
@@ -54,7 +58,7 @@ impl CloudProvider for Aws {
         }
     }
 
-    fn expose_warning(&self, namespace_labels: &Map) -> Option<&'static str> {
+    fn expose_warning(&self, _: &LoadBalancer, namespace_labels: &Map) -> Option<&'static str> {
         // EKS Auto Mode has the label under another prefix.
         let has_gate = namespace_labels
             .iter()

@@ -20,7 +20,7 @@ use crate::{
     },
 };
 
-/// Every node serves a node port, and a client needs only a few addresses.
+/// A client needs only a few addresses.
 const MAX_ENDPOINTS: usize = 10;
 
 impl CloudProvider for Local {
@@ -28,11 +28,16 @@ impl CloudProvider for Local {
         // For a NodePort, external-dns would publish the nodes' external addresses.
         let is_private = wanted.hostname.is_some() && !wanted.public;
         let annotations = keys::external_dns("access", is_private.then_some("private"));
-        ExternalService { type_: "NodePort", annotations, ..ExternalService::default() }
+        // Any other policy gives Envoy a node's address in place of the client's.
+        let external_traffic_policy = (!wanted.source_ranges.is_empty()).then_some("Local");
+        ExternalService { type_: "NodePort", annotations, external_traffic_policy, ..ExternalService::default() }
     }
 
-    fn expose_warning(&self, _: &Map) -> Option<&'static str> {
-        Some("a NodePort listens on every node address and ignores sourceRanges; guard it with a firewall")
+    fn expose_warning(&self, wanted: &LoadBalancer, _: &Map) -> Option<&'static str> {
+        wanted
+            .source_ranges
+            .is_empty()
+            .then_some("is open to whoever can reach a node; list its clients in sourceRanges")
     }
 
     fn endpoints(&self, service: &Value, wanted: &LoadBalancer, nodes: &[&Node]) -> Vec<String> {
@@ -53,9 +58,11 @@ impl CloudProvider for Local {
         let mut chosen = nodes.to_vec();
         match epoch.state {
             EpochState::Retiring => chosen.retain(|node| is_member(node)),
-            EpochState::Current => chosen.retain(|node| node.instance_type.as_ref() == Some(&epoch.instance_type)),
+            EpochState::Current => chosen.retain(|node| {
+                node.instance_type.as_ref() == Some(&epoch.instance_type) && (node.takes_workloads || is_member(node))
+            }),
         }
-        // A node stays in its epoch while it is not ready, as a firewall may list its address.
+        // A node stays in its epoch while it is not ready or is cordoned, as a firewall may list its address.
         chosen.sort_by_key(|node| (!is_member(node), !node.ready, &node.name));
         Machines::Labelled(chosen.iter().take(epoch.size.max(0) as usize).map(|node| node.name.clone()).collect())
     }

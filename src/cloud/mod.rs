@@ -33,6 +33,7 @@ pub struct ExternalService {
     pub load_balancer_class: Option<String>,
     pub allocate_node_ports: Option<bool>,
     pub source_ranges: Vec<String>,
+    pub external_traffic_policy: Option<&'static str>,
 }
 
 /// The nodes of one epoch of a NodePool.
@@ -70,7 +71,7 @@ pub trait CloudProvider: Send + Sync {
     fn external_service(&self, wanted: &LoadBalancer, port: u16) -> ExternalService;
 
     /// What a user who exposes a Tunnel should know.
-    fn expose_warning(&self, namespace_labels: &Map) -> Option<&'static str>;
+    fn expose_warning(&self, wanted: &LoadBalancer, namespace_labels: &Map) -> Option<&'static str>;
 
     /// The addresses of an external Service, once it has any.
     fn endpoints(&self, service: &Value, wanted: &LoadBalancer, nodes: &[&Node]) -> Vec<String>;

@@ -145,9 +145,11 @@ impl Delivery {
         let mut before = std::mem::take(&mut self.routes);
         let track = |(index, route): (usize, &Route)| {
             let fits = index < fitted;
-            let kept = before
-                .remove(&route.name)
-                .filter(|old| old.route.is_same(route) && fits == (old.state != RouteState::LeftOut));
+            let kept = before.remove(&route.name).filter(|old| {
+                old.route.is_same(route)
+                    && old.route.clients == route.clients
+                    && fits == (old.state != RouteState::LeftOut)
+            });
             let tracked = kept.map(|kept| kept.dialling(route, now)).unwrap_or_else(|| {
                 left_out.extend((!fits).then(|| route.name.clone()));
                 let state = if fits { RouteState::Unknown } else { RouteState::LeftOut };
@@ -180,6 +182,12 @@ impl Delivery {
 
     pub fn version(&self) -> Option<&str> {
         self.published.as_ref().map(|(version, _)| version.as_str())
+    }
+
+    /// Whether the ready pod with this uid has the published version, listeners and all.
+    pub fn is_loaded_by(&self, uid: &str) -> bool {
+        let report = self.pods.get(uid).and_then(|pod| pod.report.as_ref());
+        report.is_some_and(|report| Some(&*report.version) == self.version() && report.partial.is_none())
     }
 
     fn is_behind(&self, pod: &Pod) -> bool {

@@ -31,12 +31,14 @@ pub struct Stats {
 }
 
 impl Stats {
-    pub const PATH: &str = "/stats?filter=(version_text%7Cmembership_total%7Cmembership_healthy%7Cactive_connections)$";
-    pub const PATH_WITH_LISTENERS: &str = "/stats?filter=(version_text%7Cmembership_total%7Cmembership_healthy%7Cactive_connections%7C%5Elistener[.].*downstream_cx_total)$";
+    pub const PATH: &str =
+        "/stats?filter=(version_text%7Cmembership_total%7Cmembership_healthy%7Ccheck[.]success%7Cactive_connections)$";
+    pub const PATH_WITH_LISTENERS: &str = "/stats?filter=(version_text%7Cmembership_total%7Cmembership_healthy%7Ccheck[.]success%7Cactive_connections%7C%5Elistener[.].*downstream_cx_total)$";
 
     /// Users choose the image, so the text could be anything. Only the clusters and Sessions that are `wanted` are kept.
     pub fn parse(text: &str, wanted: &HashSet<String>) -> Self {
         let mut stats = Self::default();
+        let mut unchecked = Vec::new();
         let version = |value: &str| value.trim_matches('"').chars().take(64).collect();
         for (name, value) in text.lines().filter_map(|line| line.split_once(": ")) {
             let Some((scope, statistic)) = name.rsplit_once('.') else { continue };
@@ -50,6 +52,9 @@ impl Stats {
                 (_, Some(cluster), "membership_healthy") => {
                     stats.clusters.entry(cluster.into()).or_default().healthy = value != "0"
                 }
+                (_, _, "success") if value == "0" => {
+                    unchecked.extend(scope.strip_prefix("cluster.").and_then(|rest| rest.strip_suffix(".health_check")))
+                }
                 (_, _, "active_connections") => {
                     let id = scope.strip_prefix("connection_limit.").filter(|id| wanted.contains(*id));
                     stats.sessions.extend(id.map(String::from));
@@ -57,6 +62,10 @@ impl Stats {
                 (_, _, "downstream_cx_total") => stats.ports.extend(listener_port(scope)),
                 _ => {}
             }
+        }
+        // An address from DNS counts as healthy until its checks have failed.
+        for cluster in unchecked {
+            stats.clusters.get_mut(cluster).into_iter().for_each(|upstream| upstream.healthy = false);
         }
         stats
     }

@@ -14,6 +14,8 @@ use super::{
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Destination {
     pub host: Host,
+    /// Whether the name was written with a final dot, which keeps it off the search path.
+    pub is_absolute: bool,
     pub port: u16,
 }
 
@@ -34,13 +36,25 @@ pub struct Resolution {
 
 impl Destination {
     pub fn parse(host: Option<&str>, port: Option<i32>, faults: &mut Faults) -> Option<Self> {
-        let host = faults
-            .require("spec.host", host, "give the destination's name or address, such as db.example.com")
-            .and_then(|host| faults.check("spec.host", Host::parse(host)));
+        let typed = faults.require("spec.host", host, "give the destination's name or address, such as db.example.com");
+        let host = typed.and_then(|host| faults.check("spec.host", Host::parse(host)));
         let port = faults
             .require("spec.port", port, "give the destination's TCP port, such as 5432")
             .and_then(|port| faults.check("spec.port", tcp_port(port.into())));
-        Some(Self { host: host?, port: port? })
+        Some(Self::new(host?, typed?, port?))
+    }
+
+    /// `typed` is what `host` was parsed from.
+    pub fn new(host: Host, typed: &str, port: u16) -> Self {
+        // The URL standard takes all of these for a dot.
+        let is_absolute = matches!(host, Host::Name(_)) && typed.trim().ends_with(['.', '。', '．', '｡']);
+        Self { host, is_absolute, port }
+    }
+
+    /// The name as a resolver takes it, with any final dot. `None` for an address.
+    pub fn lookup_name(&self) -> Option<String> {
+        let Host::Name(name) = &self.host else { return None };
+        Some(format!("{name}{}", if self.is_absolute { "." } else { "" }))
     }
 }
 
@@ -156,6 +170,7 @@ impl fmt::Display for Destination {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.host {
             Host::Address(IpAddr::V6(address)) => write!(f, "[{address}]:{}", self.port),
+            _ if self.is_absolute => write!(f, "{}.:{}", self.host, self.port),
             _ => write!(f, "{}:{}", self.host, self.port),
         }
     }

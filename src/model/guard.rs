@@ -2,6 +2,8 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+use ipnet::IpNet;
+
 const METADATA: &str = "a cloud metadata service";
 
 /// The metadata addresses that are not link-local. The link-local rule already covers 169.254.169.254.
@@ -14,6 +16,21 @@ const METADATA_ADDRESSES: [IpAddr; 7] = [
     IpAddr::V6(Ipv6Addr::new(0xfd20, 0xce, 0, 0, 0, 0, 0, 0x254)), // Google Cloud
     IpAddr::V6(Ipv6Addr::new(0xfd00, 0xc1, 0, 0, 0, 0, 0xa9fe, 0xa9fe)), // Oracle Cloud
 ];
+
+/// The ranges of the addresses that `forbidden_address` picks out, without their embedded forms.
+pub fn forbidden_ranges() -> impl Iterator<Item = IpNet> {
+    const RANGES: [&str; 8] = [
+        "0.0.0.0/8",
+        "127.0.0.0/8",
+        "169.254.0.0/16",
+        "224.0.0.0/4",
+        "255.255.255.255/32",
+        "::/127",
+        "fe80::/10",
+        "ff00::/8",
+    ];
+    RANGES.into_iter().filter_map(|range| range.parse().ok()).chain(METADATA_ADDRESSES.map(IpNet::from))
+}
 
 /// What makes `name` forbidden, if anything does.
 pub fn forbidden_name(name: &str) -> Option<&'static str> {

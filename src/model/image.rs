@@ -17,22 +17,35 @@ impl Image {
         split_registry(&self.0).0
     }
 
+    fn tag(&self) -> Option<&str> {
+        Some(split_registry(self.0.split('@').next()?).1.split_once(':')?.1)
+    }
+
+    /// What Kubernetes gives a new container. It would keep an old one's when the image changes.
+    pub fn pull_policy(&self) -> &'static str {
+        let is_latest = self.tag().map_or(!self.0.contains('@'), |tag| tag == "latest");
+        if is_latest { "Always" } else { "IfNotPresent" }
+    }
+
     /// Envoy's major and minor version in a tag such as `distroless-v1.39.3`.
-    pub fn envoy_version(&self) -> Option<(u32, u32)> {
-        let (_, tag) = split_registry(self.0.split('@').next()?).1.split_once(':')?;
-        tag.split(['-', '_']).find_map(|word| {
+    fn envoy_version(&self) -> Option<(u32, u32)> {
+        self.tag()?.split(['-', '_']).find_map(|word| {
             let mut numbers = word.trim_start_matches('v').split('.').map(|number| number.parse().ok());
             // Every Envoy release is 1.x, so another number is someone's own.
             numbers.next()?.zip(numbers.next()?).filter(|(major, _)| *major == 1)
         })
     }
 
-    /// A warning if the tag says that it may not load Tollgate's configuration.
-    pub fn too_old_for_envoy(&self) -> Option<String> {
-        /// The first that is known to serve Tunnels.
-        const OLDEST: u32 = 36;
-        let (_, minor) = self.envoy_version().filter(|(_, minor)| *minor < OLDEST)?;
-        Some(format!("Envoy 1.{minor} may not load Tollgate's configuration; use v1.{OLDEST} or later"))
+    /// Fails if the tag says that this Envoy lacks a field that Tollgate writes. One that says no version passes,
+    /// as Envoy itself then refuses what it does not know.
+    pub fn check_envoy_version(&self) -> Result<(), String> {
+        const OLDEST: u32 = 39;
+        match self.envoy_version() {
+            Some((_, minor)) if minor < OLDEST => {
+                Err(format!("is Envoy 1.{minor}, which cannot enforce the policy; use v1.{OLDEST} or later"))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// This repository at `digest`, in place of any tag.

@@ -53,6 +53,21 @@ pub fn check(object: &Object, old: Option<&Object>, faults: &mut Faults) {
     }
 }
 
+/// The most bytes that a replica keeps for the object's labels, annotations and spec. The spec is kept twice: as text, and parsed.
+pub fn memory(object: &Object) -> usize {
+    const ENTRY_BYTES: usize = 256;
+    let Object { metadata, spec, .. } = object;
+    map_bytes(&metadata.labels) + map_bytes(&metadata.annotations) + 2 * text_bytes(spec) + ENTRY_BYTES * entries(spec)
+}
+
+fn text_bytes(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => items.iter().map(text_bytes).sum(),
+        Value::Object(fields) => fields.iter().map(|(key, field)| key.len() + text_bytes(field)).sum(),
+        other => other.as_str().map_or(0, str::len),
+    }
+}
+
 fn map_bytes(map: &Option<Map>) -> usize {
     let entries = map.iter().flatten().filter(|(key, _)| *key != keys::LAST_APPLIED);
     entries.map(|(key, value)| key.len() + value.len()).sum()

@@ -6,17 +6,17 @@ use super::{
     rule::Cidr,
     settings::cloud,
 };
-use crate::api::tunnel::TunnelExpose;
+use crate::api::{Kind, tunnel::TunnelExpose};
 
 const RANGES_FIELD: &str = "spec.expose.sourceRanges";
 const HOSTNAME_FIELD: &str = "spec.expose.hostname";
 
 /// external-dns would send one Tunnel's clients, and their passwords, to the other's database.
-pub fn claimed_by(claimant: &impl std::fmt::Display) -> Fault {
+pub fn claimed_by(kind: Kind, claimant: &impl std::fmt::Display) -> Fault {
     Fault::new(
         Cause::Duplicate,
         HOSTNAME_FIELD,
-        format!("is already claimed by Tunnel {claimant}; choose another name"),
+        format!("is already claimed by {kind} {claimant}; choose another name"),
     )
 }
 
@@ -39,6 +39,12 @@ impl LoadBalancer {
             .filter(|name| !name.is_empty())
             .and_then(|name| faults.check(HOSTNAME_FIELD, name.try_into()));
         Self { source_ranges: source_ranges.unwrap_or_default(), hostname, public }
+    }
+
+    pub fn is_permitted(&self, settings: &cloud::ExposeSettings) -> bool {
+        let mut faults = Faults::default();
+        self.permit(settings, &mut faults);
+        faults.is_empty()
     }
 
     /// Records what the settings do not allow.

@@ -1,10 +1,13 @@
 //! Checked values. Converting an API object to one of these is the only validation there is:
 //! the webhook, the reconciler and `tollgate check` all call it.
 
+pub mod address_filter;
+pub mod clients;
 pub mod decode;
 pub mod decoration;
 pub mod destination;
 pub mod domain;
+pub mod empty_keys;
 pub mod fault;
 pub mod function;
 mod guard;

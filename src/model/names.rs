@@ -6,6 +6,9 @@ use serde::{Deserialize, Serialize};
 use super::fault::{Faults, quote};
 use crate::api::Map;
 
+/// The namespace that an install makes, and that an uninstall deletes.
+pub const INSTALL_NAMESPACE: &str = "tollgate-system";
+
 /// The longest DNS label, and the longest label value.
 pub const MAX_LABEL: usize = 63;
 pub const MAX_SUBDOMAIN: usize = 253;

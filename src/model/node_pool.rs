@@ -92,6 +92,8 @@ pub struct Node {
     pub name: String,
     pub instance_type: Option<String>,
     pub ready: bool,
+    /// False if it is cordoned, or is of the control plane.
+    pub takes_workloads: bool,
     pub internal_address: Option<IpAddr>,
     pub external_address: Option<IpAddr>,
     pub epoch_labels: Vec<String>,

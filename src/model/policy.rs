@@ -4,18 +4,21 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
+    address_filter::AddressFilter,
     destination::{Destination, Host, Resolution},
     fault::{Cause, Fault, quote},
     guard,
     image::{Image, ImagePrefix},
-    rule::{self, Rule},
+    quantity::Bytes,
+    rule::{self, Mode, Rule},
     session_rules::SESSIONS_FIELD,
 };
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Policy {
-    /// `warn` turns the refusals of this section's rules and limits into warnings. Defaults to `enforce`.
+    /// `warn` turns the refusals of this section's rules and limits into warnings, but for a rule with a `mode` of its own.
+    /// Defaults to `enforce`.
     pub mode: Mode,
     /// Refuses loopback, link-local, unspecified, multicast and cloud metadata destinations,
     /// whatever the mode. Defaults to true.
@@ -26,12 +29,16 @@ pub struct Policy {
     pub allow: Vec<Rule>,
     /// Tunnels that match one of these are refused, whatever `allow` says.
     pub deny: Vec<Rule>,
-    /// Tunnels that match one of these are refused unless they require Sessions, whatever the mode.
+    /// Tunnels that match one of these are refused unless they require Sessions, whatever `policy.mode` says.
+    /// A rule with `hosts` needs `cidrs` too.
     pub require_sessions: Vec<Rule>,
     /// If given, an image that a user names must be in one of these registries or repositories.
     pub image_prefixes: Vec<ImagePrefix>,
     /// The most Tunnels that admission lets a namespace create. Defaults to no limit.
     pub max_tunnels_per_namespace: Option<usize>,
+    /// How much of each replica's memory a namespace's objects may take, whatever the mode. Past it, admission refuses
+    /// new objects and larger ones. Defaults to 32Mi, which is about 7,000 Tunnels.
+    pub max_memory_per_namespace: Bytes,
 }
 
 impl Default for Policy {
@@ -45,15 +52,9 @@ impl Default for Policy {
             require_sessions: Vec::new(),
             image_prefixes: Vec::new(),
             max_tunnels_per_namespace: None,
+            max_memory_per_namespace: Bytes(32 << 20),
         }
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Mode {
-    Enforce,
-    Warn,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -81,56 +82,116 @@ pub struct Attempt<'a> {
     pub proxy_allows: Option<&'a [Rule]>,
 }
 
+/// A destination is judged by the enforced rules first, so that a rule under `mode: warn` can hide no refusal.
+#[derive(Clone, Copy, PartialEq)]
+enum Counted {
+    Enforced,
+    All,
+}
+
+impl Counted {
+    fn includes(self, mode: Mode) -> bool {
+        self == Self::All || mode == Mode::Enforce
+    }
+
+    /// The rules that count in `namespace`, each with its place. `default` is the mode of one that has none.
+    fn rules<'a>(
+        self,
+        rules: &'a [Rule],
+        default: Mode,
+        namespace: &'a str,
+    ) -> impl Iterator<Item = (usize, &'a Rule)> + Clone {
+        let counts = move |rule: &Rule| self.includes(rule.mode.unwrap_or(default)) && rule.applies_in(namespace);
+        rules.iter().enumerate().filter(move |(_, rule)| counts(rule))
+    }
+
+    fn first_violation(fault: impl Fn(Self) -> Option<Fault>) -> Option<Violation> {
+        let violation = |counted| Some(Violation { fault: fault(counted)?, enforced: counted == Self::Enforced });
+        violation(Self::Enforced).or_else(|| violation(Self::All))
+    }
+}
+
 impl Policy {
     /// The first rule that a Tunnel breaks. Some rules are for Tunnels alone.
     pub fn judge_tunnel(&self, attempt: Attempt<'_>, requires_sessions: bool) -> Option<Violation> {
-        let violation = self.judge(attempt);
-        if violation.as_ref().is_some_and(|violation| violation.enforced) {
-            return violation;
-        }
-        if !requires_sessions && let Some((index, rule, subject)) = first_match(&self.require_sessions, attempt) {
-            let rule = title(rule, "requireSessions", index);
-            let port = attempt.destination.port;
-            let message = format!("must be true, as rule {rule} requires Sessions for port {port} of {subject}");
-            return Some(Violation { fault: Fault::new(Cause::Forbidden, SESSIONS_FIELD, message), enforced: true });
-        }
-        let is_covered = self.allow.iter().any(|rule| rule.applies_in(attempt.namespace));
-        violation.or_else(|| {
-            let message = format!("no allow rule applies to this namespace, and policy.default is deny; {ASK}");
-            (self.default == DefaultVerdict::Deny && !is_covered).then(|| self.violation("metadata.namespace", message))
+        Counted::first_violation(|counted| {
+            self.destination_fault(attempt, counted)
+                .or_else(|| self.sessions_fault(attempt, counted).filter(|_| !requires_sessions))
+                .or_else(|| self.namespace_fault(attempt.namespace, counted))
         })
     }
 
-    /// The first rule that `attempt` breaks. Those that are always enforced come first.
+    /// The first rule that `attempt` breaks.
     pub fn judge(&self, attempt: Attempt<'_>) -> Option<Violation> {
+        Counted::first_violation(|counted| self.destination_fault(attempt, counted))
+    }
+
+    /// What the enforced rules let a Tunnel's name resolve to.
+    pub fn address_filter(&self, attempt: Attempt<'_>, requires_sessions: bool) -> AddressFilter {
+        let Attempt { namespace, destination, proxy_allows, .. } = attempt;
+        let enforced = |rules, default| Counted::Enforced.rules(rules, default, namespace).map(|(_, rule)| rule);
+        let need_sessions = enforced(&self.require_sessions, Mode::Enforce).filter(|_| !requires_sessions);
+        let denying =
+            enforced(&self.deny, self.mode).chain(need_sessions).filter(|rule| rule.covers_port(destination.port));
+        let built_in = guard::forbidden_ranges().filter(|_| self.built_in_deny);
+        let denied = denying.flat_map(|rule| &rule.cidrs).map(|cidr| cidr.0).chain(built_in);
+
+        let allow = enforced(&self.allow, self.mode);
+        let by_policy = allow.clone().next().and_then(|_| rule::allowed_ranges(allow, destination));
+        let by_proxy = proxy_allows.and_then(|rules| rule::allowed_ranges(rules.iter(), destination));
+        AddressFilter::new(by_policy.into_iter().chain(by_proxy), denied.collect())
+    }
+
+    fn destination_fault(&self, attempt: Attempt<'_>, counted: Counted) -> Option<Fault> {
         let Attempt { namespace, destination, resolution, proxy_allows } = attempt;
-        let always = |message| Violation { fault: Fault::new(Cause::Forbidden, "spec.host", message), enforced: true };
+        let forbidden = |field, message| Some(Fault::new(Cause::Forbidden, field, message));
 
         if self.built_in_deny
             && let Some((subject, what)) = find(attempt, guard::forbidden_name, guard::forbidden_address)
         {
-            return Some(always(format!("{subject} is {what}, which the built-in rule denies; use another host")));
+            return forbidden(
+                "spec.host",
+                format!("{subject} is {what}, which the built-in rule denies; use another host"),
+            );
         }
         if proxy_allows.is_some_and(|rules| !rule::allows(rules.iter(), destination, resolution)) {
             let subject = describe(attempt);
-            return Some(always(format!(
-                "{subject} is not in the Proxy's spec.allowedDestinations; add it there or use another Proxy"
-            )));
+            return forbidden(
+                "spec.host",
+                format!("{subject} is not in the Proxy's spec.allowedDestinations; add it there or use another Proxy"),
+            );
         }
-        if let Some((index, rule, subject)) = first_match(&self.deny, attempt) {
+        if let Some((index, rule, subject)) = first_match(counted.rules(&self.deny, self.mode, namespace), attempt) {
             let field = if rule.hosts.is_empty() && rule.cidrs.is_empty() { "spec.port" } else { "spec.host" };
             let rule = title(rule, "deny", index);
-            let port = destination.port;
-            return Some(self.violation(field, format!("rule {rule} denies port {port} of {subject}; {ASK}")));
+            return forbidden(field, format!("rule {rule} denies port {} of {subject}; {ASK}", destination.port));
         }
-        let allow = self.allow.iter().enumerate().filter(|(_, rule)| rule.applies_in(namespace));
+        let allow = counted.rules(&self.allow, self.mode, namespace);
         if allow.clone().next().is_some() && !rule::allows(allow.clone().map(|(_, rule)| rule), destination, resolution)
         {
             let titles = allow.map(|(index, rule)| title(rule, "allow", index)).collect::<Vec<_>>().join(", ");
-            let subject = describe(attempt);
-            return Some(self.violation("spec.host", format!("no allow rule ({titles}) covers {subject}; {ASK}")));
+            return forbidden("spec.host", format!("no allow rule ({titles}) covers {}; {ASK}", describe(attempt)));
         }
         None
+    }
+
+    fn sessions_fault(&self, attempt: Attempt<'_>, counted: Counted) -> Option<Fault> {
+        let (index, rule, subject) =
+            first_match(counted.rules(&self.require_sessions, Mode::Enforce, attempt.namespace), attempt)?;
+        let rule = title(rule, "requireSessions", index);
+        let port = attempt.destination.port;
+        let message = format!("must be true, as rule {rule} requires Sessions for port {port} of {subject}");
+        Some(Fault::new(Cause::Forbidden, SESSIONS_FIELD, message))
+    }
+
+    fn namespace_fault(&self, namespace: &str, counted: Counted) -> Option<Fault> {
+        let is_denied = self.default == DefaultVerdict::Deny
+            && counted.includes(self.mode)
+            && counted.rules(&self.allow, self.mode, namespace).next().is_none();
+        is_denied.then(|| {
+            let message = format!("no allow rule applies to this namespace, and policy.default is deny; {ASK}");
+            Fault::new(Cause::Forbidden, "metadata.namespace", message)
+        })
     }
 
     pub fn judge_image(&self, field: &str, image: &Image) -> Option<Violation> {
@@ -160,9 +221,11 @@ fn title(rule: &Rule, list: &str, index: usize) -> String {
 }
 
 /// The first of `rules` that covers the destination, with its place and with what it matched.
-fn first_match<'a>(rules: &'a [Rule], attempt: Attempt<'_>) -> Option<(usize, &'a Rule, String)> {
-    let applies = |rule: &Rule| rule.applies_in(attempt.namespace) && rule.covers_port(attempt.destination.port);
-    rules.iter().enumerate().filter(|(_, rule)| applies(rule)).find_map(|(index, rule)| {
+fn first_match<'a>(
+    rules: impl Iterator<Item = (usize, &'a Rule)>,
+    attempt: Attempt<'_>,
+) -> Option<(usize, &'a Rule, String)> {
+    rules.filter(|(_, rule)| rule.covers_port(attempt.destination.port)).find_map(|(index, rule)| {
         let found =
             find(attempt, |name| rule.covers_name(name).then_some(()), |ip| rule.covers_address(ip).then_some(()));
         found.map(|(subject, ())| (index, rule, subject))

@@ -76,6 +76,11 @@ impl PortHistory {
         serde_json::to_string(self).ok().filter(|_| !self.0.is_empty())
     }
 
+    /// About how much memory it takes.
+    pub fn bytes(&self) -> usize {
+        2 * size_of::<Entry>() * self.0.len()
+    }
+
     /// Notes that exactly these Tunnels hold a port now.
     pub fn record<'a>(&mut self, holders: impl IntoIterator<Item = Holder<'a>>, now: i64) {
         let before = self.clone();

@@ -36,11 +36,6 @@ pub const ADMIN_PORT: u16 = 9901;
 
 /// Tollgate alone can connect here, to stop a pod that cannot be given a new configuration.
 pub const CONTROL_PORT: u16 = 9902;
-/// The first Envoy that is known to have every field that Tollgate writes.
-const CURRENT_ENVOY: (u32, u32) = (1, 39);
-pub const STRICT_FLAG: &str = "--reject-unknown-dynamic-fields";
-/// Why a Proxy whose Envoy may be older cannot serve Sessions.
-pub const ENVOY_TOO_OLD: &str = "Sessions need an Envoy image whose tag says v1.39 or later";
 
 pub const IMAGE_FIELD: &str = "spec.template.spec.envoy.image";
 const SERVICE_ACCOUNT_FIELD: &str = "spec.template.spec.serviceAccountName";
@@ -48,6 +43,7 @@ const LABELS_FIELD: &str = "spec.template.metadata.labels";
 const ANNOTATIONS_FIELD: &str = "spec.template.metadata.annotations";
 pub const POOL_FIELD: &str = "spec.nodePool";
 const POD: &str = "spec.template.spec";
+const ALLOW_FROM: &str = "spec.allowFrom";
 const ALLOWED: &str = "spec.allowedDestinations";
 
 /// What a Proxy asks for.
@@ -63,6 +59,7 @@ pub struct Proxy {
     pub placement: Placement,
     pub node_pool: Option<String>,
     pub drain: Option<Duration>,
+    /// Empty if it has a fault, so a mistake never opens the Proxy.
     pub allow_from: Option<Vec<NetworkPolicyPeer>>,
     /// `None` narrows nothing. A rule with a fault is left out, so a mistake never widens the list.
     pub allowed_destinations: Option<Vec<Rule>>,
@@ -77,12 +74,6 @@ impl Proxy {
     /// `None` for Tollgate's default.
     pub fn envoy_image<'a>(&'a self, settings: &'a Envoy) -> Option<&'a Image> {
         self.image.as_ref().or(settings.image.as_ref())
-    }
-
-    /// Whether its Envoy can be told to refuse unknown fields. An older one would refuse every listener, and
-    /// without that it would ignore the fields that Sessions depend on.
-    pub fn has_current_envoy(&self, settings: &Envoy) -> bool {
-        self.envoy_image(settings).is_none_or(|image| image.envoy_version() >= Some(CURRENT_ENVOY))
     }
 
     /// Records every fault. Pods may be made from the value only if there was none.
@@ -103,13 +94,13 @@ impl Proxy {
         check_pod_metadata(LABELS_FIELD, &labels, ANNOTATIONS_FIELD, &annotations, faults);
         let placement = Placement::check(POD, &mut pod, faults);
         let envoy = pod.envoy.unwrap_or_default();
+        let image = envoy.image.filter(|image| !image.is_empty());
+        let image: Option<Image> = image.and_then(|image| faults.check(IMAGE_FIELD, image.try_into()));
+        image.as_ref().map(|image| faults.check(IMAGE_FIELD, image.check_envoy_version()));
 
         Self {
             replicas,
-            image: envoy
-                .image
-                .filter(|image| !image.is_empty())
-                .and_then(|image| faults.check(IMAGE_FIELD, image.try_into())),
+            image,
             resources: envoy.resources.map(|given| Resources::check(&format!("{POD}.envoy.resources"), given, faults)),
             image_pull_secrets: pull_secrets(&format!("{POD}.imagePullSecrets"), pod.image_pull_secrets, faults),
             service_account: names::optional(SERVICE_ACCOUNT_FIELD, pod.service_account_name, faults),
@@ -118,23 +109,24 @@ impl Proxy {
             placement,
             node_pool: names::optional(POOL_FIELD, spec.node_pool, faults),
             drain: Span::check("spec.drainTimeout", spec.drain_timeout, DRAIN_TIMEOUTS, faults),
-            allow_from: spec.allow_from.map(|given| peers(given, faults)),
+            allow_from: peers(spec.allow_from, faults),
             allowed_destinations: allowed_destinations(spec.allowed_destinations, faults),
         }
     }
 }
 
-fn peers(given: Vec<Native>, faults: &mut Faults) -> Vec<NetworkPolicyPeer> {
-    let peers: Vec<NetworkPolicyPeer> = native_list("spec.allowFrom", Some(given), faults);
+fn peers(given: Option<Vec<Native>>, faults: &mut Faults) -> Option<Vec<NetworkPolicyPeer>> {
+    let is_given = given.is_some();
+    let peers: Vec<NetworkPolicyPeer> = native_list(ALLOW_FROM, given, faults);
     for (index, peer) in peers.iter().enumerate() {
-        let field = format!("spec.allowFrom[{index}]");
+        let field = format!("{ALLOW_FROM}[{index}]");
         if peer.ip_block.is_some() == (peer.pod_selector.is_some() || peer.namespace_selector.is_some())
             && !faults.touches(&field)
         {
             faults.add(Cause::Invalid, field, "needs either an ipBlock, or a podSelector or namespaceSelector");
         }
     }
-    peers
+    if faults.touches(ALLOW_FROM) { Some(Vec::new()) } else { is_given.then_some(peers) }
 }
 
 fn allowed_destinations(given: Option<Vec<Destinations>>, faults: &mut Faults) -> Option<Vec<Rule>> {

@@ -1,5 +1,22 @@
 //! Kubernetes quantities, such as `100m` and `64Mi`.
 
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+/// An amount of memory, such as `32Mi`.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+pub struct Bytes(#[schemars(with = "String")] pub usize);
+
+impl TryFrom<String> for Bytes {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let bytes = parse(text.trim()).filter(|bytes| (f64::from(1 << 20)..1e15).contains(bytes));
+        bytes.map(|bytes| Self(bytes as usize)).ok_or("is not a quantity of 1Mi or more; write one like 32Mi")
+    }
+}
+
 /// The amount that `text` stands for. Precise enough to compare, and never used to render.
 pub fn parse(text: &str) -> Option<f64> {
     let digits = text.trim_start_matches(['+', '-']).find(|c: char| !c.is_ascii_digit() && c != '.');

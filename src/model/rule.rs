@@ -15,12 +15,22 @@ use super::{
 };
 use crate::api::pod::Amount;
 
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    Enforce,
+    Warn,
+}
+
 /// Any of the hosts or ranges, on any of the ports. What is left empty matches everything.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Rule {
     /// What a refusal calls the rule. Defaults to its place in the file.
     pub name: Option<String>,
+    /// `warn` tries this rule alone: it refuses and allows nothing, and warns of what it would refuse.
+    /// Defaults to `policy.mode`, and under `requireSessions` to `enforce`.
+    pub mode: Option<Mode>,
     /// The namespaces that the rule applies in, in which `*` stands for any characters. Defaults to all.
     pub namespaces: Vec<NamespacePattern>,
     /// Host names, in which `*` stands for any characters, dots included.
@@ -77,6 +87,16 @@ pub fn allows<'a>(
         (Host::Name(_), Some(resolution)) => resolution.addresses.iter().all(covered),
         (Host::Name(_), None) => rules.clone().any(|rule| !rule.cidrs.is_empty()),
     }
+}
+
+/// The ranges that `rules`, taken together as an allow-list, confine a name to. `None` if they allow the name itself.
+pub fn allowed_ranges<'a>(
+    rules: impl Iterator<Item = &'a Rule> + Clone,
+    destination: &Destination,
+) -> Option<Vec<IpNet>> {
+    let rules = rules.filter(|rule| rule.covers_port(destination.port));
+    let allows_name = matches!(&destination.host, Host::Name(name) if rules.clone().any(|rule| rule.covers_name(name)));
+    (!allows_name).then(|| rules.flat_map(|rule| &rule.cidrs).map(|cidr| cidr.0).collect())
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]

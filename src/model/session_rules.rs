@@ -25,17 +25,13 @@ impl SessionRules {
     }
 }
 
-/// Whether a Tunnel that required Sessions has lost the field, as in a rollback to a CRD that does not know it.
+/// Whether a Tunnel that required Sessions has lost the field. Only `required: false` opens it.
 pub fn has_lost_sessions(tunnel: &Object) -> bool {
     tunnel.metadata.annotation(keys::REQUIRES_SESSIONS) == Some("true") && tunnel.spec["sessions"].is_null()
 }
 
 pub fn check_sessions_are_kept(tunnel: &Object, faults: &mut Faults) {
     if has_lost_sessions(tunnel) {
-        faults.add(
-            Cause::Required,
-            SESSIONS_FIELD,
-            "was true, and has been lost, as in a rollback; write true or false",
-        );
+        faults.add(Cause::Required, SESSIONS_FIELD, "was true, and is now missing; write true or false");
     }
 }

@@ -3,8 +3,9 @@ use std::{sync::Arc, time::Duration};
 use serde_json::Value;
 
 use super::{
+    clients::Clients,
     decode::decode,
-    destination::{Destination, Host},
+    destination::Destination,
     domain::Domain,
     fault::{Cause, Faults},
     load_balancer::LoadBalancer,
@@ -23,6 +24,7 @@ const DEFAULT_CHECK_INTERVAL: Duration = Duration::from_secs(30);
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tunnel {
     pub destination: Destination,
+    /// `None` never closes an idle connection.
     pub idle_timeout: Option<Duration>,
     pub connect_timeout: Option<Duration>,
     pub max_connections: Option<u32>,
@@ -39,13 +41,6 @@ impl Tunnel {
         self.expose.as_ref()?.hostname.as_ref()
     }
 
-    pub fn host_name(&self) -> Option<&str> {
-        match &self.destination.host {
-            Host::Name(name) => Some(name),
-            Host::Address(_) => None,
-        }
-    }
-
     /// Records every fault. It gives a value whenever the destination is sound, so that
     /// the policy's faults can be shown beside the others.
     pub fn check(name: &str, spec: &Value, faults: &mut Faults) -> Option<Self> {
@@ -54,7 +49,8 @@ impl Tunnel {
         let destination = Destination::parse(given.host.as_deref(), given.port, faults);
         faults.check(PROXY_FIELD, names::label_sized_name(proxy_name(spec)));
         let mut span = |field, text, min| Span::check(field, text, min..=Duration::MAX, faults);
-        let idle_timeout = span("spec.idleTimeout", given.idle_timeout, Duration::ZERO);
+        let idle_timeout =
+            span("spec.idleTimeout", given.idle_timeout, Duration::ZERO).filter(|timeout| !timeout.is_zero());
         let connect_timeout = span("spec.connectTimeout", given.connect_timeout, Duration::from_millis(1));
         let health_check = given.health_check.map(|check| {
             span("spec.healthCheck.interval", check.interval, Duration::from_secs(1)).unwrap_or(DEFAULT_CHECK_INTERVAL)
@@ -103,24 +99,35 @@ pub struct Route {
     pub name: Arc<str>,
     pub port: TransitPort,
     pub tunnel: Arc<Tunnel>,
-    /// The full name that the host resolved as. Envoy dials it without searching.
+    /// The full name that the host means. Envoy dials it without searching, and dials nothing until it is known.
     pub resolved_host: Option<Arc<str>>,
+    pub clients: Clients,
 }
 
 impl Route {
     pub fn new(name: Arc<str>, port: TransitPort, tunnel: Arc<Tunnel>) -> Self {
-        Self { name, port, tunnel, resolved_host: None }
+        Self { name, port, tunnel, resolved_host: None, clients: Clients::PortForwards }
     }
 
-    /// Whether a pod that has loaded one has loaded the other, however it looks the host up.
+    /// Whether both are of one spec of one Tunnel, on one port.
     pub fn is_same(&self, other: &Self) -> bool {
         (&self.name, self.port, &self.tunnel) == (&other.name, other.port, &other.tunnel)
     }
 
     /// The name of the route's cluster in Envoy. It changes with the destination, which changes
     /// the listener too, and only a changed listener closes the connections to the old host.
-    /// It also changes when Sessions become required, so that a pod with the open listener can be told apart.
+    /// It also changes with who may connect, so that a pod with the old listener can be told apart.
     pub fn cluster(&self) -> String {
+        let clients = match &self.clients {
+            Clients::PortForwards => String::new(),
+            Clients::Ranges(ranges) => names::hex_digest(format!("{ranges:?}")),
+            Clients::Any => "0".into(),
+        };
+        self.cluster_prefix() + &clients
+    }
+
+    /// As much of the cluster's name as follows from the Tunnel alone.
+    pub fn cluster_prefix(&self) -> String {
         let sessions = if self.tunnel.sessions.is_some() { " sessions" } else { "" };
         let identity = format!("{} {}{sessions}", self.port, self.tunnel.destination);
         format!("{}_{:08x}", self.name, names::digest(identity) >> 32)

@@ -12,6 +12,7 @@ use serde_json::Value;
 
 use super::{CurrentEpoch, Report, Verdict};
 use crate::{
+    api::Kind,
     api::function::{Deployer, FunctionStatus},
     cloud::provider,
     model::{
@@ -108,7 +109,7 @@ impl Route {
             return Self::Refused(Finding::no(Reason::Denied, faults.to_string()));
         };
         if let Some(holder) = holder {
-            return Self::Refused(Finding::no(Reason::Conflict, claimed_by(&holder).to_string()));
+            return Self::Refused(Finding::no(Reason::Conflict, claimed_by(Kind::Function, &holder).to_string()));
         }
         let location = Location::of(parent.namespace, parent.name, &exposure, function.deployer, &settings.functions);
         Self::Wanted(WantedRoute { exposure, location, live: Ok(None) }.into())

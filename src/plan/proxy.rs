@@ -11,6 +11,7 @@ use crate::{
     api::{keys, proxy::ProxyStatus},
     model::{
         node_pool::EpochId,
+        policy::Attempt,
         port_history::PortHistory,
         proxy::{Proxy, control_name},
         session::{Access, MAX_PER_PROXY, MAX_PER_USER, SessionId},
@@ -47,8 +48,8 @@ pub struct Routes {
     pub keys: Option<Arc<SessionKeys>>,
     /// The active Sessions of these routes, the oldest first.
     pub accesses: Vec<Access>,
-    /// Whether any Tunnel of the Proxy does, served or not: an older Tollgate might serve it.
-    pub requires_sessions: bool,
+    /// See `render::proxy::config_map`.
+    pub is_marked_for_sessions: bool,
 }
 
 #[derive(Default)]
@@ -74,20 +75,27 @@ pub struct Config {
 pub fn children(parent: &Parent<'_>, snapshot: &Snapshot) -> Children {
     let Snapshot { proxy, settings, .. } = snapshot;
     let envoy = render::proxy::envoy_pod(proxy, settings, snapshot.ipv6_cluster);
-    let config = snapshot.routes.as_ref().map(|Routes { routes, history, keys, accesses, requires_sessions }| {
+    let config = snapshot.routes.as_ref().map(|Routes { routes, history, keys, accesses, is_marked_for_sessions }| {
         let control_name = &control_name(parent.namespace, parent.name);
         let accesses = &within_limits(accesses);
+        let filter = |route: &Route| {
+            let destination = &route.tunnel.destination;
+            let proxy_allows = proxy.allowed_destinations.as_deref();
+            let attempt = Attempt { namespace: parent.namespace, destination, resolution: None, proxy_allows };
+            settings.policy.address_filter(attempt, route.tunnel.sessions.is_some())
+        };
         let config = envoy::Config::new(
             routes,
+            &filter,
             keys.as_deref().map(|keys| envoy::Sessions { keys, control_name, accesses }),
             envoy,
         );
-        let config_map = render::proxy::config_map(parent, &config, history, *requires_sessions);
+        let config_map = render::proxy::config_map(parent, &config, history, *is_marked_for_sessions);
         let sessions = accesses.iter().take(config.sessions).map(|access| access.id.clone()).collect();
         Config { config_map, version: config.version, routes: config.routes, sessions }
     });
     let mut children = Children { config, ..Children::default() };
-    if !matches!(snapshot.verdict, Verdict::Invalid(_)) {
+    if snapshot.routes.is_some() {
         let policy = |peers| render::proxy::network_policy(parent, peers, &snapshot.tollgate_namespace);
         children.network_policy = proxy.allow_from.as_deref().map(policy).into();
     }

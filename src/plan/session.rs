@@ -9,7 +9,6 @@ use crate::{
     delivery::RouteState,
     model::{
         fault::quote,
-        proxy::ENVOY_TOO_OLD,
         session::{MAX_PER_PROXY, MAX_PER_USER, Session, time_text},
     },
     status::{
@@ -25,7 +24,6 @@ pub struct Facts {
     pub is_terminating: bool,
     pub is_in_scope: bool,
     pub tunnel: Option<Target>,
-    pub has_current_envoy: bool,
     pub approval_timeout: Duration,
     /// In Unix seconds.
     pub now: i64,
@@ -76,8 +74,6 @@ pub fn standing(facts: Facts) -> Standing {
         let message =
             format!("Tunnel {} was deleted, redirected or moved, or no longer requires Sessions", request.tunnel);
         ends(Reason::TunnelChanged, message)
-    } else if !facts.has_current_envoy {
-        ends(Reason::EnvoyTooOld, format!("{ENVOY_TOO_OLD}; change the image of Proxy {}", stamp.proxy))
     } else if session.start().is_none() {
         Standing::Pending(session)
     } else {

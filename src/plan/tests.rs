@@ -12,6 +12,7 @@ use crate::{
     api::{Kind, Map, Object},
     delivery::RouteState,
     model::{
+        clients::Clients,
         function::{Function, expose::Exposure},
         node_pool::NodePool,
         proxy::Proxy,
@@ -81,6 +82,7 @@ impl Cluster {
         let snapshot = tunnel::Snapshot {
             tunnel: Some(checked),
             resolved_host,
+            host: None,
             ambiguities: None,
             settings: self.settings.clone(),
             verdict: Verdict::Allowed,
@@ -94,8 +96,12 @@ impl Cluster {
     }
 
     fn proxy(&mut self, parent: &Parent<'_>, spec: &Value) {
+        let checked = Arc::new(Proxy::check(parent.name, spec, &mut self.faults));
+        for route in &mut self.routes {
+            route.clients = Clients::of(route.tunnel.expose.as_deref(), Some(&checked), true);
+        }
         let snapshot = proxy::Snapshot {
-            proxy: Proxy::check(parent.name, spec, &mut self.faults).into(),
+            proxy: checked,
             settings: self.settings.clone(),
             verdict: Verdict::Allowed,
             epoch: Ok(Some(1)),
@@ -106,7 +112,7 @@ impl Cluster {
                 history: Arc::default(),
                 keys: Some(crate::testing::session_keys().into()),
                 accesses: self.accesses.clone(),
-                requires_sessions: self.routes.iter().any(|route| route.tunnel.sessions.is_some()),
+                is_marked_for_sessions: false,
             }),
             min_ready_seconds: None,
         };

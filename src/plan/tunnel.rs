@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{Report, Verdict};
 use crate::{
-    api::{keys, tunnel::TunnelStatus},
+    api::{Kind, keys, tunnel::TunnelStatus},
     cloud::provider,
     delivery::RouteState,
     model::{
@@ -31,6 +31,8 @@ pub struct Snapshot {
     /// `None` if the spec has a fault.
     pub tunnel: Option<Arc<Tunnel>>,
     pub resolved_host: Option<Arc<str>>,
+    /// `spec.host` as it is written.
+    pub host: Option<String>,
     pub ambiguities: Option<Box<str>>,
     pub settings: Arc<Settings>,
     pub verdict: Verdict,
@@ -113,6 +115,7 @@ pub struct ExternalService {
     pub name: String,
     /// As it is in the cluster.
     pub live: Option<Value>,
+    /// Those that would answer on a node port.
     pub nodes: Vec<Arc<Node>>,
     /// What its controller said last, if that was a warning.
     pub refusal: Option<String>,
@@ -140,6 +143,7 @@ pub fn status(
     conditions.set(&mut status.conditions, EXPOSED, exposed.as_ref());
 
     status.resolved_host = snapshot.resolved_host.as_deref().map(String::from);
+    status.observed_host = snapshot.resolved_host.as_ref().and(snapshot.host.clone());
     let grant = snapshot.port.grant();
     status.transit_port = grant.map(|grant| grant.port.number().into());
     status.proxy = grant.map(|grant| grant.proxy.clone());
@@ -170,7 +174,9 @@ impl Snapshot {
         Some(match &self.hostname {
             HostnameClaim::Terminating => Err(Finding::no(Reason::Deleting, "it is being deleted")),
             _ if !faults.is_empty() => Err(Finding::no(Reason::Denied, faults.to_string())),
-            HostnameClaim::HeldBy(holder) => Err(Finding::no(Reason::Conflict, claimed_by(holder).to_string())),
+            HostnameClaim::HeldBy(holder) => {
+                Err(Finding::no(Reason::Conflict, claimed_by(Kind::Tunnel, holder).to_string()))
+            }
             HostnameClaim::Allowed => Ok(wanted),
         })
     }

@@ -10,7 +10,7 @@ use std::{
 use hickory_resolver::{
     TokioResolver,
     config::{LookupIpStrategy, ResolveHosts},
-    net::runtime::TokioRuntimeProvider,
+    net::{NetError, runtime::TokioRuntimeProvider},
     proto::rr::Name,
     system_conf::read_system_conf,
 };
@@ -38,7 +38,7 @@ pub struct Error(String);
 pub enum LookupError {
     #[error("no such name")]
     NotFound,
-    #[error("no answer within {TIMEOUT:?}")]
+    #[error("no answer in time")]
     TimedOut,
     #[error("{0}")]
     Failed(String),
@@ -71,6 +71,9 @@ struct SearchPath {
 impl SearchPath {
     /// The full names to try, in order. A pod's search path is ours with its namespace in place of ours.
     fn candidates(&self, namespace: &str, host: &str, extra: Option<&Dns>) -> Vec<String> {
+        if let Some(absolute) = host.strip_suffix('.') {
+            return vec![absolute.into()];
+        }
         let ours = format!("{}.svc.", self.own_namespace);
         let searched = self.domains.iter().map(|domain| match domain.strip_prefix(&ours) {
             Some(cluster) => format!("{host}.{namespace}.svc.{cluster}"),
@@ -101,7 +104,7 @@ impl Resolver {
     }
 
     pub async fn resolve(&self, namespace: &str, host: &str, settings: &Settings) -> Result<Resolution, LookupError> {
-        self.first_answer(self.candidates(namespace, host, settings), None).await
+        self.first_answer(self.candidates(namespace, host, settings)).await
     }
 
     pub fn candidates(&self, namespace: &str, host: &str, settings: &Settings) -> Vec<String> {
@@ -113,15 +116,17 @@ impl Resolver {
         until_turn(host, self.started.elapsed())
     }
 
-    /// A failure to ask for the name `in_use` ends the search, or an outage could move a Tunnel to another host.
-    pub async fn first_answer(&self, names: Vec<String>, in_use: Option<&str>) -> Result<Resolution, LookupError> {
+    /// A query that gets no reply, or that fails for a Service's name, ends the search. Otherwise an outage could
+    /// give a host another meaning.
+    pub async fn first_answer(&self, names: Vec<String>) -> Result<Resolution, LookupError> {
         let search = async {
             let mut failure = LookupError::NotFound;
             for name in names {
                 match self.shared_answer(&name).await {
                     Ok(addresses) => return Ok(Resolution { name: name.into(), addresses }),
                     Err(LookupError::NotFound) => {}
-                    Err(error) if in_use == Some(&name) => return Err(error),
+                    Err(LookupError::TimedOut) => return Err(LookupError::TimedOut),
+                    Err(error) if name.contains(".svc.") => return Err(error),
                     Err(error) => failure = error,
                 }
             }
@@ -145,9 +150,10 @@ impl Resolver {
     async fn ask(&self, name: &str) -> Answer {
         // From raw labels, since the text parser refuses underscores in some places and Envoy does not.
         let query = Name::from_labels(name.split('.').map(str::as_bytes)).map_err(|_| LookupError::NotFound)?;
-        let answer = self.dns.lookup_ip(query).await.map_err(|error| match error.is_no_records_found() {
-            true => LookupError::NotFound,
-            false => LookupError::Failed(error.to_string()),
+        let answer = self.dns.lookup_ip(query).await.map_err(|error| match error {
+            NetError::Timeout => LookupError::TimedOut,
+            _ if error.is_no_records_found() => LookupError::NotFound,
+            _ => LookupError::Failed(error.to_string()),
         })?;
         let mut addresses: Vec<_> = answer.iter().map(|address| address.to_canonical()).collect();
         addresses.sort();
@@ -192,6 +198,7 @@ mod tests {
             ["db.a.dev.svc.cluster.local", "db.a.svc.cluster.local", "db.a"]
         );
         assert_eq!(search.candidates("dev", "db.a.b", None)[0], "db.a.b");
+        assert_eq!(search.candidates("dev", "db.a.", None), ["db.a"]);
         let dns = crate::testing::settings("cloud: {local: {dns: {searches: [corp], ndots: 1}}}").cloud.local.dns;
         let names = search.candidates("dev", "db.a", Some(&dns));
         assert_eq!([&names[0], &names[3]], ["db.a", "db.a.corp"]);

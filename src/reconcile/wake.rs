@@ -189,10 +189,10 @@ impl Wake {
 
     fn proxy_changed(&self, key: &Key, old: Option<&ProxyRecord>, new: Option<&ProxyRecord>) {
         self.proxy_or_its_child_changed(key);
-        if differ(old, new, |record| (&record.proxy.allowed_destinations, record.stored.is_terminating)) {
+        if differ(old, new, |record| {
+            (&record.proxy.allowed_destinations, &record.proxy.image, record.stored.is_terminating)
+        }) {
             self.all_routes_changed(key);
-        } else if differ(old, new, |record| &record.proxy.image) {
-            self.all_sessions_changed(key);
         }
     }
 
@@ -224,8 +224,16 @@ impl Wake {
 
     fn node_changed(&self) {
         self.queue(NODE_POOL, self.caches.node_pools.keys(None));
+        self.endpoints_changed(|_| true);
+    }
+
+    /// A node port's addresses follow the nodes, and where the Proxy's pods are.
+    fn endpoints_changed(&self, of_proxy: impl Fn(&Key) -> bool) {
         let exposed = self.caches.tunnels.find(TunnelRecord::exposed());
-        self.queue(TUNNEL, exposed.iter().map(|tunnel| tunnel.stored.key.clone()));
+        self.queue(
+            TUNNEL,
+            exposed.iter().filter(|tunnel| of_proxy(&tunnel.proxy)).map(|tunnel| tunnel.stored.key.clone()),
+        );
     }
 
     fn pod_changed(&self, key: &Key, old: Option<&PodRecord>, new: Option<&PodRecord>) {
@@ -233,6 +241,9 @@ impl Wake {
             return;
         }
         old.into_iter().chain(new).for_each(|pod| self.child_changed(&pod.claimed_owner));
+        if old.is_some_and(PodRecord::is_serving) != new.is_some_and(PodRecord::is_serving) {
+            self.endpoints_changed(|proxy| old.or(new).is_some_and(|pod| pod.claimed_owner.key == *proxy));
+        }
         if old.is_some_and(PodRecord::may_lack_a_volume) != new.is_some_and(PodRecord::may_lack_a_volume) {
             self.queue(WARNINGS, [key.clone()]);
         }

@@ -50,6 +50,12 @@ pub fn base_spec(placement: &Placement, epoch: Option<EpochId<'_>>, settings: &S
     }
 }
 
+/// The API server fills each of the two fields in from the other, so a removed name would come back unless both are written.
+pub fn with_service_account(name: Option<&str>, spec: PodSpec) -> PodSpec {
+    let name = Some(name.unwrap_or_default().to_string());
+    PodSpec { service_account: name.clone(), service_account_name: name, ..spec }
+}
+
 /// With `restricted_container`, what Pod Security `restricted` asks for.
 pub fn restricted_pod(user: i64, settings: &Settings) -> PodSecurityContext {
     // The kubelet can verify `runAsNonRoot` only for a numeric user.

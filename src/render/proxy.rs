@@ -27,7 +27,7 @@ use crate::{
         names::{hex_digest, proxy_child},
         node_pool::EpochId,
         port_history::PortHistory,
-        proxy::{ADMIN_PORT, CONTROL_PORT, Proxy, STRICT_FLAG},
+        proxy::{ADMIN_PORT, CONTROL_PORT, Proxy},
         quantity,
         resources::Resources,
         settings::{self, DEFAULT_ENVOY_IMAGE, Settings},
@@ -42,14 +42,16 @@ const EXIT_SECONDS: i64 = 10;
 const USER: i64 = 65532;
 const CONFIG_VOLUME: &str = "envoy-config";
 
+/// A ConfigMap of format 2 can be marked as requiring Sessions, and an admission policy that outlives the upgrade
+/// refuses to drop that mark while it is true. So it is set to false first, and goes with the next write.
 pub fn config_map(
     parent: &Parent<'_>,
     config: &envoy::Config,
     ports: &PortHistory,
-    requires_sessions: bool,
+    is_marked_for_sessions: bool,
 ) -> ConfigMap {
     let history = ports.annotation().map(|history| (keys::PORT_HISTORY.into(), history));
-    let guard = (keys::REQUIRES_SESSIONS.into(), requires_sessions.to_string());
+    let mark = is_marked_for_sessions.then(|| (keys::REQUIRES_SESSIONS.into(), "false".into()));
     let files = [
         (envoy::BOOTSTRAP_FILE, config.bootstrap.as_str()),
         (envoy::CLUSTERS_FILE, &config.clusters),
@@ -60,7 +62,7 @@ pub fn config_map(
         metadata: parent.metadata_with(
             &proxy_child(parent.name),
             Map::new(),
-            history.into_iter().chain([guard]).collect(),
+            history.into_iter().chain(mark).collect(),
         ),
         data: Some(map(files.into_iter().chain(identity))),
         ..ConfigMap::default()
@@ -111,13 +113,12 @@ fn pod_spec(parent: &Parent<'_>, proxy: &Proxy, settings: &Settings, epoch: Opti
     PodSpec {
         automount_service_account_token: Some(false),
         image_pull_secrets: pod::references(&proxy.image_pull_secrets),
-        service_account_name: proxy.service_account.clone(),
         topology_spread_constraints: unless_empty(spread),
         termination_grace_period_seconds: Some(pod::drain_seconds(proxy.drain) + EXIT_SECONDS),
         security_context: Some(pod::restricted_pod(USER, settings)),
         containers: vec![container(proxy, &settings.envoy)],
         volumes: Some(vec![Volume { name: CONFIG_VOLUME.into(), config_map: Some(config_map), ..Volume::default() }]),
-        ..pod::base_spec(&proxy.placement, epoch, settings)
+        ..pod::with_service_account(proxy.service_account.as_deref(), pod::base_spec(&proxy.placement, epoch, settings))
     }
 }
 
@@ -128,13 +129,17 @@ fn container(proxy: &Proxy, settings: &settings::Envoy) -> Container {
         ("--concurrency", settings.workers.to_string()),
         ("--drain-time-s", LISTENER_DRAIN_SECONDS.to_string()),
         ("--log-level", "warn".into()),
+        // Envoy would warn for each denied range of each Tunnel that its API for ranges may change.
+        ("--component-log-level", "misc:error".into()),
     ];
     let args = options.into_iter().flat_map(|(flag, value)| [flag.into(), value]);
-    let strict = proxy.has_current_envoy(settings).then(|| STRICT_FLAG.into());
+    // An unknown field would otherwise be only a warning, and could leave a listener open.
+    let switches = ["--disable-hot-restart", "--reject-unknown-dynamic-fields"];
     Container {
         name: "envoy".into(),
         image: Some(image.into()),
-        args: Some(args.chain(["--disable-hot-restart".into()]).chain(strict).collect()),
+        image_pull_policy: Some(proxy.envoy_image(settings).map_or("IfNotPresent", Image::pull_policy).into()),
+        args: Some(args.chain(switches.map(String::from)).collect()),
         ports: Some(vec![pod::tcp_port("admin", ADMIN_PORT)]),
         resources: Some(pod::requirements(&resources(proxy))),
         readiness_probe: Some(Probe {
@@ -179,11 +184,7 @@ pub fn envoy_pod(proxy: &Proxy, settings: &Settings, ipv6_cluster: bool) -> envo
     let limit = resources(proxy).limits.get("memory").and_then(|limit| quantity::parse(limit));
     // Kubernetes reads a limit of zero as none.
     let memory = envoy::Memory(limit.map(|bytes| bytes as u64).filter(|bytes| *bytes > 0));
-    envoy::Pod {
-        ipv6: settings.envoy.ipv6.unwrap_or(ipv6_cluster),
-        memory,
-        is_current: proxy.has_current_envoy(&settings.envoy),
-    }
+    envoy::Pod { ipv6: settings.envoy.ipv6.unwrap_or(ipv6_cluster), memory }
 }
 
 pub fn disruption_budget(parent: &Parent<'_>) -> PodDisruptionBudget {

@@ -61,6 +61,7 @@ pub fn external_service(
     let spec = ServiceSpec {
         load_balancer_class: cloud.load_balancer_class,
         allocate_load_balancer_node_ports: cloud.allocate_node_ports,
+        external_traffic_policy: cloud.external_traffic_policy.map(String::from),
         load_balancer_source_ranges: unless_empty(cloud.source_ranges),
         ..backend.service_spec(cloud.type_)
     };

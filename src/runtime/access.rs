@@ -5,7 +5,10 @@ use std::time::Duration;
 use k8s_openapi::api::authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec};
 use kube::{Api, Client, api::PostParams};
 
-use crate::api::{Kind, session::User};
+use crate::{
+    admission::rights::right,
+    api::{Kind, session::User},
+};
 
 /// Short of the 10 s that the API server gives a webhook, so that the user hears why.
 const DEADLINE: Duration = Duration::from_secs(8);
@@ -27,6 +30,10 @@ pub async fn may_run_pods(client: &Client, user: &User, namespace: &str) -> Resu
     Ok(first_allowed(client, user, create.into()).await?.is_some())
 }
 
+pub async fn has_right(client: &Client, user: &User, right: ResourceAttributes) -> Result<bool, Error> {
+    Ok(first_allowed(client, user, vec![right]).await?.is_some())
+}
+
 /// The first of `verbs` that the user has on a Tunnel.
 pub async fn verb_on_tunnel(
     client: &Client,
@@ -41,16 +48,6 @@ pub async fn verb_on_tunnel(
 
 pub fn on_tunnel(verb: &str, namespace: &str, tunnel: &str) -> ResourceAttributes {
     ResourceAttributes { name: Some(tunnel.into()), ..right(verb, Kind::Tunnel.group(), "tunnels", namespace) }
-}
-
-fn right(verb: &str, group: &str, resource: &str, namespace: &str) -> ResourceAttributes {
-    ResourceAttributes {
-        verb: Some(verb.into()),
-        group: Some(group.into()),
-        resource: Some(resource.into()),
-        namespace: Some(namespace.into()),
-        ..ResourceAttributes::default()
-    }
 }
 
 /// An authorizer that fails is an error and not a refusal, unless a later right is allowed.

@@ -59,6 +59,10 @@ impl Owner {
         self.group.is_none()
     }
 
+    pub fn bytes(&self) -> usize {
+        self.group.as_deref().map_or(0, str::len) + self.kind.len() + self.key.name.len()
+    }
+
     pub fn index(&self) -> Index {
         Index::of((&self.kind, &self.key))
     }
@@ -143,6 +147,11 @@ impl Record for Child {
         self.owner.iter().map(Owner::index).collect()
     }
 
+    fn heap_bytes(&self) -> usize {
+        self.owner.as_ref().map_or(0, Owner::bytes)
+            + if let Content::Kept(json) = &self.content { json.bytes() } else { 0 }
+    }
+
     fn unreadable_part(&self) -> Option<&'static str> {
         match self.content {
             Content::TooLarge => Some("the object"),
@@ -164,4 +173,8 @@ impl Name {
 
 impl Record for Name {
     const METADATA_ONLY: bool = true;
+
+    fn heap_bytes(&self) -> usize {
+        self.owner.as_ref().map_or(0, Owner::bytes)
+    }
 }

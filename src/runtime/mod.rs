@@ -6,6 +6,7 @@ pub mod child;
 pub mod children;
 pub mod client;
 pub mod controller;
+pub mod crds;
 pub mod intern;
 pub mod lease;
 pub mod metrics;

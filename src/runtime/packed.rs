@@ -30,6 +30,10 @@ impl Packed {
         Self(lz4_flex::block::compress_prepend_size_with_dict(&json, DICTIONARY).as_slice().into())
     }
 
+    pub fn bytes(&self) -> usize {
+        self.0.len()
+    }
+
     pub fn unpack<T: DeserializeOwned + Default>(&self) -> T {
         let json = lz4_flex::block::decompress_size_prepended_with_dict(&self.0, DICTIONARY).unwrap_or_default();
         serde_json::from_slice(&json).unwrap_or_default()

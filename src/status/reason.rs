@@ -42,7 +42,7 @@ pub enum Reason {
     TunnelChanged,
     /// The Session's Proxy has left `runtime.scope`, which ends its Sessions. Bring it back into scope.
     OutOfScope,
-    /// The tag of the Proxy's Envoy image does not say v1.39 or later, which Sessions need. Change the image.
+    /// The tag of the Proxy's Envoy image says a version before v1.39, so its Tunnels are withdrawn. Change the image.
     EnvoyTooOld,
     /// The Session was stored without passing the webhook, or the Secret with the keys was replaced. Start another.
     NotSigned,

@@ -1,6 +1,6 @@
 //! The state of a Deployment's rollout, by kubectl's rules.
 
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 use serde_json::Value;
 
 use super::conditions::condition;
@@ -9,11 +9,9 @@ use crate::api::keys;
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Rollout {
-    #[serde(flatten)]
     pub state: State,
     pub detail: String,
     /// Init containers first.
-    pub images: Vec<String>,
     pub containers: Vec<Container>,
     pub restarted_at: Option<String>,
     pub replicas: Replicas,
@@ -32,24 +30,13 @@ pub struct Container {
     pub init: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub enum State {
     /// The Deployment's controller has not seen the current spec.
     NotObserved,
     Progressing,
     DeadlineExceeded,
     Complete,
-}
-
-/// `rollout status -o json` gives the state as three flags.
-impl Serialize for State {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map([
-            ("observed", *self != Self::NotObserved),
-            ("complete", *self == Self::Complete),
-            ("deadlineExceeded", *self == Self::DeadlineExceeded),
-        ])
-    }
 }
 
 const NOT_OBSERVED: &str = "the update is not observed yet";
@@ -108,7 +95,6 @@ impl Rollout {
         Self {
             state,
             detail,
-            images: containers().filter_map(|container| container["image"].as_str()).map(String::from).collect(),
             containers: [("initContainers", true), ("containers", false)].into_iter().flat_map(described).collect(),
             restarted_at: spec["template"]["metadata"]["annotations"][keys::RESTARTED_AT].as_str().map(String::from),
             replicas,
@@ -176,18 +162,17 @@ mod tests {
     #[test]
     fn the_first_matching_rule_decides() {
         let late = "conditions: [{type: Progressing, reason: ProgressDeadlineExceeded}]";
-        for (status, detail, complete, deadline_exceeded) in [
-            (&*format!("observedGeneration: 1, {late}"), "the update is not observed yet", false, false),
-            (&format!("observedGeneration: 2, {late}"), "the progress deadline was exceeded", false, true),
-            ("observedGeneration: 2, replicas: 1", "0 of 1 new replicas are updated", false, false),
-            ("observedGeneration: 2, replicas: 3, updatedReplicas: 1", "2 old replicas are pending", false, false),
-            ("observedGeneration: 2, replicas: 1, updatedReplicas: 1", "0 of 1 updated replicas are", false, false),
-            ("observedGeneration: 2, replicas: 1, updatedReplicas: 1, availableReplicas: 1", "rolled out", true, false),
+        for (status, detail, state) in [
+            (&*format!("observedGeneration: 1, {late}"), "the update is not observed yet", "NotObserved"),
+            (&format!("observedGeneration: 2, {late}"), "the progress deadline was exceeded", "DeadlineExceeded"),
+            ("observedGeneration: 2, replicas: 1", "0 of 1 new replicas are updated", "Progressing"),
+            ("observedGeneration: 2, replicas: 3, updatedReplicas: 1", "2 old replicas are pending", "Progressing"),
+            ("observedGeneration: 2, replicas: 1, updatedReplicas: 1", "0 of 1 updated replicas are", "Progressing"),
+            ("observedGeneration: 2, replicas: 1, updatedReplicas: 1, availableReplicas: 1", "rolled out", "Complete"),
         ] {
             let rollout = Rollout::of(&value(&format!("{{metadata: {{generation: 2}}, status: {{{status}}}}}")));
             assert!(rollout.detail.starts_with(detail), "{status}: {}", rollout.detail);
-            let printed = serde_json::json!(rollout);
-            assert_eq!([&printed["complete"], &printed["deadlineExceeded"]], [complete, deadline_exceeded], "{status}");
+            assert_eq!(serde_json::json!(rollout)["state"], state, "{status}");
         }
     }
 

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::{
     admission::patch::Operation,
     api::Kind,
-    model::fault::{Fault, Faults},
+    model::fault::{Cause, Fault, Faults},
 };
 
 #[derive(Default, Serialize)]
@@ -31,6 +31,7 @@ impl<'a> Answer<'a> {
     /// kubectl then shows only the causes, and other clients only the message, so both are filled.
     pub fn refuse(uid: &'a str, kind: Kind, name: &str, faults: &Faults) -> Self {
         let causes = faults.iter().map(|Fault { field, cause, message }| {
+            let cause = if *cause == Cause::Ambiguous { Cause::Invalid } else { *cause };
             json!({"field": field, "reason": format!("FieldValue{cause:?}"), "message": message})
         });
         let status = json!({

@@ -4,7 +4,10 @@ mod answer;
 mod body;
 mod review;
 
-use std::{sync::Arc, time::Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use axum::{
     Router,
@@ -12,6 +15,10 @@ use axum::{
     http::{StatusCode, header::CONTENT_TYPE},
     response::{IntoResponse, Response},
     routing::post,
+};
+use futures::{
+    FutureExt,
+    future::{try_join, try_join_all},
 };
 use k8s_openapi::jiff::Timestamp;
 use kube::Client;
@@ -40,6 +47,11 @@ use crate::{
     },
     runtime::{access, metrics::Metrics, write},
 };
+
+/// How long a large object counts against its namespace's budget until the cache shows it, so that many
+/// cannot pass at once.
+const RESERVATION: Duration = Duration::from_secs(2);
+const UNRESERVED_BYTES: usize = 16 << 10;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Hook {
@@ -181,7 +193,12 @@ impl Webhook {
         if hook == Hook::Mutate && verdict.faults.is_empty() {
             return Ok(Answer::allow(&review.uid, patch));
         }
+        let is_large = verdict.growth > UNRESERVED_BYTES && verdict.faults.is_empty() && !review.dry_run;
+        let reservation = is_large.then(|| self.caches.registry.usage.reserve(&review.namespace, verdict.growth));
         self.check_rights(review, &mut verdict).await?;
+        if let Some(reservation) = reservation.filter(|_| verdict.faults.is_empty()) {
+            tokio::spawn(tokio::time::sleep(RESERVATION).map(|()| drop(reservation)));
+        }
         let mut answer = if verdict.faults.is_empty() {
             self.waived.with_label_values(&[kind.name()]).inc_by(verdict.waived as u64);
             Answer::allow(&review.uid, Vec::new())
@@ -267,16 +284,23 @@ impl Webhook {
     }
 
     async fn check_rights(&self, review: &Review<'_>, verdict: &mut Verdict) -> Result<(), access::Error> {
-        // Boxed, so that the reviews which need no call do not carry its large future.
-        if verdict.privileged.is_empty()
-            || Box::pin(access::may_run_pods(&self.client, &review.user_info.whole(), &review.namespace)).await?
-        {
+        if verdict.privileged.is_empty() && verdict.rights.is_empty() {
             return Ok(());
         }
-        for field in &verdict.privileged {
+        let user = &review.user_info.whole();
+        let may_run_pods = async {
+            Ok(verdict.privileged.is_empty() || access::may_run_pods(&self.client, user, &review.namespace).await?)
+        };
+        let others = verdict.rights.iter().map(|needed| access::has_right(&self.client, user, needed.right.clone()));
+        // Boxed, so that the reviews which need no call do not carry its large future.
+        let (may_run_pods, others) = Box::pin(try_join(may_run_pods, try_join_all(others))).await?;
+        for field in verdict.privileged.iter().filter(|_| !may_run_pods) {
             let message = "decides what a pod runs, so it needs the right to create pods or Deployments in this \
                            namespace; ask for that right, or leave the field as it was";
             verdict.faults.add(Cause::Forbidden, field, message);
+        }
+        for (needed, _) in verdict.rights.iter().zip(others).filter(|(_, is_allowed)| !is_allowed) {
+            verdict.faults.add(Cause::Forbidden, needed.field, &needed.message);
         }
         Ok(())
     }

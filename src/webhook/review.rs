@@ -41,6 +41,8 @@ pub struct Review<'a> {
     pub namespace: Cow<'a, str>,
     #[serde(borrow, default)]
     pub sub_resource: Cow<'a, str>,
+    #[serde(default)]
+    pub dry_run: bool,
     #[serde(borrow, default)]
     pub user_info: User<'a>,
     #[serde(borrow)]

@@ -5,6 +5,7 @@ metadata:
     argocd.argoproj.io/sync-options: Prune=false,Delete=false
     helm.sh/resource-policy: keep
     kustomize.toolkit.fluxcd.io/prune: disabled
+    tollgate.dev/revision: "3"
   name: proxies.ktunnels.int128.github.io
 spec:
   group: ktunnels.int128.github.io
@@ -36,9 +37,8 @@ spec:
             properties:
               allowFrom:
                 description: >-
-                  If given, only these NetworkPolicy peers may connect to the pods; an empty list
-                  leaves only port-forwards. Without it, any pod in the cluster can reach the
-                  destinations through the Tunnels' Services.
+                  The NetworkPolicy peers that may use the Tunnels' Services. Without any, Envoy
+                  serves only port-forwards and exposed Tunnels.
                 items:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
@@ -54,18 +54,22 @@ spec:
                       description: Address ranges, such as `10.0.0.0/8`. A name matches by what it resolves to.
                       items:
                         type: string
+                      nullable: true
                       type: array
                     hosts:
                       description: Host names, in which `*` stands for any characters.
                       items:
                         type: string
+                      nullable: true
                       type: array
                     ports:
                       description: Ports, or ranges such as `5432-5439`. Defaults to all.
                       items:
                         x-kubernetes-int-or-string: true
+                      nullable: true
                       type: array
                   type: object
+                nullable: true
                 type: array
               drainTimeout:
                 description: >-
@@ -256,6 +260,7 @@ metadata:
     argocd.argoproj.io/sync-options: Prune=false,Delete=false
     helm.sh/resource-policy: keep
     kustomize.toolkit.fluxcd.io/prune: disabled
+    tollgate.dev/revision: "3"
   name: tunnels.ktunnels.int128.github.io
 spec:
   group: ktunnels.int128.github.io
@@ -314,9 +319,12 @@ spec:
                     description: Face the internet, which needs `sourceRanges`. Defaults to false.
                     type: boolean
                   sourceRanges:
-                    description: The address ranges that may connect. A NodePort ignores them.
+                    description: >-
+                      The address ranges that may connect, from outside the cluster or from a pod.
+                      Port-forwards always may.
                     items:
                       type: string
+                    nullable: true
                     type: array
                 type: object
               healthCheck:
@@ -331,14 +339,15 @@ spec:
               host:
                 description: >-
                   The destination's DNS name or IP address, as the Proxy's pods see it, without
-                  scheme or port. Required.
+                  scheme or port. A final dot keeps a name off the search path. Required.
                 maxLength: 1024
                 minLength: 1
                 type: string
               idleTimeout:
                 description: >-
-                  How long a connection may be silent before it is closed, such as `8h`; `0s`
-                  means for ever. Defaults to 1h. Changing it closes the Tunnel's connections.
+                  How long a connection may be silent before it is closed, such as `8h`. Defaults
+                  to `0s`, which means for as long as both ends are alive. Changing it closes the
+                  Tunnel's connections.
                 type: string
               maxConnections:
                 description: The most connections through each of the Proxy's pods. Defaults to 1024.
@@ -365,11 +374,13 @@ spec:
                 x-kubernetes-map-type: atomic
               sessions:
                 description: Access by Sessions, which name a person and expire.
+                nullable: true
                 properties:
                   maxDuration:
                     description: >-
                       The longest Session, such as `1h`. It can only shorten `sessions.maxDuration`
                       in the settings.
+                    nullable: true
                     type: string
                   required:
                     description: >-
@@ -430,6 +441,9 @@ spec:
                 description: The generation of the spec that this status describes.
                 format: int64
                 type: integer
+              observedHost:
+                description: The `spec.host` that `resolvedHost` was found for.
+                type: string
               proxy:
                 description: The Proxy that granted the transit port.
                 type: string
@@ -440,8 +454,8 @@ spec:
                 type: boolean
               resolvedHost:
                 description: >-
-                  The full DNS name that `spec.host` last resolved as. The policy judges its
-                  addresses, and Envoy dials it.
+                  The full DNS name that `spec.host` first resolved as, and means until it is
+                  edited. The policy judges its addresses, and Envoy dials it.
                 type: string
               transitPort:
                 description: The port on the Proxy's pods that leads to the destination.
@@ -462,6 +476,7 @@ metadata:
     argocd.argoproj.io/sync-options: Prune=false,Delete=false
     helm.sh/resource-policy: keep
     kustomize.toolkit.fluxcd.io/prune: disabled
+    tollgate.dev/revision: "3"
   name: functions.tollgate.dev
 spec:
   group: tollgate.dev
@@ -910,6 +925,7 @@ metadata:
     argocd.argoproj.io/sync-options: Prune=false,Delete=false
     helm.sh/resource-policy: keep
     kustomize.toolkit.fluxcd.io/prune: disabled
+    tollgate.dev/revision: "3"
   name: nodepools.tollgate.dev
 spec:
   group: tollgate.dev
@@ -1057,6 +1073,7 @@ metadata:
     argocd.argoproj.io/sync-options: Prune=false,Delete=false
     helm.sh/resource-policy: keep
     kustomize.toolkit.fluxcd.io/prune: disabled
+    tollgate.dev/revision: "3"
   name: sessions.tollgate.dev
 spec:
   group: tollgate.dev

@@ -2,6 +2,4 @@
 {{- if .Values.crds }}
 ---
 {{ .Files.Get "files/crds.yaml" }}
----
-{{ .Files.Get "files/rollback-guard.yaml" }}
 {{- end }}

@@ -2,6 +2,14 @@
 {{- /* helm upgrade --reuse-values leaves out the defaults of values that the installed chart lacks. */}}
 {{- $webhookPort := .Values.webhookPort | default 9443 | int }}
 {{- $adminPort := .Values.adminPort | default 8080 | int }}
+{{- /* Without --reuse-values or -f, an upgrade would drop the policy. `namespaces` alone writes the omitted keys. */}}
+{{- $installed := lookup "v1" "ConfigMap" .Release.Namespace .Release.Name | dig "data" "config.yaml" "" | fromYaml }}
+{{- if and (empty .Values.settings) (or (omit $installed "runtime" "functions") (omit (dig "functions" dict $installed) "kedaNamespace")) }}
+  {{- fail "settings: are installed, and none are given; pass them again, add --reuse-values, or reset them with --set settings.policy.mode=enforce" }}
+{{- end }}
+{{- if and $installed.policy (not (dig "policy" nil (.Values.settings | default dict))) }}
+  {{- fail "settings.policy: is installed, and none is given; pass it again, add --reuse-values, or reset it with --set settings.policy.mode=enforce" }}
+{{- end }}
 {{- if eq $webhookPort $adminPort }}
   {{- fail "webhookPort: is the same as adminPort; change one" }}
 {{- end }}

@@ -14,6 +14,7 @@ use super::{
     walk::{File, Walk},
 };
 use crate::{
+    admission::empty_keys,
     api::{Kind, Object},
     model::{
         decode::{decode, drop_nulls},
@@ -25,6 +26,8 @@ use crate::{
 /// One object, and where it was written.
 pub struct Manifest {
     pub value: Value,
+    /// What is wrong with the empty keys, which `value` no longer has.
+    pub empty_keys: Faults,
     pub namespace: String,
     /// Whether that is only the default, which an overlay may replace.
     pub has_no_namespace: bool,
@@ -196,6 +199,10 @@ impl Reader<'_> {
             }
             value if !self.matters(&value) => self.report.skipped += 1,
             mut value => {
+                let mut empty_keys = Faults::default();
+                if let Ok(Some(kind)) = server::kind(&value) {
+                    empty_keys::check_spec(kind, &value["spec"], &mut empty_keys);
+                }
                 drop_nulls(&mut value);
                 let group = &self.file.group;
                 let given = group
@@ -208,6 +215,7 @@ impl Reader<'_> {
                     has_no_namespace: given.is_none(),
                     group: group.number,
                     value,
+                    empty_keys,
                     file: self.name.clone(),
                     document: document.clone(),
                     prefix,

@@ -84,7 +84,6 @@ pub fn run(args: &Args, namespace: &str) -> ExitCode {
 
 fn check(args: &Args, namespace: &str) -> Result<u8> {
     let settings = config::load(args.config.as_deref())?;
-    settings.warnings().for_each(|warning| super::terminal::warn(&warning));
     let mut report = Report::default();
     let mut manifests = input::read(&args.paths, namespace, &mut report);
     manifests.sort_by_key(|manifest| manifest.group);
@@ -154,7 +153,7 @@ impl Report {
         let admitted = request.mutate(&object);
         let verdict = request.validate(&admitted);
         let mut faults = server::faults(kind, &manifest.value);
-        verdict.faults.iter().for_each(|fault| faults.push(fault.clone()));
+        manifest.empty_keys.iter().chain(verdict.faults.iter()).for_each(|fault| faults.push(fault.clone()));
 
         let errors = faults.iter().map(|fault| manifest.error(&fault.field, &fault.message));
         let warnings = verdict

@@ -9,8 +9,8 @@ use std::{collections::HashMap, pin::pin, time::Duration};
 use anyhow::{Context, Result};
 use futures::StreamExt;
 use kube::{
-    Api, Client,
-    api::{ListParams, Patch, PatchParams},
+    Api, Client, ResourceExt,
+    api::{DynamicObject, ListParams, Patch, PatchParams},
     runtime::{WatchStreamExt, watcher},
 };
 use serde_json::json;
@@ -21,7 +21,20 @@ pub use self::{
     summary::Summary,
 };
 use super::explain;
-use crate::api::session::{Session, SessionState};
+use crate::api::{
+    Kind,
+    session::{Session, SessionState},
+};
+
+/// The Tunnels that do not require Sessions, each as `NAMESPACE/NAME`.
+pub async fn open_tunnels(client: Client, all_namespaces: bool) -> Result<Vec<String>> {
+    let resource = Kind::Tunnel.resource();
+    let api: Api<DynamicObject> =
+        if all_namespaces { Api::all_with(client, &resource) } else { Api::default_namespaced_with(client, &resource) };
+    let tunnels = api.list(&ListParams::default()).await.map_err(explain)?;
+    let open = tunnels.iter().filter(|tunnel| tunnel.data["spec"]["sessions"]["required"] != true);
+    Ok(open.map(|tunnel| format!("{}/{}", tunnel.namespace().unwrap_or_default(), tunnel.name_any())).collect())
+}
 
 /// The Sessions of the client's namespace, or of all.
 pub struct Sessions {

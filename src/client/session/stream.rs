@@ -5,7 +5,7 @@ use std::{io, time::Duration};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream},
     task::JoinHandle,
-    time::timeout,
+    time::{Instant, timeout},
 };
 use tokio_rustls::client::TlsStream;
 
@@ -39,17 +39,19 @@ impl Stream {
         };
         let (from_pod, mut to_pod) = tokio::io::split(tls);
         let (from_local, to_local) = tokio::io::split(local);
-        let mut has_received = false;
+        let opened = Instant::now();
+        let (mut last_sent, mut last_received) = (None, None);
         let mut client_had_closed = false;
         let upload = async {
-            client_had_closed = copy(from_local, &mut to_pod, &mut false).await == Side::Reader;
+            client_had_closed = copy(from_local, &mut to_pod, &mut last_sent).await == Side::Reader;
             let _ = to_pod.shutdown().await;
             std::future::pending().await
         };
         let ended = tokio::select! {
             ended = upload => ended,
-            ended = copy(from_pod, to_local, &mut has_received) => ended,
+            ended = copy(from_pod, to_local, &mut last_received) => ended,
         };
+        let idle = last_sent.max(last_received).unwrap_or(opened).elapsed();
         // Envoy keeps a connection until both sides have closed it.
         let _ = timeout(HANDSHAKE_TIMEOUT, to_pod.shutdown()).await;
         drop(to_pod);
@@ -57,7 +59,7 @@ impl Stream {
             Side::Writer => End::ByClient,
             Side::Reader => forward.await.map_or(End::LinkLost, |outcome| outcome.end),
         };
-        Outcome { end, has_received, client_had_closed }
+        Outcome { end, has_received: last_received.is_some(), client_had_closed, idle }
     }
 }
 
@@ -68,10 +70,14 @@ enum Side {
 }
 
 /// Gives the side that ended first, which `tokio::io::copy` does not tell.
-async fn copy(mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin, has_copied: &mut bool) -> Side {
+async fn copy(
+    mut from: impl AsyncRead + Unpin,
+    mut to: impl AsyncWrite + Unpin,
+    last_copy: &mut Option<Instant>,
+) -> Side {
     let mut buffer = vec![0; BUFFER_BYTES];
     while let Ok(length @ 1..) = from.read(&mut buffer).await {
-        *has_copied = true;
+        *last_copy = Some(Instant::now());
         if to.write_all(&buffer[..length]).await.is_err() || to.flush().await.is_err() {
             return Side::Writer;
         }

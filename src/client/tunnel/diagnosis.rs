@@ -15,7 +15,7 @@ use crate::{
     model::proxy::ADMIN_PORT,
 };
 
-const STATS_PATH: &str = "/stats?filter=(membership_total%7Cupstream_cx_.*)$";
+const STATS_PATH: &str = "/stats?filter=(membership_.*%7Cupstream_cx_.*)$";
 /// The baseline is a help, and must not hold up the start.
 const BASELINE_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long to ask Envoy over a link that may be dead.
@@ -30,22 +30,23 @@ const MAX_CONNECTIONS: u32 = 1024;
 #[derive(Clone, Copy, Default)]
 struct Counters {
     addresses: Option<u64>,
+    healthy_addresses: Option<u64>,
     /// Includes the timeouts.
     failed: u64,
-    /// A Proxy that an older Tollgate runs does not count these.
-    timed_out: Option<u64>,
+    timed_out: u64,
     overflowed: u64,
 }
 
 impl Counters {
     fn parse(stats: &str, target: &Target) -> Self {
-        let prefix = format!("cluster.{}.", target.route.cluster());
-        let lines = || stats.lines().filter_map(|line| line.strip_prefix(&prefix)?.split_once(": "));
+        let prefix = format!("cluster.{}", target.route.cluster_prefix());
+        let lines = || stats.lines().filter_map(|line| line.strip_prefix(&prefix)?.split_once('.')?.1.split_once(": "));
         let get = |wanted: &str| lines().find(|(name, _)| *name == wanted)?.1.parse().ok();
         Self {
             addresses: get("membership_total"),
+            healthy_addresses: get("membership_healthy"),
             failed: get("upstream_cx_connect_fail").unwrap_or(0),
-            timed_out: get("upstream_cx_connect_timeout"),
+            timed_out: get("upstream_cx_connect_timeout").unwrap_or(0),
             overflowed: get("upstream_cx_overflow").unwrap_or(0),
         }
     }
@@ -57,11 +58,7 @@ impl Counters {
         let destination = &tunnel.destination;
         let connect_timeout = target.connect_timeout();
         let failures = self.failed.saturating_sub(before.failed);
-        let timeouts = match self.timed_out {
-            Some(count) => count.saturating_sub(before.timed_out.unwrap_or(0)),
-            None if lasted >= connect_timeout => failures,
-            None => 0,
-        };
+        let timeouts = self.timed_out.saturating_sub(before.timed_out);
         if self.addresses == Some(0) {
             return Some(format!("{} does not resolve in the cluster; check the Tunnel's spec.host", destination.host));
         }
@@ -75,7 +72,10 @@ impl Counters {
             (failures > timeouts)
                 .then(|| format!("{destination} refuses the connection; check that the database is running, and spec.port")),
         ];
-        causes.into_iter().flatten().reduce(|all, cause| format!("{all}. Or {cause}"))
+        causes.into_iter().flatten().reduce(|all, cause| format!("{all}. Or {cause}")).or_else(|| {
+            let advice = "check that the database is running, and that its firewall admits the Proxy's nodes";
+            (self.healthy_addresses == Some(0)).then(|| format!("{destination} fails its health check; {advice}"))
+        })
     }
 }
 
@@ -138,6 +138,15 @@ impl Diagnoser {
         match &outcome.end {
             End::LinkLost if outcome.has_received => Some(LINK_LOST.into()),
             End::LinkLost => timeout(QUICK_STATS, asked).await.unwrap_or_else(|_| Some(LINK_LOST.into())),
+            End::ByPod
+                if let Some(timeout) =
+                    target.route.tunnel.idle_timeout.filter(|timeout| outcome.was_idle_for(*timeout)) =>
+            {
+                let timeout = humantime::format_duration(timeout);
+                Some(format!(
+                    "a connection was closed after the Tunnel's idleTimeout of {timeout} without traffic; raise or remove that"
+                ))
+            }
             _ if outcome.has_received => None,
             _ => asked.await,
         }
@@ -179,5 +188,5 @@ impl Diagnoser {
 }
 
 fn key(pod: &ProxyPod, target: &Target) -> (String, String) {
-    (pod.name.clone(), target.route.cluster())
+    (pod.name.clone(), target.route.cluster_prefix())
 }

@@ -1,7 +1,10 @@
 //! How a Function is reached from outside, and under which host.
 
 use crate::{
-    api::function::{self, Deployer, ExposeType},
+    api::{
+        Kind,
+        function::{self, Deployer, ExposeType},
+    },
     model::{
         domain::Domain,
         fault::{Cause, Fault, Faults},
@@ -10,10 +13,10 @@ use crate::{
     },
 };
 
-const HOST_FIELD: &str = "spec.expose.host";
+pub const HOST_FIELD: &str = "spec.expose.host";
 
-pub fn claimed_by(claimant: &impl std::fmt::Display) -> Fault {
-    Fault::new(Cause::Duplicate, HOST_FIELD, format!("is already claimed by Function {claimant}; choose another host"))
+pub fn claimed_by(kind: Kind, claimant: &impl std::fmt::Display) -> Fault {
+    Fault::new(Cause::Duplicate, HOST_FIELD, format!("is already claimed by {kind} {claimant}; choose another host"))
 }
 
 /// What the spec says. The settings fill in the rest, and may change.
@@ -150,6 +153,21 @@ impl ExposeRequest {
             class: names::optional("spec.expose.ingressClassName", given.ingress_class_name, faults),
             tls_secret: names::optional("spec.expose.tlsSecretName", given.tls_secret_name, faults),
         })
+    }
+
+    pub fn names_a_host(&self) -> bool {
+        self.host.is_some()
+    }
+
+    /// The field that names another Gateway or class than the settings do, with that setting.
+    pub fn own_router(&self, settings: &Functions) -> Option<(&'static str, &'static str)> {
+        let place = |gateway: &Gateway| (gateway.name.clone(), gateway.namespace.clone());
+        if self.gateway.is_some() && self.gateway.as_ref().map(place) != settings.gateway.as_ref().map(place) {
+            return Some(("spec.expose.gateway", "functions.gateway"));
+        }
+        let is_own =
+            self.class.is_some() && self.class.as_ref() != settings.ingress_class_name.as_ref().map(|name| &name.0);
+        is_own.then_some(("spec.expose.ingressClassName", "functions.ingressClassName"))
     }
 
     /// `single_label` is the setting of that name.

@@ -62,7 +62,10 @@ impl BuildSource {
 
     /// Changes whenever there is something else to build.
     pub fn fingerprint(&self) -> String {
-        let Self { url, reference, context_dir, push_to, secret, resources, server: _ } = self;
+        let Self { url, reference, context_dir, push_to, secret, resources, server } = self;
+        // A final dot changes how the server is found, and not what is built.
+        let host = server.host.to_string();
+        let url = &if server.is_absolute { url.replacen(&format!("{host}."), &host, 1) } else { url.clone() };
         let parts = [url, reference, context_dir, push_to.as_str(), secret.as_deref().unwrap_or_default()];
         // Stored fingerprints of sources without resources must stay the same.
         let resources = resources.as_ref().map(|resources| serde_json::json!(resources).to_string());
@@ -76,7 +79,10 @@ impl BuildSource {
             violation.fault.field = URL_FIELD.into();
             violation
         });
-        of_url.or_else(|| policy.judge_image(PUSH_FIELD, &self.push_to))
+        of_url
+            .into_iter()
+            .chain(policy.judge_image(PUSH_FIELD, &self.push_to))
+            .min_by_key(|violation| !violation.enforced)
     }
 }
 
@@ -94,10 +100,9 @@ fn repository(typed: &str) -> Result<(String, Destination), String> {
         return Err("must not hold credentials; put them in the Secret that spec.source.secret names".into());
     }
     let is_plain = url.path().bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-/~%+".contains(&byte));
-    let host = Host::parse(url.host_str().unwrap_or_default())
-        .ok()
-        .filter(|_| is_plain && url.query().or(url.fragment()).is_none());
-    let server = Destination { host: host.ok_or(FORM)?, port: url.port().unwrap_or(default_port) };
+    let typed_host = url.host_str().unwrap_or_default();
+    let host = Host::parse(typed_host).ok().filter(|_| is_plain && url.query().or(url.fragment()).is_none());
+    let server = Destination::new(host.ok_or(FORM)?, typed_host, url.port().unwrap_or(default_port));
     let authority = server.to_string();
     let authority = authority.strip_suffix(&format!(":{default_port}")).unwrap_or(&authority);
     Ok((format!("{}://{authority}{}", url.scheme(), url.path()), server))

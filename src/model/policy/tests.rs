@@ -1,4 +1,4 @@
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use proptest::prelude::*;
 
@@ -7,7 +7,7 @@ use crate::testing::{seeded, settings};
 
 /// The refusal of `host:port` in `namespace`, or "allowed". `answer` is the full name and its addresses.
 fn verdict(policy: &Policy, namespace: &str, host: &str, port: u16, answer: &[&str]) -> String {
-    let destination = Destination { host: Host::parse(host).unwrap(), port };
+    let destination = Destination::new(Host::parse(host).unwrap(), host, port);
     let resolution = answer.split_first().map(|(name, addresses)| Resolution {
         name: (*name).into(),
         addresses: addresses.iter().map(|address| address.parse().unwrap()).collect(),
@@ -104,7 +104,7 @@ proptest! {
 #[test]
 fn sessions_are_required_as_written_and_as_resolved_whatever_the_mode() {
     let settings = settings(
-        "policy: {mode: warn, deny: [{ports: [1]}], requireSessions: [{hosts: ['*.prod']}, {cidrs: [10.1.0.0/16]}]}",
+        "policy: {mode: warn, deny: [{ports: [1]}], requireSessions: [{hosts: ['*.prod'], cidrs: [10.3.0.0/16]}, {cidrs: [10.1.0.0/16]}]}",
     );
     for (host, answer) in [("db.prod", &[][..]), ("10.1.0.1", &[]), ("alias", &["alias.dev", "10.2.0.1", "10.1.0.1"])] {
         let verdict = verdict(&settings.policy, "dev", host, 1, answer);
@@ -114,11 +114,6 @@ fn sessions_are_required_as_written_and_as_resolved_whatever_the_mode() {
         );
     }
     assert_eq!(verdict(&settings.policy, "dev", "db.staging", 2, &[]), "allowed");
-    let warnings = Vec::from_iter(settings.warnings());
-    assert!(
-        matches!(&warnings[..], [only] if only.starts_with("policy.requireSessions[0] has no cidrs")),
-        "{warnings:?}"
-    );
 }
 
 #[test]
@@ -126,4 +121,106 @@ fn a_default_of_deny_refuses_the_namespaces_without_an_allow_rule() {
     let policy = settings("policy: {default: deny, allow: [{namespaces: [dev], hosts: [db]}]}").policy;
     assert_eq!(verdict(&policy, "dev", "db", 1, &[]), "allowed");
     assert!(verdict(&policy, "new", "db", 1, &[]).starts_with("metadata.namespace: no allow rule applies"));
+}
+
+#[test]
+fn a_rule_is_tried_without_waiving_another() {
+    let trial = "{name: trial, mode: warn, cidrs: [10.0.0.0/8]}";
+    let firm = "{name: firm, cidrs: [10.1.0.0/16]}";
+    for (policy, host, expected) in [
+        (format!("deny: [{trial}, {firm}]"), "10.2.0.1", Some((false, "trial"))),
+        (format!("deny: [{trial}, {firm}]"), "10.1.0.1", Some((true, "firm"))),
+        (format!("deny: [{trial}], allow: [{firm}]"), "10.2.0.1", Some((true, "firm"))),
+        (format!("allow: [{trial}]"), "192.0.2.1", Some((false, "trial"))),
+        (format!("allow: [{trial}]"), "10.2.0.1", None),
+        (format!("allow: [{trial}, {firm}]"), "10.2.0.1", Some((true, "firm"))),
+        (format!("default: deny, allow: [{trial}]"), "10.2.0.1", Some((true, "policy.default"))),
+        (format!("requireSessions: [{trial}, {firm}]"), "10.2.0.1", Some((false, "trial"))),
+        (format!("requireSessions: [{trial}, {firm}]"), "10.1.0.1", Some((true, "firm"))),
+        (format!("mode: warn, deny: [{firm}, {{mode: enforce, ports: [1]}}]"), "10.1.0.1", Some((true, "deny[1]"))),
+    ] {
+        let destination = &Destination::new(Host::parse(host).unwrap(), host, 1);
+        let attempt = Attempt { namespace: "dev", destination, resolution: None, proxy_allows: None };
+        let found = settings(&format!("policy: {{{policy}}}")).policy.judge_tunnel(attempt, false);
+        assert_eq!(
+            found.as_ref().map(|found| found.enforced),
+            expected.map(|(enforced, _)| enforced),
+            "{policy} {host}"
+        );
+        assert!(
+            found.zip(expected).is_none_or(|(found, (_, rule))| found.fault.message.contains(rule)),
+            "{policy} {host}"
+        );
+    }
+}
+
+fn any_rules() -> impl Strategy<Value = String> {
+    let range = r"'(10\.[0-3]\.0\.0/1[456]|10\.[01]\.0\.1|0\.0\.0\.0/0|fd00::/[78]|::/0)'";
+    let rule = (
+        range,
+        range,
+        "|hosts: \\[(db|other)\\],",
+        "|ports: \\[[12]\\],",
+        "|mode: (warn|enforce),",
+        "|namespaces: \\[(dev|other)\\],",
+    );
+    let rule = rule.prop_map(|(a, b, hosts, ports, mode, namespaces)| {
+        format!("{{{hosts} {ports} {mode} {namespaces} cidrs: [{a}, {b}]}}")
+    });
+    prop::collection::vec(rule, 1..3).prop_map(|rules| format!("[{}]", rules.join(", ")))
+}
+
+/// Each address with whether a filter must pass it whenever the policy does.
+fn addresses() -> Vec<(IpAddr, bool)> {
+    let others =
+        "10.0.0.1 10.1.0.1 10.2.0.9 10.3.0.1 10.4.0.1 192.0.2.1 240.0.0.1 fd00::1 fc00::1 2001:db8::1".split(' ');
+    let edges = guard::forbidden_ranges().flat_map(|range| [range.network(), range.broadcast()]);
+    let forms = |address| match address {
+        IpAddr::V6(v6) => vec![(address, v6.to_bits() > 1)],
+        IpAddr::V4(v4) => {
+            let bits = u128::from(v4.to_bits());
+            let embedded = [
+                (0x64_ff9b << 96 | bits, true),
+                (0xffff << 32 | bits, false),
+                (bits, false),
+                (0x2002 << 112 | bits << 80, false),
+            ];
+            embedded
+                .map(|(bits, is_exact)| (Ipv6Addr::from_bits(bits).into(), is_exact))
+                .into_iter()
+                .chain([(address, true)])
+                .collect()
+        }
+    };
+    others.map(|address| address.parse().unwrap()).chain(edges).flat_map(forms).collect()
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn envoys_filter_passes_what_the_policy_does_and_nothing_else(
+        lists in [prop::option::of(any_rules()), prop::option::of(any_rules()), prop::option::of(any_rules())],
+        proxy in prop::option::of(any_rules()),
+        head in "mode: (warn|enforce), builtInDeny: (true|false)",
+        requires_sessions: bool,
+    ) {
+        let lists = ["allow", "deny", "requireSessions"].into_iter().zip(lists).filter_map(|(key, rules)| Some(format!(", {key}: {}", rules?)));
+        let policy = settings(&format!("policy: {{{head}{}}}", lists.collect::<String>())).policy;
+        let proxy_allows = proxy.map(|rules| settings(&format!("policy: {{allow: {rules}}}")).policy.allow);
+        let destination = &Destination::new(Host::Name("db".into()), "db", 1);
+        let attempt = Attempt { namespace: "dev", destination, resolution: None, proxy_allows: proxy_allows.as_deref() };
+        let is_allowed = |attempt| policy.judge_tunnel(attempt, requires_sessions).is_none_or(|found| !found.enforced);
+        let filter = policy.address_filter(attempt, requires_sessions);
+        let answers = Vec::from_iter(addresses().into_iter().map(|(address, is_exact)| (Resolution { name: "db".into(), addresses: vec![address] }, is_exact)));
+        for (resolution, is_exact) in answers.iter().filter(|_| is_allowed(attempt)) {
+            let address = resolution.addresses[0];
+            let passes = match &filter {
+                AddressFilter::Deny(ranges) => !ranges.iter().any(|range| range.contains(&address)),
+                AddressFilter::Allow(ranges) => ranges.iter().any(|range| range.contains(&address)),
+            };
+            let is_allowed = is_allowed(Attempt { resolution: Some(resolution), ..attempt });
+            prop_assert!(passes == is_allowed || (is_allowed && !is_exact), "{address}: {passes} by {filter:?}");
+        }
+    }
 }

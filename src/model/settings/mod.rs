@@ -11,7 +11,7 @@ use std::{num::NonZeroU32, time::Duration};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{decode, image::Image, policy::Policy, rule::Rule, span::Span, yaml};
+use super::{decode, empty_keys, fault::Faults, image::Image, policy::Policy, rule::Rule, span::Span, yaml};
 
 pub const DEFAULT_ENVOY_IMAGE: &str = "docker.io/envoyproxy/envoy:distroless-v1.39.3";
 
@@ -49,28 +49,31 @@ impl Settings {
         if let Some(extra) = documents.next() {
             return Err(yaml::Error { line: extra.line(""), message: "starts a second document; use only one".into() });
         }
+        let mut empty = Faults::default();
+        empty_keys::check_settings(&document.value, &mut empty);
         decode::drop_nulls(&mut document.value);
         let refuse =
             |key: &str, problem: &str| yaml::Error { line: document.line(key), message: format!("{key}: {problem}") };
+        if let Some(fault) = empty.iter().next() {
+            return Err(refuse(&fault.field, &fault.message));
+        }
         let settings: Self = serde_path_to_error::deserialize(&document.value)
             .map_err(|error| refuse(&error.path().to_string(), &error.inner().to_string()))?;
         if let Some(index) = settings.policy.allow.iter().position(Rule::is_unbounded) {
             return Err(refuse(&format!("policy.allow[{index}]"), Rule::UNBOUNDED));
         }
+        let has_only_hosts = |rule: &Rule| !rule.hosts.is_empty() && rule.cidrs.is_empty();
+        if let Some(index) = settings.policy.require_sessions.iter().position(has_only_hosts) {
+            let problem = "has no cidrs, so an address or an alias would get past it; add the hosts' ranges";
+            return Err(refuse(&format!("policy.requireSessions[{index}]"), problem));
+        }
+        if let Some(Err(problem)) = settings.envoy.image.as_ref().map(Image::check_envoy_version) {
+            return Err(refuse("envoy.image", &problem));
+        }
         match settings.contradiction() {
             Some((key, problem)) => Err(refuse(key, problem)),
             None => Ok(settings),
         }
-    }
-
-    /// What is valid, but probably does less than was meant.
-    pub fn warnings(&self) -> impl Iterator<Item = String> {
-        let rules = self.policy.require_sessions.iter().enumerate();
-        let rules = rules.filter(|(_, rule)| !rule.hosts.is_empty() && rule.cidrs.is_empty()).map(|(index, _)| {
-            format!("policy.requireSessions[{index}] has no cidrs, so an address or an alias gets past it; add the hosts' ranges")
-        });
-        let image = self.envoy.image.as_ref().and_then(Image::too_old_for_envoy);
-        rules.chain(image.map(|warning| format!("envoy.image: {warning}")))
     }
 
     fn contradiction(&self) -> Option<(&'static str, &'static str)> {
@@ -137,7 +140,7 @@ mod tests {
 
     #[test]
     fn an_empty_file_means_the_defaults() {
-        for text in ["", "# nothing\n", "{}", "policy:\nenvoy:\n"] {
+        for text in ["", "# nothing\n", "{}", "builds:\nenvoy:\n"] {
             assert_eq!(Settings::parse(text.as_bytes()), Ok(Settings::default()), "{text:?}");
         }
     }
@@ -153,7 +156,8 @@ mod tests {
             ("policy:\n  deny: [{hosts: [10.0.0.1]}]", "line 2: policy.deny[0].hosts[0]: is an address"),
             ("policy:\n  deny: [{hosts: [10.0.*]}]", "line 2: policy.deny[0].hosts[0]: would match no address"),
             ("policy:\n  allow: [{ports: [9-1]}]", "line 2: policy.allow[0].ports[0]: \"9-1\" is not a port"),
-            ("policy:\n  allow:\n  - hosts:", "line 3: policy.allow[0]: would allow everything"),
+            ("policy:\n  allow:\n  - name: a", "line 3: policy.allow[0]: would allow everything"),
+            ("policy:\n  allow:\n  - hosts:", "line 3: policy.allow[0].hosts: is empty, which would allow every host"),
             ("policy:\n  mode: loud", "line 2: policy.mode: unknown variant `loud`"),
             ("certificate:\n  lifetime: 1s", "line 2: certificate.lifetime: leaves no time"),
             ("runtime:\n  tunnel:\n    scope: {}", "line 3: runtime.tunnel.scope: Tunnels follow their Proxy"),
@@ -180,6 +184,11 @@ mod tests {
             ("policy:\n  deny:\n  - hosts: [*]", "line 3: a value that starts with *"),
             ("sessions: {maxDuration: 30M}", "line 1: sessions.maxDuration: \"30M\" could mean minutes or months"),
             ("sessions: {retain: 30}", "line 1: sessions.retain: has no unit; write 30s"),
+            ("policy:\n  requireSessions: [{hosts: [db]}]", "line 2: policy.requireSessions[0]: has no cidrs"),
+            (
+                "envoy: {image: 'envoy:v1.38.2'}",
+                "line 1: envoy.image: is Envoy 1.38, which cannot enforce the policy; use v1.39",
+            ),
             ("{}\n---\n{}", "line 3: starts a second document"),
         ] {
             let error = Settings::parse(text.as_bytes()).unwrap_err().to_string();

@@ -4,7 +4,6 @@ use super::{FunctionController, Pass};
 use crate::{
     api::function::FunctionStatus,
     model::{
-        destination::Host,
         function::{BuildSource, Function},
         image::Image,
     },
@@ -69,11 +68,17 @@ impl FunctionController {
     ) -> Result<Finding, write::Error> {
         let caches = &self.context.caches;
         let namespace = object.key.namespace.clone();
-        if let Host::Name(host) = &source.server.host {
-            let answer = self.context.resolver.resolve(&namespace, host, &snapshot.settings).await;
-            let resolution =
-                answer.inspect_err(|error| tracing::warn!(host, %error, "cannot resolve the git host")).ok();
-            let violation = source.judge(&snapshot.settings.policy, &namespace, resolution.as_ref());
+        if let Some(host) = &source.server.lookup_name() {
+            let resolution = match self.context.resolver.resolve(&namespace, host, &snapshot.settings).await {
+                Ok(resolution) => resolution,
+                Err(error) => {
+                    object.requeue(LOOKUP_INTERVAL, "the git host may come to resolve");
+                    let message =
+                        format!("its Job waits, as {host} does not resolve: {error}; check spec.source.git.url");
+                    return Ok(Finding::no(Reason::Building, message));
+                }
+            };
+            let violation = source.judge(&snapshot.settings.policy, &namespace, Some(&resolution));
             if let Verdict::Refused(denied) = Verdict::of_violation(violation, Reason::ResolvesToDenied) {
                 object.requeue(LOOKUP_INTERVAL, "the git host may resolve to another address");
                 return Ok(denied);

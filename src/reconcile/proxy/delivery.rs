@@ -10,10 +10,7 @@ use futures::{FutureExt, StreamExt, future::join_all, stream};
 use parking_lot::Mutex;
 use serde_json::json;
 
-use super::{
-    envoy_client::{self, PODS_AT_ONCE},
-    takeover,
-};
+use super::envoy_client::{self, PODS_AT_ONCE};
 use crate::{
     api::{Kind, keys},
     caches::pods::PodRecord,
@@ -77,7 +74,7 @@ impl Reconciler for DeliveryController {
     fn read(&self, proxy: &Key) -> Result<Pass, Why> {
         self.context.deliveries.if_known(proxy, |_| ()).ok_or("the Proxy is gone, or has not been reconciled yet")?;
         let mut pods = self.context.caches.pods_of(Kind::Proxy, proxy);
-        pods.retain(|pod| pod.ready && !pod.is_terminating);
+        pods.retain(|pod| pod.is_serving());
         Ok(Pass { proxy: proxy.clone(), pods })
     }
 
@@ -111,7 +108,7 @@ impl DeliveryController {
     async fn confirm(&self, Pass { proxy, pods }: &mut Pass) -> Outcome {
         let Context { caches, deliveries, wake, .. } = &*self.context;
         let answers = self.ask_all(proxy, pods).await;
-        let is_taking_over = !pods.is_empty() && takeover::is_under_way(caches, proxy);
+        let is_taking_over = !pods.is_empty() && caches.is_taking_over(proxy);
         let was_taking_over =
             deliveries.if_known(proxy, |delivery| std::mem::replace(&mut delivery.is_taking_over, is_taking_over));
         if was_taking_over == Some(!is_taking_over) {

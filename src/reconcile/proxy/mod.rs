@@ -27,10 +27,10 @@ use super::{
 };
 use crate::{
     api::Kind,
-    caches::{owner, records::ProxyRecord, registry::Reader},
+    caches::{owner, pods::PodRecord, records::ProxyRecord, registry::Reader},
     model::{proxy::IMAGE_FIELD, session::SessionId, tunnel::Route},
     plan::{
-        Verdict,
+        Verdict, Wanted,
         proxy::{self as plan, Applied, Children, Routes, Snapshot},
     },
     runtime::{
@@ -61,10 +61,7 @@ impl Reconciler for ProxyController {
     const STEPS: &[Step<Self>] = &[
         ("config-map", |this, pass| this.config_map(pass).boxed()),
         ("caches", |_, pass| pass.object.check_caches().boxed()),
-        // Before the Deployment, so that no pod is ever open to everyone.
-        ("network-policy", |this, pass| {
-            pass.object.sync(&this.context.caches.network_policies, &pass.children.network_policy).boxed()
-        }),
+        ("network-policy", |this, pass| this.network_policy(pass).boxed()),
         ("deployment", |this, pass| this.deployment(pass).boxed()),
         ("disruption-budget", |this, pass| {
             pass.object.sync(&this.context.caches.disruption_budgets, &pass.children.disruption_budget).boxed()
@@ -148,7 +145,7 @@ impl ProxyController {
         // The pods are nudged meanwhile, and the pass goes on even if the cache lags.
         context.caches.config_maps.settle(written).await;
         // ktunnels' ConfigMap is first seen when it is adopted here.
-        if takeover::is_under_way(&context.caches, &object.key) != snapshot.min_ready_seconds.is_some() {
+        if context.caches.is_taking_over(&object.key) != snapshot.min_ready_seconds.is_some() {
             return Err(Retry::Outdated("a takeover from ktunnels has begun or ended").into());
         }
         Ok(Flow::Continue)
@@ -170,10 +167,13 @@ impl ProxyController {
             object.requeue(Duration::from_millis(20), "its pods are still loading the last ConfigMap");
             return Ok(None);
         }
+        if context.would_lose_a_host(&key) {
+            return Err(Retry::Outdated("a host that is served has not been looked up yet").into());
+        }
         let (mut records, history) = context.grants.record(&key, &context.caches, Timestamp::now().as_second());
         // The oldest first, so that a new Tunnel never pushes another out of a full ConfigMap.
         records.sort_by(|a, b| a.stored.creation_order().cmp(&b.stored.creation_order()));
-        let route = |record: &Arc<_>| context.route(record, Some(&proxy.proxy), &snapshot.settings.policy);
+        let route = |record: &Arc<_>| context.route(record, Some(&proxy.proxy), &snapshot.settings);
         let routes: Vec<Route> = records.iter().filter_map(route).collect();
 
         if context.caches.sessions_may_yet_load(&key) {
@@ -182,16 +182,27 @@ impl ProxyController {
         let keys = context.caches.session_keys();
         let mut sessions = context.sessions_to_serve(&key, keys.as_deref());
         sessions.active.retain(|access| routes.iter().any(|route| *route.name == access.session.request.tunnel));
-        // A pod of an older template would load the chains too, and could neither enforce them nor confirm their end.
-        if context.caches.pods_of(Kind::Proxy, &key).iter().any(|pod| !pod.is_strict && !pod.is_terminating) {
-            sessions.active.clear();
-        }
         if let Some(expiry) = sessions.active.iter().filter_map(|access| access.session.expiry()).min() {
             object.requeue(session::until(expiry), "a Session expires");
         }
         *ended = sessions.ended;
-        let requires_sessions = context.caches.tunnels_of(&key).iter().any(|record| record.requires_sessions);
-        Ok(Some(Routes { routes, history, keys, accesses: sessions.active, requires_sessions }))
+        let is_marked_for_sessions = context.caches.is_marked_for_sessions(&key);
+        Ok(Some(Routes { routes, history, keys, accesses: sessions.active, is_marked_for_sessions }))
+    }
+
+    /// The listeners open only once the policy exists, and it stays until no pod can have such a listener.
+    async fn network_policy(&self, Pass { object, children, .. }: &mut Pass) -> Outcome {
+        let Context { caches, deliveries, .. } = &*self.context;
+        if matches!(children.network_policy, Wanted::Absent) && caches.has_network_policy(&object.key) {
+            let is_behind = |pod: &PodRecord| !deliveries.with(&object.key, |delivery| delivery.is_loaded_by(&pod.uid));
+            let pods = caches.pods.find(object.owner.index());
+            if pods.iter().any(|pod| !pod.has_ended && (pod.is_terminating || (caches.owns_pod(pod) && is_behind(pod))))
+            {
+                object.requeue(Duration::from_secs(1), "a pod may still listen for the peers of allowFrom");
+                return Ok(Flow::Continue);
+            }
+        }
+        object.sync(&caches.network_policies, &children.network_policy).await
     }
 
     async fn deployment(&self, pass: &mut Pass) -> Outcome {

@@ -5,7 +5,6 @@
 
 use crate::{
     caches::{Caches, records::TunnelRecord},
-    model::names::proxy_child,
     runtime::Key,
 };
 
@@ -14,14 +13,8 @@ const BASE_SECONDS: usize = 10;
 /// A low estimate of how fast Services are rewritten.
 const SERVICES_A_SECOND: usize = 25;
 
-/// ktunnels' keys stay in the ConfigMap until the last of its pods is replaced.
-pub fn is_under_way(caches: &Caches, proxy: &Key) -> bool {
-    let config_map = caches.config_maps.cache.get(&proxy.sibling(&proxy_child(&proxy.name)));
-    config_map.is_some_and(|found| found.has_foreign_fields && found.value()["data"]["lds.json"].is_string())
-}
-
 /// How long a new pod must be ready before an old one is deleted.
 pub fn min_ready_seconds(caches: &Caches, proxy: &Key) -> Option<i32> {
     let tunnels = caches.tunnels.count(TunnelRecord::on_proxy(&proxy.namespace, &proxy.name));
-    is_under_way(caches, proxy).then_some((BASE_SECONDS + tunnels / SERVICES_A_SECOND) as i32)
+    caches.is_taking_over(proxy).then_some((BASE_SECONDS + tunnels / SERVICES_A_SECOND) as i32)
 }

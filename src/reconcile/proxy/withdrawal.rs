@@ -100,7 +100,7 @@ impl Reconciler for WithdrawalController {
         };
         let is_due = |pod: &PodRecord| asks_all || (pod.is_terminating && caches.covers(proxy));
         let mut pods = caches.pods.find(owner(Kind::Proxy, proxy).index());
-        pods.retain(|pod| pod.is_scheduled && !pod.has_ended && is_due(pod) && is_ours(pod));
+        pods.retain(|pod| pod.node.is_some() && !pod.has_ended && is_due(pod) && is_ours(pod));
         if pods.is_empty() && ending.is_empty() {
             withdrawals.unconfirmed.lock().remove(proxy);
             withdrawals.pods.lock().remove(proxy);
@@ -178,8 +178,7 @@ impl WithdrawalController {
         let caches = &context.caches;
         let record = caches.proxies.get(proxy);
         let settings = context.settings();
-        let route =
-            |tunnel: &Arc<_>| context.route(tunnel, record.as_ref().map(|record| &*record.proxy), &settings.policy);
+        let route = |tunnel: &Arc<_>| context.route(tunnel, record.as_ref().map(|record| &*record.proxy), &settings);
         let clusters = || caches.tunnels_of(proxy).iter().filter_map(route).map(|route| route.cluster()).collect();
         let sessions = context.sessions_to_serve(proxy, caches.session_keys().as_deref()).active;
         Allowed {

@@ -42,9 +42,6 @@ impl Context {
             is_terminating: record.stored.is_terminating,
             is_in_scope: proxy.is_some_and(|proxy| self.caches.covers(proxy)),
             tunnel: session.as_ref().and_then(|session| self.caches.tunnel(namespace, &session.request.tunnel)),
-            has_current_envoy: proxy
-                .and_then(|proxy| self.caches.proxies.get(proxy))
-                .is_none_or(|record| record.proxy.has_current_envoy(&settings.envoy)),
             approval_timeout: settings.sessions.approval_timeout.0,
             now: Timestamp::now().as_second(),
             session,

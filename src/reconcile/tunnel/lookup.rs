@@ -1,10 +1,9 @@
 //! Resolves each namespace's hosts regularly, so that the policy can check the addresses that they lead to.
+//!
+//! A host is searched for only until it has resolved. From then on it means that name, so that a Service
+//! that someone creates later cannot take its place.
 
-use std::{
-    collections::HashMap,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures::FutureExt;
 use parking_lot::Mutex;
@@ -20,8 +19,8 @@ use crate::{
     },
 };
 
-/// How often the search path is tried again for a long name that resolves as it is written.
-const SEARCH_INTERVAL: Duration = Duration::from_secs(300);
+/// Envoy dials nothing until a host has resolved, so until then it is tried more often.
+const UNRESOLVED_INTERVAL: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
 pub struct Lookups {
@@ -35,17 +34,6 @@ struct Lookup {
     resolution: Option<Arc<Resolution>>,
     /// Why the last attempt failed.
     error: Option<LookupError>,
-    searched: Option<Instant>,
-}
-
-impl Lookup {
-    /// `service` and `service.namespace` can become a Service's name at any time, so they are always searched for.
-    fn needs_search(&self, host: &str, now: Instant) -> bool {
-        host.matches('.').count() < 2
-            || self.error.is_some()
-            || self.resolution.as_ref().is_none_or(|resolution| *resolution.name != *host)
-            || self.searched.is_none_or(|at| now >= at + SEARCH_INTERVAL)
-    }
 }
 
 impl Lookups {
@@ -59,12 +47,15 @@ impl Lookups {
         record.lookup_key().is_some_and(|host| !self.by_host.lock().contains_key(&host))
     }
 
+    fn last_name(&self, host: &Key) -> Option<Arc<str>> {
+        Some(self.by_host.lock().get(host)?.resolution.as_ref()?.name.clone())
+    }
+
     /// Returns whether the policy has something new to check.
-    fn record(&self, host: &Key, answer: Result<Resolution, LookupError>, searched: Option<Instant>) -> bool {
+    fn record(&self, host: &Key, answer: Result<Resolution, LookupError>) -> bool {
         let mut lookups = self.by_host.lock();
         let is_first = !lookups.contains_key(host);
         let lookup = lookups.entry(host.clone()).or_default();
-        lookup.searched = searched.or(lookup.searched);
         let last_error = std::mem::replace(&mut lookup.error, answer.as_ref().err().cloned());
         match answer {
             Ok(answer) if lookup.resolution.as_deref() != Some(&answer) => {
@@ -81,11 +72,22 @@ impl Lookups {
 }
 
 impl Context {
-    /// The full name that Envoy should dial. The status keeps it across a restart, until a lookup succeeds.
+    /// Whether a route that the Proxy serves would have no name to dial, as a status of format 1 has none.
+    pub(in crate::reconcile) fn would_lose_a_host(&self, proxy: &Key) -> bool {
+        self.caches.tunnels_of(proxy).iter().any(|tunnel| {
+            let is_served = tunnel.stored.ready && !tunnel.stored.status_is_stale;
+            is_served && tunnel.resolved_host.is_none() && self.lookups.is_pending(tunnel)
+        })
+    }
+
+    /// The full name that Envoy should dial. The status keeps it across a restart.
     pub(super) fn resolved_host(&self, record: &TunnelRecord, resolution: Option<&Resolution>) -> Option<Arc<str>> {
         resolution.map(|resolution| resolution.name.clone()).or_else(|| {
-            let stored = record.resolved_host.clone()?;
             let host = record.lookup_key()?;
+            if let Some(name) = host.name.strip_suffix('.') {
+                return Some(name.into());
+            }
+            let stored = record.resolved_host.clone()?;
             // Whoever can write a status must not lead Envoy to a name that the host could not mean.
             let candidates = self.resolver.candidates(&host.namespace, &host.name, &self.settings());
             candidates.iter().any(|name| *name == *stored).then_some(stored)
@@ -111,26 +113,24 @@ impl Reconciler for LookupController {
     }
 
     async fn report(&self, host: Key, _: Option<&Failure>) -> Result<Option<Requeue>, write::Error> {
-        Ok(Some(Requeue { after: self.context.resolver.until_turn(&host.name), why: "the DNS answer may change" }))
+        let Context { lookups, resolver, .. } = &*self.context;
+        let has_resolved = lookups.last_name(&host).is_some();
+        let after = if has_resolved { resolver.until_turn(&host.name) } else { UNRESOLVED_INTERVAL };
+        Ok(Some(Requeue { after, why: "the DNS answer may change" }))
     }
 }
 
 impl LookupController {
     async fn resolve(&self, host: &Key) -> Outcome {
         let Context { caches, lookups, resolver, wake, .. } = &*self.context;
-        let last = lookups.by_host.lock().get(host).cloned().unwrap_or_default();
-        let now = Instant::now();
-        let searches = last.needs_search(&host.name, now);
-        let names = match searches {
-            true => resolver.candidates(&host.namespace, &host.name, &self.context.settings()),
-            false => vec![host.name.to_string()],
-        };
-        let in_use = last
-            .resolution
-            .map(|last| last.name.clone())
-            .or_else(|| caches.tunnels_to(host).iter().find_map(|tunnel| self.context.resolved_host(tunnel, None)));
-        let answer = resolver.first_answer(names, in_use.as_deref()).await;
-        if lookups.record(host, answer, searches.then_some(now)) {
+        let mut names = resolver.candidates(&host.namespace, &host.name, &self.context.settings());
+        let stored = || caches.tunnels_to(host).iter().find_map(|tunnel| self.context.resolved_host(tunnel, None));
+        // The settings can take a domain off the search path.
+        let last = lookups.last_name(host).filter(|last| names.iter().any(|name| **name == **last));
+        if let Some(name) = last.or_else(stored) {
+            names = vec![name.to_string()];
+        }
+        if lookups.record(host, resolver.first_answer(names).await) {
             wake.lookup_changed(host);
         }
         Ok(Flow::Continue)
@@ -150,21 +150,7 @@ mod tests {
         let lookups = Lookups::default();
         let failure = || Err(LookupError::TimedOut);
         let answers = [failure(), failure(), answer("a", 1), answer("a", 1), failure(), answer("a", 1), answer("a", 2)];
-        let new = answers.map(|answer| lookups.record(&Key::new("dev", "a"), answer, None));
+        let new = answers.map(|answer| lookups.record(&Key::new("dev", "a"), answer));
         assert_eq!(new, [true, false, true, false, false, false, true]);
-    }
-
-    #[test]
-    fn only_a_long_name_that_resolves_as_written_is_spared_the_search_and_not_for_ever() {
-        let now = Instant::now();
-        let needs_search = |host: &str, name: &str, error, later| {
-            let lookup = Lookup { resolution: answer(name, 1).ok().map(Arc::new), error, searched: Some(now) };
-            lookup.needs_search(host, now + later)
-        };
-        assert!(!needs_search("db.example.com", "db.example.com", None, Duration::ZERO));
-        assert!(needs_search("db.example.com", "db.example.com", None, SEARCH_INTERVAL));
-        assert!(needs_search("db.example.com", "db.example.com", Some(LookupError::NotFound), Duration::ZERO));
-        assert!(needs_search("db.prod", "db.prod", None, Duration::ZERO));
-        assert!(needs_search("db.prod.svc", "db.prod.svc.cluster.local", None, Duration::ZERO));
     }
 }

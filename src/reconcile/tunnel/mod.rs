@@ -84,8 +84,8 @@ impl Reconciler for TunnelController {
             return Err("a cache is loading");
         }
         let lacks_history = caches.port_history_is_skipped(&record.proxy);
-        let snapshot = snapshot::read(context, &record)?;
         let object = OwnObject::new(context, Kind::Tunnel, &record.stored);
+        let snapshot = snapshot::read(context, &record, &object.decorated.spec)?;
         let children = plan::children(&object.parent(), &snapshot);
         Ok(Pass { object, record, snapshot, children, lacks_history, exposure_failure: None })
     }
@@ -93,7 +93,7 @@ impl Reconciler for TunnelController {
     async fn report(&self, mut pass: Pass, failure: Option<&Failure>) -> Result<Option<Requeue>, write::Error> {
         let external_service = match pass.exposure_failure {
             Some(failure) => Some(Err(failure)),
-            None => pass.snapshot.load_balancer().map(|_| self.read_external_service(&pass.object)),
+            None => pass.snapshot.load_balancer().map(|_| self.read_external_service(&pass.object, &pass.record.proxy)),
         };
         let applied = Applied { failure: failure::of_step(failure), external_service };
         let report = plan::status(&pass.snapshot, applied, pass.object.status(), pass.object.conditions());
@@ -166,14 +166,20 @@ impl TunnelController {
         applied
     }
 
-    fn read_external_service(&self, object: &OwnObject) -> Result<ExternalService, Finding> {
+    fn read_external_service(&self, object: &OwnObject, proxy: &Key) -> Result<ExternalService, Finding> {
         let caches = &self.context.caches;
         registry::check(&*caches.nodes, "").map_err(|error| failure::of_error(&error))?;
         let name = external_name(&object.key.name);
         let live = caches.services.owned(&object.owner, &object.key.sibling(&name));
         let refusal =
             live.as_ref().and_then(|service| self.context.warnings.of(Subject::Service, &service.key, &service.uid));
-        Ok(ExternalService { name, live: live.map(|service| service.value()), refusal, nodes: caches.nodes.all() })
+        let live = live.map(|service| service.value());
+        let mut nodes = caches.nodes.all();
+        if live.as_ref().is_some_and(|service| service["spec"]["externalTrafficPolicy"] == "Local") {
+            let pods = caches.pods_of(Kind::Proxy, proxy);
+            nodes.retain(|node| pods.iter().any(|pod| pod.is_serving() && pod.node.as_deref() == Some(&node.name)));
+        }
+        Ok(ExternalService { name, live, refusal, nodes })
     }
 
     async fn decorate(&self, Pass { object, snapshot, .. }: &mut Pass) -> Outcome {

@@ -21,7 +21,7 @@ pub(super) fn pod(context: &Context, record: &TunnelRecord, grant: &Grant, state
     }
     let synced = redirected.saturating_add(context.settings().envoy.unconfirmed_after.0.as_secs() as i64);
     let may_have_it = |pod: &PodRecord| {
-        if pod.has_ended || !pod.is_scheduled {
+        if pod.has_ended || pod.node.is_none() {
             return false;
         }
         // The kubelet does not update a terminating pod's ConfigMap, and a Service with no ready pod still

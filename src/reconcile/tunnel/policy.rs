@@ -3,9 +3,12 @@
 use crate::{
     caches::records::TunnelRecord,
     model::{
+        clients::Clients,
         destination::Resolution,
+        image::Image,
         policy::{Attempt, Policy},
         proxy::Proxy,
+        settings::Settings,
         tunnel::Route,
     },
     plan::Verdict,
@@ -19,7 +22,7 @@ impl Context {
         &self,
         record: &TunnelRecord,
         proxy: Option<&Proxy>,
-        policy: &Policy,
+        settings: &Settings,
     ) -> Option<Route> {
         // A new host waits for its first lookup. A host that was served before a restart does not.
         let awaits_lookup = record.stored.status_is_stale && self.lookups.is_pending(record);
@@ -29,10 +32,12 @@ impl Context {
         let port = super::grant::held(record, &self.caches.tunnels)?.port;
         // One answer gives both the verdict and the name, so that Envoy dials what was judged.
         let resolution = self.lookups.resolution(record);
-        let verdict = self.check_policy(record, resolution.as_deref(), proxy, policy);
+        let verdict = self.check_policy(record, resolution.as_deref(), proxy, &settings.policy);
         let tunnel = record.tunnel.clone().filter(|_| verdict.refusal().is_none())?;
         let resolved_host = self.resolved_host(record, resolution.as_deref());
-        Some(Route { name: record.stored.key.name.clone(), port, tunnel, resolved_host })
+        let expose = tunnel.expose.as_deref().filter(|expose| expose.is_permitted(&settings.expose));
+        let clients = Clients::of(expose, proxy, self.caches.has_network_policy(&record.proxy));
+        Some(Route { name: record.stored.key.name.clone(), port, tunnel, resolved_host, clients })
     }
 
     /// Checks the host as it is written, and then as it last resolved.
@@ -46,6 +51,10 @@ impl Context {
         let Some(tunnel) = &record.tunnel else {
             return Verdict::Invalid(Finding::no(Reason::Invalid, record.stored.faults.to_string()));
         };
+        if let Some(Err(problem)) = proxy.and_then(|proxy| proxy.image.as_ref()).map(Image::check_envoy_version) {
+            let message = format!("the image of Proxy {} {problem}", record.proxy.name);
+            return Verdict::Refused(Finding::no(Reason::EnvoyTooOld, message));
+        }
         let attempt = Attempt {
             namespace: &record.stored.key.namespace,
             destination: &tunnel.destination,

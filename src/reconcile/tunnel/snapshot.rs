@@ -1,5 +1,7 @@
 //! Reads what a Tunnel's plan depends on.
 
+use serde_json::Value;
+
 use super::{grant, old_listener};
 use crate::{
     caches::records::TunnelRecord,
@@ -14,7 +16,7 @@ use crate::{
     status::{conditions::Finding, reason::Reason},
 };
 
-pub(super) fn read(context: &Context, record: &TunnelRecord) -> Result<Snapshot, Why> {
+pub(super) fn read(context: &Context, record: &TunnelRecord, spec: &Value) -> Result<Snapshot, Why> {
     let settings = context.settings();
     let proxy = context.caches.proxies.get(&record.proxy).filter(|proxy| !proxy.stored.is_terminating);
     // Read `is_pending` before the policy check, or an answer that arrives in between skips it.
@@ -45,6 +47,7 @@ pub(super) fn read(context: &Context, record: &TunnelRecord) -> Result<Snapshot,
     Ok(Snapshot {
         tunnel: record.tunnel.clone(),
         resolved_host: context.resolved_host(record, resolution.as_deref()),
+        host: spec["host"].as_str().map(String::from),
         ambiguities: record.ambiguities.clone(),
         settings,
         verdict,

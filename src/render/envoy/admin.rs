@@ -15,12 +15,20 @@ const CLUSTER: &str = "envoy_admin";
 
 /// Anyone may read readiness and statistics.
 pub fn public_listener(ipv6: bool) -> Value {
-    listener(CLUSTER, ADMIN_PORT, ipv6, "GET", &["/ready", "/stats", "/stats/prometheus"])
+    let wait_for_dns = json!({
+        "name": "ready",
+        "typed_config": {
+            "@type": "type.googleapis.com/envoy.extensions.filters.http.lua.v3.Lua",
+            "default_source_code": {"inline_string": include_str!("ready.lua")},
+        },
+    });
+    listener(CLUSTER, ADMIN_PORT, ipv6, "GET", &["/ready", "/stats", "/stats/prometheus"], Some(wait_for_dns))
 }
 
 /// Only Tollgate may close the Tunnels' listeners, or stop Envoy.
 pub fn control_listener(ipv6: bool, name: &str, tollgate: &Pin) -> Value {
-    let mut listener = listener("envoy_control", CONTROL_PORT, ipv6, "POST", &["/drain_listeners", "/quitquitquit"]);
+    let mut listener =
+        listener("envoy_control", CONTROL_PORT, ipv6, "POST", &["/drain_listeners", "/quitquitquit"], None);
     listener["@type"] = "type.googleapis.com/envoy.config.listener.v3.Listener".into();
     listener["listener_filters"] = tls::inspector();
     listener["filter_chains"][0]["filter_chain_match"] = json!({"server_names": [name]});
@@ -29,7 +37,7 @@ pub fn control_listener(ipv6: bool, name: &str, tollgate: &Pin) -> Value {
     listener
 }
 
-fn listener(name: &str, port: u16, ipv6: bool, method: &str, paths: &[&str]) -> Value {
+fn listener(name: &str, port: u16, ipv6: bool, method: &str, paths: &[&str], filter: Option<Value>) -> Value {
     let route = |path| {
         json!({
             "match": {"path": path, "headers": [{"name": ":method", "string_match": {"exact": method}}]},
@@ -37,6 +45,10 @@ fn listener(name: &str, port: u16, ipv6: bool, method: &str, paths: &[&str]) -> 
         })
     };
     let routes: Vec<Value> = paths.iter().map(route).collect();
+    let router = json!({
+        "name": "router",
+        "typed_config": {"@type": "type.googleapis.com/envoy.extensions.filters.http.router.v3.Router"},
+    });
     json!({
         "name": name,
         "address": listen_address(port, ipv6),
@@ -48,10 +60,7 @@ fn listener(name: &str, port: u16, ipv6: bool, method: &str, paths: &[&str]) -> 
                 "@type": "type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager",
                 "stat_prefix": name,
                 "route_config": {"virtual_hosts": [{"name": "admin", "domains": ["*"], "routes": routes}]},
-                "http_filters": [{
-                    "name": "router",
-                    "typed_config": {"@type": "type.googleapis.com/envoy.extensions.filters.http.router.v3.Router"},
-                }],
+                "http_filters": Vec::from_iter(filter.into_iter().chain([router])),
             },
         }]}],
     })

@@ -5,7 +5,7 @@ use crate::model::decode::drop_nulls;
 
 /// Envoy keeps over a hundred statistics for each Tunnel, and they are most of its memory.
 const KEPT_PREFIXES: [&str; 4] = ["server.", "overload.", "cluster_manager.", "listener_manager."];
-const KEPT_SUFFIXES: [&str; 13] = [
+const KEPT_SUFFIXES: [&str; 17] = [
     ".active_connections",
     ".downstream_cx_total",
     ".downstream_cx_rx_bytes_total",
@@ -19,6 +19,10 @@ const KEPT_SUFFIXES: [&str; 13] = [
     ".upstream_cx_overflow",
     ".membership_total",
     ".membership_healthy",
+    ".health_check.success",
+    ".dns_query_success",
+    ".dns_query_failure",
+    ".dns_address_filter_out",
 ];
 
 pub fn bootstrap(Pod { ipv6, memory, .. }: Pod) -> Value {
@@ -29,7 +33,11 @@ pub fn bootstrap(Pod { ipv6, memory, .. }: Pod) -> Value {
         "admin": {"address": {"pipe": {"path": admin::SOCKET}}},
         "dynamic_resources": {"cds_config": watched(CLUSTERS_FILE), "lds_config": watched(LISTENERS_FILE)},
         "static_resources": {"listeners": [admin::public_listener(ipv6)], "clusters": [admin::cluster()]},
-        "stats_config": {"stats_matcher": {"inclusion_list": {"patterns": prefixes.chain(suffixes).collect::<Vec<_>>()}}},
+        "stats_config": {
+            "stats_matcher": {"inclusion_list": {"patterns": prefixes.chain(suffixes).collect::<Vec<_>>()}},
+            // Otherwise each name would make Prometheus metrics of its own.
+            "stats_tags": [{"tag_name": "envoy.dns_cache", "regex": r"^dns_cache\.((\w+)\.)"}],
+        },
         "layered_runtime": {"layers": [{
             "name": "tollgate",
             "static_layer": {

@@ -9,22 +9,27 @@ use serde_json::Value;
 
 /// A key of this length gets an anchor too.
 const LONG_KEY_BYTES: usize = 24;
+/// The same, after `READABLE_ITEMS`. Only a long list needs to give up being readable.
+const SHORT_KEY_BYTES: usize = 8;
+const READABLE_ITEMS: usize = 10;
 
 pub struct List {
     shared_fields: &'static [&'static str],
     /// The long keys and shared values written so far. Each one's position names its anchor.
     anchors: Vec<Value>,
+    items: usize,
 }
 
 impl List {
     pub fn new(shared_fields: &'static [&'static str]) -> Self {
-        Self { shared_fields, anchors: Vec::new() }
+        Self { shared_fields, anchors: Vec::new(), items: 0 }
     }
 
     /// The next line of the list. Null fields are left out.
     pub fn item(&mut self, value: &Value) -> String {
         let mut line = String::from("- ");
         self.write(value, &mut line);
+        self.items += 1;
         line + "\n"
     }
 
@@ -68,7 +73,7 @@ impl List {
     fn write_key(&mut self, key: &str, out: &mut String) {
         let is_plain = key.starts_with(char::is_alphabetic)
             && key.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'_');
-        if key.len() >= LONG_KEY_BYTES {
+        if key.len() >= if self.items < READABLE_ITEMS { LONG_KEY_BYTES } else { SHORT_KEY_BYTES } {
             self.share(&key.into(), out);
             // A colon would be read as part of an alias.
             out.push(' ');
@@ -82,13 +87,19 @@ impl List {
 
     fn share(&mut self, value: &Value, out: &mut String) {
         if let Some(anchor) = self.anchors.iter().position(|known| known == value) {
-            let _ = write!(out, "*{anchor}");
+            let _ = write!(out, "*{}", anchor_name(anchor));
         } else {
-            let _ = write!(out, "&{} ", self.anchors.len());
+            let _ = write!(out, "&{} ", anchor_name(self.anchors.len()));
             self.anchors.push(value.clone());
             self.write(value, out);
         }
     }
+}
+
+/// One character for those that every item repeats.
+fn anchor_name(position: usize) -> String {
+    const NAMES: &str = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
+    NAMES.get(position..=position).map_or_else(|| position.to_string(), String::from)
 }
 
 fn needs_escape(character: char) -> bool {
@@ -106,8 +117,8 @@ mod tests {
         #![proptest_config(testing::seeded())]
 
         #[test]
-        fn a_yaml_reader_gets_back_what_was_written(values in prop::collection::vec(testing::any_json(), 1..4)) {
-            let items: Vec<_> = values.iter().chain(&values).map(|value| serde_json::json!({"host": [value], "b": value})).collect();
+        fn a_yaml_reader_gets_back_what_was_written(values in prop::collection::vec(testing::any_json(), 1..8)) {
+            let items: Vec<_> = values.iter().chain(&values).map(|value| serde_json::json!({"host": [value], "a_longer_key": value})).collect();
             let mut list = List::new(&["host", "port"]);
             let text: String = items.iter().map(|item| list.item(item)).collect();
             let mut expected = Value::from(items);

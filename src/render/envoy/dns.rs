@@ -1,49 +1,62 @@
-//! How Envoy looks up a Tunnel's host.
+//! How Envoy looks up a Tunnel's host, and keeps denied addresses out of the answer.
+//!
+//! Only the DNS cache of a dynamic forward proxy can filter answers. Each Tunnel has a cache with its one name,
+//! and its listener asks for that name.
 
-use std::sync::LazyLock;
-
+use ipnet::IpNet;
 use serde_json::{Value, json};
 
-use crate::model::tunnel::Route;
+use super::route::format_string;
+use crate::model::{address_filter::AddressFilter, names::hex_digest, tunnel::Route};
 
-/// With the refresh and its jitter, no answer is used for more than 30 s. The leader may never have seen that answer.
-const MAX_TTL_SECONDS: u32 = 23;
+/// A name that is dropped for disuse is never looked up again.
+const TEN_YEARS: &str = "315360000s";
+/// Answers that do not fit in a socket's buffer are lost, as when a new pod asks for all of its names at once.
+const QUERIES_PER_SOCKET: u32 = 100;
+/// How long the resolver, which the caches share, may answer one of them from another's lookup.
+const SHARED_ANSWER_SECONDS: u32 = 30;
 
-/// Each cluster asks every 4 to 6 s, and the resolver, which they share, answers from its cache for the TTL.
-/// `respect_dns_ttl` would follow the TTL too, but it has no ceiling and shares nothing.
-static CACHED: LazyLock<Value> = LazyLock::new(|| {
-    json!({
-        "name": "envoy.cluster.dns",
-        "typed_config": {
-            "@type": "type.googleapis.com/envoy.extensions.clusters.dns.v3.DnsCluster",
-            "all_addresses_in_single_endpoint": true,
-            "dns_lookup_family": "ALL",
-            "dns_refresh_rate": "4s",
-            "dns_jitter": "2s",
-            "typed_dns_resolver_config": {
-                "name": "c-ares",
-                "typed_config": {
-                    "@type": "type.googleapis.com/envoy.extensions.network.dns_resolver.cares.v3.CaresDnsResolverConfig",
-                    "qcache_max_ttl": MAX_TTL_SECONDS,
-                },
+/// Makes a cluster follow the newest answer that passes `filter`. It keeps the last one otherwise, as through an outage.
+pub fn follow(cluster: &mut Value, name: &str, port: u16, filter: &AddressFilter) {
+    let mut cache = json!({
+        // The final dot keeps a name off the search path.
+        "preresolve_hostnames": [{"address": format!("{name}."), "port_value": port}],
+        "resolved_address_filter": match filter {
+            AddressFilter::Deny(ranges) if ranges.is_empty() => Value::Null,
+            AddressFilter::Deny(ranges) => json!({"ranges": cidr_ranges(ranges)}),
+            AddressFilter::Allow(ranges) => json!({"ranges": cidr_ranges(ranges), "invert_match": true}),
+        },
+        "dns_lookup_family": "ALL",
+        // After a failure. An answer lasts for its TTL, and at least 5 s.
+        "dns_refresh_rate": "1s",
+        "host_ttl": TEN_YEARS,
+        "typed_dns_resolver_config": {
+            "name": "c-ares",
+            "typed_config": {
+                "@type": "type.googleapis.com/envoy.extensions.network.dns_resolver.cares.v3.CaresDnsResolverConfig",
+                "qcache_max_ttl": SHARED_ANSWER_SECONDS,
+                "udp_max_queries": QUERIES_PER_SOCKET,
             },
         },
-    })
-});
-
-/// The final dot keeps a name off the search path.
-pub fn address(route: &Route) -> String {
-    route.resolved_host.as_ref().map_or_else(|| route.tunnel.destination.host.to_string(), |name| format!("{name}."))
+    });
+    // Envoy refuses other settings under a name that it has seen.
+    cache["name"] = hex_digest(cache.to_string()).into();
+    cluster["lb_policy"] = "CLUSTER_PROVIDED".into();
+    cluster["cluster_type"] = json!({
+        "name": "dns",
+        "typed_config": {
+            "@type": "type.googleapis.com/envoy.extensions.clusters.dynamic_forward_proxy.v3.ClusterConfig",
+            "dns_cache_config": cache,
+        },
+    });
 }
 
-/// Makes a cluster a logical one, which follows the newest answer, keeps the last one through an outage, and cuts no connection.
-pub fn follow(cluster: &mut Value, envoy_is_current: bool) {
-    if envoy_is_current {
-        cluster["cluster_type"] = CACHED.clone();
-    } else {
-        cluster["type"] = "LOGICAL_DNS".into();
-        cluster["dns_lookup_family"] = "ALL".into();
-    }
-    // A name that never answers must not hold up the other Tunnels.
-    cluster["wait_for_warm_on_init"] = false.into();
+/// The filter state by which a connection finds its address in the cache.
+pub fn chosen_host(route: &Route) -> Option<Value> {
+    let host = format!("{}.:{}", route.resolved_host.as_ref()?, route.tunnel.destination.port);
+    Some(json!({"object_key": "envoy.upstream.dynamic_host", "format_string": format_string(&host)}))
+}
+
+pub fn cidr_ranges(ranges: &[IpNet]) -> Vec<Value> {
+    ranges.iter().map(|range| json!({"address_prefix": range.addr(), "prefix_len": range.prefix_len()})).collect()
 }

@@ -12,7 +12,9 @@ mod tls;
 use serde_json::{Value, json};
 
 pub use self::memory::Memory;
-use crate::model::{names::hex_digest, session::Access, session_keys::SessionKeys, tunnel::Route};
+use crate::model::{
+    address_filter::AddressFilter, names::hex_digest, session::Access, session_keys::SessionKeys, tunnel::Route,
+};
 
 pub const DIRECTORY: &str = "/etc/envoy";
 // ktunnels' pods read bootstrap.json, cds.json and lds.json from the same ConfigMap during a takeover.
@@ -31,8 +33,6 @@ const MAX_ROUTE_BYTES: usize = (1 << 20) - (16 << 10);
 pub struct Pod {
     pub ipv6: bool,
     pub memory: Memory,
-    /// Whether its Envoy is known to have every field that Tollgate writes.
-    pub is_current: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -42,6 +42,9 @@ pub struct Sessions<'a> {
     /// The oldest first.
     pub accesses: &'a [&'a Access],
 }
+
+/// Gives what a route's name may resolve to. A filter can be long, so only one is kept at a time.
+pub type Filter<'a> = &'a dyn Fn(&Route) -> AddressFilter;
 
 pub struct Config {
     pub bootstrap: String,
@@ -58,8 +61,8 @@ pub struct Config {
 
 impl Config {
     /// Without `sessions`, the Tunnels that require them admit nobody.
-    pub fn new(routes: &[Route], sessions: Option<Sessions<'_>>, pod: Pod) -> Self {
-        let Lines { clusters, open_listeners, routes } = Lines::of_routes(routes, pod);
+    pub fn new(routes: &[Route], filter: Filter<'_>, sessions: Option<Sessions<'_>>, pod: Pod) -> Self {
+        let Lines { clusters, open_listeners, routes } = Lines::of_routes(routes, filter, pod);
         let room = MAX_ROUTE_BYTES - clusters.len() - open_listeners.len();
         let (session_listeners, fitted) =
             fit_sessions(routes, sessions.map_or(&[], |sessions| sessions.accesses), room, pod);
@@ -94,7 +97,7 @@ struct Lines<'a> {
 }
 
 impl<'a> Lines<'a> {
-    fn of_routes(routes: &'a [Route], pod: Pod) -> Self {
+    fn of_routes(routes: &'a [Route], filter: Filter<'_>, pod: Pod) -> Self {
         let mut clusters = compact::List::new(&route::SHARED_CLUSTER_FIELDS);
         let mut open_listeners = compact::List::new(&route::SHARED_LISTENER_FIELDS);
         let mut session_listeners = compact::List::new(&session::SHARED_FIELDS);
@@ -102,7 +105,7 @@ impl<'a> Lines<'a> {
         let mut bytes = 0;
         for (index, route) in routes.iter().enumerate() {
             let name = route.cluster();
-            let cluster = clusters.item(&route::cluster(route, &name, pod));
+            let cluster = clusters.item(&route::cluster(route, &name, &filter(route), pod));
             let listener = match route.tunnel.sessions {
                 None => open_listeners.item(&route::open_listener(route, &name, pod)),
                 Some(_) => session_listeners.item(&session::listener(route, &name, &[], pod)),
@@ -140,7 +143,7 @@ pub fn without_sessions(listeners: &str) -> Option<String> {
 
 /// The listeners' file and the clusters' file of a Proxy without Tunnels.
 pub fn empty_files() -> Value {
-    let empty = Config::new(&[], None, Pod { ipv6: false, memory: Memory(None), is_current: true });
+    let empty = Config::new(&[], &|_| AddressFilter::Deny(Vec::new()), None, Pod { ipv6: false, memory: Memory(None) });
     json!({LISTENERS_FILE: empty.listeners, CLUSTERS_FILE: empty.clusters})
 }
 

@@ -1,19 +1,37 @@
 //! The listener and the cluster of one Tunnel.
 
-use std::{sync::LazyLock, time::Duration};
+use std::{
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+    sync::LazyLock,
+    time::Duration,
+};
 
+use ipnet::IpNet;
 use serde_json::{Value, json};
 
 use super::{Pod, dns, listen_address};
-use crate::model::tunnel::Route;
+use crate::model::{address_filter::AddressFilter, clients::Clients, destination::Host, tunnel::Route};
 
-pub const SHARED_LISTENER_FIELDS: [&str; 3] = ["@type", "access_log", "tcp_keepalive"];
-pub const SHARED_CLUSTER_FIELDS: [&str; 4] = ["@type", "cluster_type", "upstream_connection_options", "health_checks"];
+pub const SHARED_LISTENER_FIELDS: [&str; 5] =
+    ["@type", "access_log", "filter_chain_match", "object_key", "tcp_keepalive"];
+pub const SHARED_CLUSTER_FIELDS: [&str; 7] = [
+    "@type",
+    "health_checks",
+    "host_ttl",
+    "lb_policy",
+    "resolved_address_filter",
+    "typed_dns_resolver_config",
+    "upstream_connection_options",
+];
 
 /// The control port can close the listeners of this direction, and leave Envoy's own. The number is shorter than the name.
 const INBOUND: u8 = 1;
 /// A peer that takes nothing from a full buffer for this long is cut off, which frees the memory that it pins.
 const STALL_TIMEOUT: &str = "300s";
+/// Envoy makes no connection to a host that has failed its health check, so it must soon learn that it is back.
+const RECHECK_INTERVAL: Duration = Duration::from_secs(2);
+/// Where a port-forward comes from. A mesh's sidecar passes others on from the rest of 127.0.0.0/8.
+const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
 
 /// Finds a peer that has vanished. AWS NAT gateways and load balancers also drop a connection after 350 s of silence.
 static KEEPALIVE: LazyLock<Value> =
@@ -48,22 +66,46 @@ pub fn access_log(keys: &[(&str, &str)]) -> Value {
 
 /// The listener of a Tunnel that needs no Session.
 pub fn open_listener(route: &Route, cluster: &str, pod: Pod) -> Value {
-    let chain = json!({"name": route.name, "filters": [tcp_proxy(route, cluster, &ACCESS_LOG)]});
-    // Envoy refuses to move a listener to another address, so the port is its identity.
+    let choose_host =
+        dns::chosen_host(route).map(|host| set_filter_state("host", json!({"on_new_connection": [host]})));
+    let filters = Vec::from_iter(choose_host.into_iter().chain([tcp_proxy(route, cluster, &ACCESS_LOG)]));
+    let mut chain = json!({"name": route.name, "filters": filters});
+    if let Clients::Ranges(ranges) = &route.clients {
+        // Envoy refuses a range that is listed twice.
+        let sources = IpNet::aggregate(&[ranges, &LOOPBACK.map(IpNet::from)[..]].concat());
+        chain["filter_chain_match"] = json!({"source_prefix_ranges": dns::cidr_ranges(&sources)});
+    }
     listener(&route.port.to_string(), route, vec![chain], pod)
 }
 
 pub fn listener(name: &str, route: &Route, chains: Vec<Value>, pod: Pod) -> Value {
+    let port = route.port.number();
+    // Under another name, the listener that was open to more is removed even if Envoy refuses this one.
+    let (name, address) = match route.clients {
+        Clients::PortForwards => {
+            (format!("{name}-lo"), json!({"socket_address": {"address": Ipv4Addr::LOCALHOST, "port_value": port}}))
+        }
+        Clients::Ranges(_) | Clients::Any => (name.into(), listen_address(port, pod.ipv6)),
+    };
     json!({
         "@type": "type.googleapis.com/envoy.config.listener.v3.Listener",
         "name": name,
-        "address": listen_address(route.port.number(), pod.ipv6),
+        "address": address,
         "traffic_direction": INBOUND,
         "per_connection_buffer_limit_bytes": pod.memory.buffer_bytes(),
         "per_connection_buffer_high_watermark_timeout": STALL_TIMEOUT,
         "tcp_keepalive": *KEEPALIVE,
         "filter_chains": chains,
     })
+}
+
+pub fn set_filter_state(name: &str, mut config: Value) -> Value {
+    config["@type"] = "type.googleapis.com/envoy.extensions.filters.network.set_filter_state.v3.Config".into();
+    json!({"name": name, "typed_config": config})
+}
+
+pub fn format_string(text: &str) -> Value {
+    json!({"text_format_source": {"inline_string": text}})
 }
 
 pub fn tcp_proxy(route: &Route, cluster: &str, access_log: &Value) -> Value {
@@ -73,15 +115,15 @@ pub fn tcp_proxy(route: &Route, cluster: &str, access_log: &Value) -> Value {
             "@type": "type.googleapis.com/envoy.extensions.filters.network.tcp_proxy.v3.TcpProxy",
             "stat_prefix": route.name,
             "cluster": cluster,
-            "idle_timeout": route.tunnel.idle_timeout.map(seconds),
+            "idle_timeout": seconds(route.tunnel.idle_timeout.unwrap_or_default()),
             "access_log": access_log,
         },
     })
 }
 
-pub fn cluster(route: &Route, name: &str, pod: Pod) -> Value {
+pub fn cluster(route: &Route, name: &str, filter: &AddressFilter, pod: Pod) -> Value {
     let tunnel = &route.tunnel;
-    let address = json!({"socket_address": {"address": dns::address(route), "port_value": tunnel.destination.port}});
+    let port = tunnel.destination.port;
     let mut cluster = json!({
         "@type": "type.googleapis.com/envoy.config.cluster.v3.Cluster",
         "name": name,
@@ -90,17 +132,25 @@ pub fn cluster(route: &Route, name: &str, pod: Pod) -> Value {
         "health_checks": tunnel.health_check.map(|interval| json!([{
             "tcp_health_check": {},
             "interval": seconds(interval),
-            "no_traffic_interval": seconds(interval),
+            "no_traffic_healthy_interval": seconds(interval),
+            "no_traffic_interval": seconds(interval.min(RECHECK_INTERVAL)),
+            "unhealthy_interval": seconds(interval.min(RECHECK_INTERVAL)),
             "timeout": "3s",
             "healthy_threshold": 1,
             "unhealthy_threshold": 2,
         }])),
-        "load_assignment": {"cluster_name": "-", "endpoints": [{"lb_endpoints": [{"endpoint": {"address": address}}]}]},
         "per_connection_buffer_limit_bytes": pod.memory.buffer_bytes(),
         "upstream_connection_options": {"tcp_keepalive": *KEEPALIVE},
     });
-    if tunnel.host_name().is_some() {
-        dns::follow(&mut cluster, pod.is_current);
+    match (&tunnel.destination.host, &route.resolved_host) {
+        (Host::Address(address), _) => {
+            let endpoint = json!({"address": {"socket_address": {"address": address, "port_value": port}}});
+            cluster["load_assignment"] =
+                json!({"cluster_name": "-", "endpoints": [{"lb_endpoints": [{"endpoint": endpoint}]}]});
+        }
+        (Host::Name(_), Some(name)) => dns::follow(&mut cluster, name, port, filter),
+        // A search of Envoy's own could find a name that the policy has not seen.
+        (Host::Name(_), None) => {}
     }
     cluster
 }

@@ -7,14 +7,19 @@ use std::sync::LazyLock;
 
 use serde_json::{Value, json};
 
-use super::{Pod, route, tls};
+use super::{
+    Pod, dns,
+    route::{self, format_string},
+    tls,
+};
 use crate::model::{session::Access, tunnel::Route};
 
-pub const SHARED_FIELDS: [&str; 8] = [
+pub const SHARED_FIELDS: [&str; 9] = [
     "@type",
     "access_log",
     "access_log_options",
     "listener_filters",
+    "object_key",
     "on_downstream_tls_handshake",
     "tcp_keepalive",
     "tls_certificate_sds_secret_configs",
@@ -58,18 +63,18 @@ pub fn listener(route: &Route, cluster: &str, accesses: &[&Access], pod: Pod) ->
 
 fn chain(route: &Route, cluster: &str, Access { id, name, session }: &Access) -> Value {
     let expiry = session.expiry().unwrap_or_default();
-    let choose_cluster = json!({
-        "name": "session",
-        "typed_config": {
-            "@type": "type.googleapis.com/envoy.extensions.filters.network.set_filter_state.v3.Config",
-            // Envoy refuses new connections at the expiry, also while Tollgate is down.
-            "on_new_connection": [{
-                "object_key": "envoy.tcp_proxy.cluster",
-                "format_string": format_string(&format!("%CEL(int(request.time) < {expiry} ? '{cluster}' : '{EXPIRED}')%")),
-            }],
-            "on_downstream_tls_handshake": *AFTER_HANDSHAKE,
-        },
+    // Envoy refuses new connections at the expiry, also while Tollgate is down.
+    let chosen_cluster = json!({
+        "object_key": "envoy.tcp_proxy.cluster",
+        "format_string": format_string(&format!("%CEL(int(request.time) < {expiry} ? '{cluster}' : '{EXPIRED}')%")),
     });
+    let choose_cluster = route::set_filter_state(
+        "session",
+        json!({
+            "on_new_connection": Vec::from_iter([chosen_cluster].into_iter().chain(dns::chosen_host(route))),
+            "on_downstream_tls_handshake": *AFTER_HANDSHAKE,
+        }),
+    );
     // It limits nothing. Its statistic shows that a pod has the chain, and goes once the last connection is closed.
     let count = json!({
         "name": "count",
@@ -95,8 +100,4 @@ fn chain(route: &Route, cluster: &str, Access { id, name, session }: &Access) ->
         "transport_socket": tls::transport_socket(&session.request.pin),
         "filters": [count, choose_cluster, tcp_proxy],
     })
-}
-
-fn format_string(text: &str) -> Value {
-    json!({"text_format_source": {"inline_string": text}})
 }

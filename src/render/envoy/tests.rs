@@ -7,6 +7,7 @@ use super::*;
 use crate::{
     model::{
         fault::Faults,
+        policy::{Attempt, Policy},
         proxy::MAX_TUNNELS,
         session::{MAX_PER_PROXY, MAX_USERNAME_BYTES, Session, SessionId},
         transit_port::TransitPort,
@@ -15,7 +16,13 @@ use crate::{
     testing::{PUBLIC_KEY, seeded, session_keys, value},
 };
 
-const POD: Pod = Pod { ipv6: false, memory: Memory(None), is_current: true };
+const POD: Pod = Pod { ipv6: false, memory: Memory(None) };
+
+fn filter(route: &Route) -> AddressFilter {
+    let destination = &route.tunnel.destination;
+    Policy::default()
+        .address_filter(Attempt { namespace: "dev", destination, resolution: None, proxy_allows: None }, false)
+}
 
 /// The first requires Sessions.
 fn routes(count: usize, name_length: usize, host_labels: usize) -> Vec<Route> {
@@ -30,7 +37,8 @@ fn routes(count: usize, name_length: usize, host_labels: usize) -> Vec<Route> {
                 &mut Faults::default(),
             )
             .unwrap();
-            Route::new(name.into(), TransitPort::new(10_000 + index as i64).unwrap(), tunnel.into())
+            let route = Route::new(name.into(), TransitPort::new(10_000 + index as i64).unwrap(), tunnel.into());
+            Route { resolved_host: Some(host.into()), ..route }
         })
         .collect()
 }
@@ -47,6 +55,7 @@ fn config_of(routes: &[Route], username: &str) -> Config {
     let accesses = Vec::from_iter((0..MAX_PER_PROXY).map(access));
     let config = Config::new(
         routes,
+        &filter,
         Some(Sessions { keys: &session_keys(), control_name: "c", accesses: &Vec::from_iter(&accesses) }),
         POD,
     );
@@ -57,13 +66,6 @@ fn config_of(routes: &[Route], username: &str) -> Config {
 #[test]
 fn a_full_proxy_fits_with_the_longest_names_and_rds_hosts() {
     assert_eq!(config_of(&routes(MAX_TUNNELS, 63, 1), "alice").routes, MAX_TUNNELS);
-}
-
-#[test]
-fn an_envoy_that_may_be_old_gets_no_extension_that_it_would_refuse() {
-    let clusters = Config::new(&routes(1, 2, 1), None, Pod { is_current: false, ..POD }).clusters;
-    let cluster = &value(&clusters)["resources"][0];
-    assert_eq!(json!([cluster["type"], cluster["cluster_type"]]), json!(["LOGICAL_DNS", null]));
 }
 
 #[test]
@@ -80,7 +82,7 @@ fn sessions_take_only_the_room_that_the_tunnels_leave() {
     assert_eq!(config_of(&routes(700, 20, 1), &longest).sessions, MAX_PER_PROXY);
     let routes = routes(MAX_TUNNELS, 63, 1);
     let config = config_of(&routes, &longest);
-    assert_eq!(config.routes, Config::new(&routes, None, POD).routes);
+    assert_eq!(config.routes, Config::new(&routes, &filter, None, POD).routes);
     assert!(config.sessions < MAX_PER_PROXY);
     assert_eq!(config.listeners.matches(&longest).count(), config.sessions);
 }
@@ -93,7 +95,7 @@ proptest! {
         let spec = json!({"tunnel": "t0", "publicKey": PUBLIC_KEY, "stamp": {"user": {"username": username}}});
         let access = Access { id: SessionId::of_uid("1"), name: "a".into(), session: Session::read("a", &spec).unwrap().into() };
         let sessions = Sessions { keys: &session_keys(), control_name: "c", accesses: &[&access] };
-        let listeners = Config::new(&routes(2, 2, 1), Some(sessions), POD).listeners;
+        let listeners = Config::new(&routes(2, 2, 1), &filter, Some(sessions), POD).listeners;
         let chain = &value(&listeners)["resources"][2]["filter_chains"][1];
         prop_assert_eq!(&chain["metadata"]["filter_metadata"]["tollgate"]["user"], &json!(username));
         let tls = &chain["transport_socket"]["typed_config"]["common_tls_context"];

@@ -41,6 +41,7 @@ pub fn render(function: &Function, image: &Image) -> Container {
         command: unless_empty(container.command.clone()),
         args: unless_empty(container.args.clone()),
         image: Some(image.as_str().into()),
+        image_pull_policy: Some(image.pull_policy().into()),
         ports: Some(vec![pod::tcp_port(PORT_NAME, container.port)]),
         env: Some(defaults.chain(container.env.iter().cloned().map(variable)).collect()),
         env_from: unless_empty(container.env_from.iter().cloned().map(variables)),

@@ -109,14 +109,16 @@ fn pod_spec(function: &Function, image: &Image, epoch: Option<EpochId<'_>>, sett
     let security = pod::restricted_pod(USER, settings);
     let volumes = function.pod.container.volumes.iter().map(|(path, source)| container::volume(path, source));
     PodSpec {
-        service_account_name: function.pod.service_account.clone(),
         automount_service_account_token: function.pod.service_account.is_none().then_some(false),
         image_pull_secrets: pod::references(&function.pod.image_pull_secrets),
         security_context: Some(PodSecurityContext { fs_group: security.run_as_user, ..security }),
         termination_grace_period_seconds: Some(pod::drain_seconds(function.pod.container.drain) + EXIT_SECONDS),
         containers: vec![container::render(function, image)],
         volumes: unless_empty(volumes),
-        ..pod::base_spec(&Placement::default(), epoch, settings)
+        ..pod::with_service_account(
+            function.pod.service_account.as_deref(),
+            pod::base_spec(&Placement::default(), epoch, settings),
+        )
     }
 }
 

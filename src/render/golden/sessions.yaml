@@ -5,6 +5,7 @@ spec: {host: open.example.com, port: 5432}
 kind: Tunnel
 metadata: {name: orders}
 spec: {host: orders.example.com, port: 5432, idleTimeout: 8h, sessions: {required: true}}
+status: {resolvedHost: orders.example.com}
 ---
 kind: Tunnel
 metadata: {name: unused}

@@ -1,7 +1,6 @@
 //! Lists and watches. kube's watcher parses a page whole, so one large or deep object would stop it.
 
 use std::{
-    collections::BTreeMap,
     ops::ControlFlow,
     sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
@@ -14,7 +13,7 @@ use kube::{
     api::{ApiResource, ListParams, WatchParams},
 };
 
-use super::{Cache, Record, state::NamespaceWatch};
+use super::{Cache, LeftOut, List, Record, state::NamespaceWatch};
 use crate::runtime::{
     raw::{Fields, RawObject},
     response::{Error, Response, list_page, named, requests},
@@ -44,6 +43,7 @@ impl<T: Record> Cache<T> {
         loop {
             let Err(error) = self.list_and_watch(watch, client, &mut version).await else {
                 retry = MIN_RETRY;
+                version = version.filter(|_| !self.may_now_be_whole(watch));
                 continue;
             };
             if error.code().is_some_and(|code| code != 429) {
@@ -55,6 +55,14 @@ impl<T: Record> Cache<T> {
             tokio::time::sleep(retry).await;
             retry = (retry * 2).min(MAX_RETRY);
         }
+    }
+
+    /// Whether a new list might have room for what was left out.
+    fn may_now_be_whole(&self, watch: &NamespaceWatch) -> bool {
+        let has_room = |namespace: &Arc<str>| {
+            watch.covers(namespace) && self.selection.usage.iter().any(|usage| usage.is_within_budget(namespace))
+        };
+        watch.may_have_room.swap(false, Relaxed) || self.incomplete.lock().iter().any(has_room)
     }
 
     async fn note_failure(&self, watch: &NamespaceWatch, client: &Client, error: &Error) {
@@ -72,7 +80,7 @@ impl<T: Record> Cache<T> {
             _ => false,
         };
         if is_empty {
-            self.replace_all(watch, BTreeMap::new());
+            self.replace_all(watch, List::new());
         }
         if error.code() == Some(403) {
             watch.overdue.store(0, Relaxed);
@@ -116,11 +124,10 @@ impl<T: Record> Cache<T> {
             ..ListParams::default().limit(PAGE_SIZE)
         };
         let requests = requests(&self.resource, watch.namespace.as_deref());
-        let mut listed = BTreeMap::new();
+        let mut listed = List::new();
         loop {
             let request = if T::METADATA_ONLY { requests.list_metadata(&params) } else { requests.list(&params) };
-            let read =
-                |object: &RawObject<'_>| listed.extend(self.read_listed(object).map(|new| (object.key.clone(), new)));
+            let read = |object: &RawObject<'_>| self.read_listed(object, &mut listed);
             let end = list_page(client, request, read).await?;
             params.continue_token = end.continue_token;
             if params.continue_token.is_none() {
@@ -134,8 +141,16 @@ impl<T: Record> Cache<T> {
     fn take_event(&self, watch: &NamespaceWatch, event: &Fields<'_>, version: &mut String) -> ControlFlow<Error> {
         let object = RawObject::parse(event.text("object"));
         match event.get::<String>("type").as_deref() {
-            Some("ADDED" | "MODIFIED") => self.commit(vec![(object.key.clone(), self.read(&object))]),
-            Some("DELETED") => self.commit(vec![(object.key.clone(), None)]),
+            Some("ADDED" | "MODIFIED") => match self.read(&object) {
+                Ok(record) => self.commit(vec![(object.key.clone(), record)]),
+                Err(LeftOut) => self.note_left_out(&object.key.namespace),
+            },
+            Some("DELETED") => {
+                if self.incomplete.lock().contains(&object.key.namespace) {
+                    watch.may_have_room.store(true, Relaxed);
+                }
+                self.commit(vec![(object.key.clone(), None)]);
+            }
             Some("BOOKMARK") => {}
             _ => return ControlFlow::Break(Error::from_status(&object.fields, 500)),
         }

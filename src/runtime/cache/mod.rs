@@ -3,9 +3,10 @@
 mod list_watch;
 mod state;
 mod store;
+mod usage;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::{Arc, Weak, atomic::Ordering::Relaxed},
     time::Duration,
 };
@@ -17,6 +18,7 @@ pub use self::{
     list_watch::SILENCE_LIMIT,
     state::State,
     store::{Index, Record},
+    usage::{Reservation, Usage},
 };
 use self::{
     state::NamespaceWatch,
@@ -27,6 +29,8 @@ use super::{Key, raw::RawObject};
 /// How long a worker waits for its own write to come back through the watch.
 const MAX_LAG: Duration = Duration::from_secs(5);
 
+const PAST_LIMIT: &str = "this namespace's objects take more than twice policy.maxMemoryPerNamespace; delete some";
+
 /// The objects that a cache holds.
 #[derive(Clone, Default)]
 pub struct Selection {
@@ -36,6 +40,8 @@ pub struct Selection {
     pub fields: Option<String>,
     /// Whether another project serves the kind, so that it can break while the API server is well.
     pub is_optional: bool,
+    /// Where the records' memory is counted and limited.
+    pub usage: Option<Arc<Usage>>,
 }
 
 impl Selection {
@@ -52,6 +58,22 @@ type Listener<T> = dyn Fn(&Key, Option<&T>, Option<&T>) + Send + Sync;
 /// A listener is called until this is dropped.
 pub type Subscription = Box<dyn Send + Sync>;
 
+struct LeftOut;
+
+/// A list as far as it has been read.
+struct List<T> {
+    records: BTreeMap<Key, Versioned<T>>,
+    incomplete: BTreeSet<Arc<str>>,
+    /// The new records count before they are stored.
+    reservations: Vec<Reservation>,
+}
+
+impl<T> List<T> {
+    fn new() -> Self {
+        Self { records: BTreeMap::new(), incomplete: BTreeSet::new(), reservations: Vec::new() }
+    }
+}
+
 pub struct Cache<T> {
     pub resource: ApiResource,
     selection: Selection,
@@ -59,6 +81,8 @@ pub struct Cache<T> {
     /// Sorted by namespace.
     watches: Vec<NamespaceWatch>,
     store: RwLock<Store<T>>,
+    /// The namespaces of which an object was left out, for lack of memory.
+    incomplete: Mutex<BTreeSet<Arc<str>>>,
     listeners: Mutex<Vec<Weak<Listener<T>>>>,
     state_changes: tokio::sync::watch::Sender<()>,
 }
@@ -81,6 +105,7 @@ impl<T: Record> Cache<T> {
             reader: Box::new(reader),
             watches,
             store: RwLock::new(Store::new()),
+            incomplete: Mutex::default(),
             listeners: Mutex::default(),
             state_changes: Default::default(),
         })
@@ -135,6 +160,9 @@ impl<T: Record> Cache<T> {
 
     /// How far the cache can be trusted about `namespace`. One that is not watched is empty.
     pub fn state(&self, namespace: &str) -> State {
+        if self.incomplete.lock().contains(namespace) {
+            return State::Failed(PAST_LIMIT.into());
+        }
         self.watch(namespace).map_or(State::Loaded, NamespaceWatch::state)
     }
 
@@ -145,7 +173,8 @@ impl<T: Record> Cache<T> {
     /// Whether it holds every object that it selects, in each namespace that `exists`.
     pub fn is_complete(&self, exists: impl Fn(&str) -> bool) -> bool {
         let mut watches = self.watches.iter().filter(|watch| watch.namespace.as_deref().is_none_or(&exists));
-        watches.all(|watch| matches!(watch.state(), State::Loaded | State::Missing))
+        self.incomplete.lock().is_empty()
+            && watches.all(|watch| matches!(watch.state(), State::Loaded | State::Missing))
     }
 
     /// Whether each watch has had an answer that a restart would not change: a list, that the
@@ -196,38 +225,76 @@ impl<T: Record> Cache<T> {
 
     /// Makes the record again from the same version of the object, for a reader that would now keep more of it.
     pub fn reread(&self, object: &RawObject<'_>) {
-        let Some(new) = self.read(object) else { return };
+        let Ok(Some(new)) = self.read(object) else { return };
         let mut store = self.store.write();
         if store.records.get(&object.key).is_some_and(|(version, _)| *version == object.version) {
-            store.replace(&object.key, Some(new));
+            self.replace(&mut store, &object.key, Some(new));
         }
     }
 
-    fn read(&self, object: &RawObject<'_>) -> Option<Versioned<T>> {
-        (self.reader)(object).map(|record| (object.version, Arc::new(record)))
+    fn read(&self, object: &RawObject<'_>) -> Result<Option<Versioned<T>>, LeftOut> {
+        let Some(mut record) = (self.reader)(object) else { return Ok(None) };
+        if self.selection.usage.as_ref().is_some_and(|usage| usage.is_past_limit(&object.key.namespace)) {
+            record = record.reduced().ok_or(LeftOut)?;
+        }
+        Ok(Some((object.version, Arc::new(record))))
     }
 
-    /// The record of a listed object, which is the stored one if the object is unchanged.
-    fn read_listed(&self, object: &RawObject<'_>) -> Option<Versioned<T>> {
-        let known = self.store.read().records.get(&object.key).filter(|(known, _)| *known == object.version).cloned();
-        known.or_else(|| self.read(object))
+    /// Adds a listed object. It keeps its stored record if it is unchanged.
+    fn read_listed(&self, object: &RawObject<'_>, list: &mut List<T>) {
+        let key = &object.key;
+        let known = self.store.read().records.get(key).filter(|(known, _)| *known == object.version).cloned();
+        let is_new = known.is_none();
+        match known.map_or_else(|| self.read(object), |known| Ok(Some(known))) {
+            Ok(Some(found)) => {
+                let usage = self.selection.usage.as_ref().filter(|_| is_new);
+                list.reservations
+                    .extend(usage.map(|usage| usage.reserve(&key.namespace, store::bytes(key, &*found.1))));
+                list.records.insert(key.clone(), found);
+            }
+            Ok(None) => {}
+            Err(LeftOut) => drop(list.incomplete.insert(key.namespace.clone())),
+        }
+    }
+
+    fn note_left_out(&self, namespace: &Arc<str>) {
+        if self.incomplete.lock().insert(namespace.clone()) {
+            tracing::warn!(kind = self.resource.kind, %namespace, "objects are left out: {PAST_LIMIT}");
+            self.state_changes.send_replace(());
+        }
+    }
+
+    fn replace(&self, store: &mut Store<T>, key: &Key, new: Option<Versioned<T>>) -> Option<Arc<T>> {
+        let new_bytes = new.as_ref().map_or(0, |(_, new)| store::bytes(key, &**new));
+        let old = store.replace(key, new);
+        if let Some(usage) = &self.selection.usage {
+            usage.replace(&key.namespace, old.as_ref().map_or(0, |old| store::bytes(key, &**old)), new_bytes);
+        }
+        old
     }
 
     /// Replaces a source's records in one step, so that no reader sees half of a list.
-    fn replace_all(&self, watch: &NamespaceWatch, listed: BTreeMap<Key, Versioned<T>>) {
+    fn replace_all(&self, watch: &NamespaceWatch, list: List<T>) {
+        let List { records: listed, incomplete, reservations } = list;
+        incomplete.iter().for_each(|namespace| self.note_left_out(namespace));
         let gone = self.keys(watch.namespace.as_deref()).into_iter().filter(|key| !listed.contains_key(key));
         let mut changes: Vec<_> = gone.map(|key| (key, None)).collect();
         let is_new =
             |(key, (_, record)): &(Key, Versioned<T>)| self.get(key).is_none_or(|old| !Arc::ptr_eq(&old, record));
         changes.extend(listed.into_iter().filter(is_new).map(|(key, record)| (key, Some(record))));
+        drop(reservations);
         self.commit(changes);
+        let is_whole = |namespace: &Arc<str>| watch.covers(namespace) && !incomplete.contains(namespace);
+        if self.incomplete.lock().extract_if(.., is_whole).count() > 0 {
+            self.state_changes.send_replace(());
+        }
         // What was written and has been deleted since will never be seen.
         watch.overdue.store(0, Relaxed);
     }
 
     fn commit(&self, changes: Vec<(Key, Option<Versioned<T>>)>) {
         let mut store = self.store.write();
-        let old: Vec<_> = changes.iter().map(|(key, new)| store.replace(key, new.clone())).collect();
+        let old: Vec<_> = changes.iter().map(|(key, new)| self.replace(&mut store, key, new.clone())).collect();
         drop(store);
         let listeners: Vec<_> = self.listeners.lock().iter().filter_map(Weak::upgrade).collect();
         for ((key, new), old) in changes.iter().zip(&old) {
@@ -246,69 +313,4 @@ impl<T: Record> Cache<T> {
 }
 
 #[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    struct Coloured(String);
-
-    impl Record for Coloured {
-        fn indexes(&self) -> Vec<Index> {
-            vec![Index::of(&self.0)]
-        }
-
-        fn unreadable_part(&self) -> Option<&'static str> {
-            self.0.is_empty().then_some("colour")
-        }
-    }
-
-    fn cache() -> Arc<Cache<Coloured>> {
-        let resource = ApiResource::erase::<k8s_openapi::api::core::v1::Pod>(&());
-        Cache::new(resource, Selection::default(), |object| object.fields.get("colour").map(Coloured))
-    }
-
-    fn list(cache: &Cache<Coloured>, objects: &[(&str, u64, &str)]) {
-        let listed = objects.iter().map(|(name, version, colour)| {
-            let metadata = json!({"name": name, "resourceVersion": version.to_string()});
-            let text = json!({"metadata": metadata, "colour": colour}).to_string();
-            (Key::new("", name), cache.read_listed(&RawObject::parse(&text)).unwrap())
-        });
-        cache.replace_all(&cache.watches[0], listed.collect());
-    }
-
-    #[test]
-    fn a_list_reports_only_what_changed() {
-        let cache = cache();
-        list(&cache, &[("same", 1, "red"), ("edited", 2, "red"), ("deleted", 3, "")]);
-        assert_eq!(cache.unreadable_objects(), 1);
-
-        let changed = Arc::new(Mutex::new(Vec::new()));
-        let log = changed.clone();
-        let _subscription = cache.subscribe(move |key, _, _| log.lock().push(key.to_string()));
-        list(&cache, &[("same", 1, "red"), ("edited", 4, "blue")]);
-        assert_eq!(
-            [cache.count(Index::of("red")), cache.count(Index::of("blue")), cache.unreadable_objects()],
-            [1, 1, 0]
-        );
-        assert_eq!(*changed.lock(), ["deleted", "edited"]);
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn a_cache_lags_until_the_watch_or_a_new_list_brings_our_write() {
-        let cache = cache();
-        let key = Key::new("", "a");
-        let watched = |version| cache.watches[0].advance(version);
-        watched(1);
-        assert!(cache.caught_up(&key, 1).await && !cache.is_lagging());
-        assert!(!cache.caught_up(&key, 3).await);
-        watched(2);
-        assert!(cache.is_lagging());
-        watched(3);
-        assert!(!cache.is_lagging());
-
-        assert!(!cache.caught_up(&key, 4).await && cache.is_lagging());
-        list(&cache, &[]);
-        assert!(!cache.is_lagging());
-    }
-}
+mod tests;

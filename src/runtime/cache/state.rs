@@ -1,7 +1,10 @@
 //! One watch of a cache, and how far its records can be trusted.
 
 use std::{
-    sync::{Arc, atomic::AtomicU64},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64},
+    },
     time::Duration,
 };
 
@@ -31,6 +34,8 @@ pub(super) struct NamespaceWatch {
     pub progress: watch::Sender<Option<u64>>,
     /// The highest version that we wrote and gave up waiting for.
     pub overdue: AtomicU64,
+    /// Whether an object has been deleted in a namespace of which some are left out.
+    pub may_have_room: AtomicBool,
     health: Mutex<Health>,
 }
 
@@ -42,9 +47,19 @@ struct Health {
 }
 
 impl NamespaceWatch {
+    pub fn covers(&self, namespace: &str) -> bool {
+        self.namespace.as_deref().is_none_or(|own| own == namespace)
+    }
+
     pub fn new(namespace: Option<String>) -> Self {
         let health = Health { state: State::Loading, has_started: false, is_failing: false, refused_since: None };
-        Self { namespace, progress: watch::Sender::new(None), overdue: AtomicU64::new(0), health: health.into() }
+        Self {
+            namespace,
+            progress: watch::Sender::new(None),
+            overdue: AtomicU64::new(0),
+            may_have_room: AtomicBool::new(false),
+            health: health.into(),
+        }
     }
 
     pub fn state(&self) -> State {

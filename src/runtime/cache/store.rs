@@ -11,12 +11,23 @@ use smallvec::SmallVec;
 use crate::runtime::Key;
 
 /// What a cache keeps of an object.
-pub trait Record: Send + Sync + 'static {
+pub trait Record: Sized + Send + Sync + 'static {
     /// Whether the metadata is all that the record is made from.
     const METADATA_ONLY: bool = false;
 
     fn indexes(&self) -> Vec<Index> {
         Vec::new()
+    }
+
+    /// About how many bytes it holds beyond its own size. It must not change.
+    fn heap_bytes(&self) -> usize {
+        0
+    }
+
+    /// What is kept of it while its namespace is past its limit of memory. With `None`, the cache is not trusted
+    /// about that namespace until it has been listed again.
+    fn reduced(self) -> Option<Self> {
+        None
     }
 
     /// Which part of the object was too large or too deep to keep.
@@ -35,6 +46,12 @@ impl Index {
         static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
         Self(HASHER.hash_one(terms))
     }
+}
+
+/// What a record takes, with its key and its entries in the indexes.
+pub(super) fn bytes<T: Record>(key: &Key, record: &T) -> usize {
+    const ENTRY_BYTES: usize = 256;
+    ENTRY_BYTES + key.name.len() + size_of::<T>() + record.heap_bytes()
 }
 
 pub(super) type Versioned<T> = (u64, Arc<T>);
