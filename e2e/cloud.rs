@@ -84,7 +84,9 @@ fn an_epoch_change_keeps_a_proxy_serving_and_a_pool_in_use_stays() {
         )
     });
     sandbox.apply(&nodes.concat());
+    assert_contains(&run(&sandbox.tollgate("rollout status proxy/default --wait")).refusal(), &["no NodePool"]);
     sandbox.apply(&pool("small", 1));
+    run(&sandbox.tollgate("rollout status proxy/default --wait --timeout 120s")).ok();
     sandbox.ready("tunnel/db");
     sandbox.apply(&pool("small", 2));
     epochs(json!([[1, "small", 2, 1, "Current"]]));

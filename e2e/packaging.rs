@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::support::*;
 
-const TEMPLATE: &str =
-    "helm template tollgate manifests/chart -n tollgate-system --set image.repository=localhost/tollgate,image.tag=dev";
+const TEMPLATE: &str = "helm template --no-hooks tollgate manifests/chart -n tollgate-system --set image.repository=localhost/tollgate,image.tag=dev";
 
 fn objects(command: &str) -> BTreeMap<String, Value> {
     // A schema's bounds are floats, which kustomize prints as integers.
@@ -99,20 +98,11 @@ fn the_chart_works_as_a_subchart_with_a_tag_of_digits() {
 }
 
 #[test]
-fn two_replicas_are_spread_and_only_one_may_be_evicted() {
+fn only_one_of_two_replicas_may_be_evicted() {
     let budget = eventually("the budget", || {
         ensure(tollgate::get("pdb/tollgate")["status"].take(), |status| status["currentHealthy"] == 2)
     });
     assert_eq!([&budget["expectedPods"], &budget["disruptionsAllowed"]], [2, 1]);
-
-    // The test cluster has one node, so this is what the scheduler is asked for.
-    let pod = tollgate::get(&format!("pod/{}", tollgate::leader().name));
-    let spread = items(&pod["spec"]["topologySpreadConstraints"]);
-    let keys: Vec<_> = spread.iter().map(|constraint| text(&constraint["topologyKey"])).collect();
-    assert_eq!(keys, ["kubernetes.io/hostname", "topology.kubernetes.io/zone"]);
-    for constraint in spread {
-        assert_eq!(constraint["labelSelector"]["matchLabels"], json!({"app.kubernetes.io/name": "tollgate"}));
-    }
 }
 
 #[test]

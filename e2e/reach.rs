@@ -35,7 +35,7 @@ fn a_proxy_serves_only_port_forwards_until_allow_from_names_a_peer() {
     sandbox.kubectl(&format!("delete {POLICY}")).ok();
     eventually("both ways", || ensure(greetings(), |greetings| *greetings == ["db", "db"]));
 
-    // The kubelet gives a draining pod no new listeners, so it keeps the policy and is stopped.
+    // The kubelet gives a draining pod no new listeners, so the policy stays until that pod is stopped.
     let mut open = Connection::open(&addresses[1]).unwrap();
     sandbox.kubectl("delete pods --all --wait=false").ok();
     eventually("a new pod", || {
@@ -43,11 +43,9 @@ fn a_proxy_serves_only_port_forwards_until_allow_from_names_a_peer() {
     });
     assert!(open.is_open());
     allow_from(&Value::Null);
-    open.closes_within(20);
-    assert!(!sandbox.get(POLICY).is_null());
+    within(20, "no policy", || ensure(sandbox.get(POLICY), Value::is_null));
+    assert!(!open.is_open());
     assert_eq!(greetings(), ["", ""]);
-    sandbox.kubectl("delete pods --all --force").ok();
-    sandbox.until(POLICY, Value::is_null);
 }
 
 #[test]

@@ -179,7 +179,7 @@ fn the_real_envoy_loads_every_golden_configuration() {
             let sockets = run(&format!("{inside} ss -Htln")).ok();
             assert_eq!(
                 sockets.lines().count(),
-                count("listeners.yaml"),
+                count("listeners.yaml") - listeners.matches("{pipe: ").count(),
                 "only the Tunnels and ports 9901 and 9902 are on TCP:\n{sockets}"
             );
             loaded.insert(path.clone());

@@ -12,6 +12,7 @@ use anyhow::{Context, Result, bail};
 use kube::Config;
 use tokio::{
     net::TcpListener,
+    sync::Notify,
     task::{Id, JoinSet},
 };
 
@@ -22,6 +23,7 @@ use crate::{
     http::{Server, Shutdown},
     platform,
     reconcile::Leader,
+    replicas::{self, SilentReplicas},
     runtime::{Key, client::Clients, crds, lease::Election, metrics::Metrics},
     tls::{Served, files::Files, managed::Managed},
     webhook::Webhook,
@@ -106,18 +108,23 @@ async fn start(
     if options.installs_crds {
         crds::install(&clients.calls).await.context("cannot install the CRDs")?;
     }
+    let reconnect = Arc::new(Notify::new());
     match files {
         Some(files) => background.spawn("certificate", files.run()),
-        None => background
-            .spawn("certificate", Managed::new(clients.clone(), &service, settings.clone(), certificate.clone()).run()),
+        None => background.spawn(
+            "certificate",
+            Managed::new(clients.clone(), &service, settings.clone(), certificate.clone()).run(reconnect.clone()),
+        ),
     }
 
-    let nudged = crate::replicas::nudge_older(clients.calls.clone());
+    let nudged = replicas::nudge_older(clients.calls.clone());
     tokio::spawn(async {
         nudged.await.inspect_err(|error| tracing::debug!(%error, "cannot nudge the older replicas"))
     });
 
     let caches = Arc::new(Caches::new(&clients.calls, &service, &settings));
+    background
+        .spawn("replicas", SilentReplicas { client: clients.calls.clone(), caches: caches.clone(), reconnect }.run());
 
     let admin_listener = listen(options.admin_port).await?;
     let webhook_listener = listen(options.webhook_port).await?;
@@ -129,7 +136,7 @@ async fn start(
             .run(admin_listener),
     );
 
-    let webhook = Webhook::new(clients.calls.clone(), caches.clone(), settings.clone(), &metrics)?;
+    let webhook = Webhook::new(clients.calls.clone(), service.clone(), caches.clone(), settings.clone(), &metrics)?;
     let webhook = Server {
         router: webhook.router(),
         tls: Some(certificate.acceptor()?),
@@ -176,7 +183,7 @@ pub fn all_metrics() -> Metrics {
     let settings = Reloader::start(None, &metrics).unwrap().current();
     let caches = Arc::new(Caches::new(&client, &Key::new("a", "b"), &settings));
     Admin::new(caches.clone(), Served::new(&metrics).unwrap(), Default::default(), &metrics).unwrap();
-    Webhook::new(client.clone(), caches.clone(), settings.clone(), &metrics).unwrap();
+    Webhook::new(client.clone(), Key::new("a", "b"), caches.clone(), settings.clone(), &metrics).unwrap();
     Leader::new(client, caches, settings, String::new(), false, &metrics).unwrap();
     metrics
 }

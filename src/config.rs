@@ -12,7 +12,7 @@ use tokio::sync::watch;
 
 use crate::{
     api::Kind,
-    model::{settings::Settings, yaml},
+    model::{input::yaml, settings::Settings},
     runtime::metrics::Metrics,
 };
 
@@ -129,6 +129,7 @@ impl Reloader {
         };
         // Caches that changed scope one by one could show a Proxy without its Tunnels.
         let running = self.current.borrow().clone();
+        settings.next_scope = Some(settings.runtime.scope(Kind::Proxy).clone());
         let mut needs_restart = replace(&mut settings.runtime, running.runtime.clone()) != running.runtime;
         // Where namespaces are listed, KEDA's is one of those watched.
         if !running.runtime.scope(Kind::Function).namespaces().is_empty() {

@@ -61,11 +61,11 @@ pub struct Server {
 }
 
 /// Whether a connection has had a successful answer, and when it was last answered or else accepted.
-type Standing = Arc<Mutex<(bool, Instant)>>;
+type Activity = Arc<Mutex<(bool, Instant)>>;
 
 struct Open {
     peer: IpAddr,
-    standing: Standing,
+    activity: Activity,
     task: AbortHandle,
 }
 
@@ -74,7 +74,7 @@ fn evict(open: &mut HashMap<Id, Open>) {
     let mut counts = HashMap::<IpAddr, usize>::new();
     open.values().for_each(|connection| *counts.entry(connection.peer).or_default() += 1);
     let least =
-        open.values().min_by_key(|connection| (Reverse(counts.get(&connection.peer)), *connection.standing.lock()));
+        open.values().min_by_key(|connection| (Reverse(counts.get(&connection.peer)), *connection.activity.lock()));
     if let Some(evicted) = least.map(|connection| connection.task.id()).and_then(|id| open.remove(&id)) {
         evicted.task.abort();
     }
@@ -111,9 +111,9 @@ impl Server {
             if open.len() >= MAX_CONNECTIONS {
                 evict(&mut open);
             }
-            let standing = Arc::new(Mutex::new((false, Instant::now())));
-            let task = tasks.spawn(self.clone().connect(stream, standing.clone()));
-            open.insert(task.id(), Open { peer: peer.ip(), standing, task });
+            let activity = Arc::new(Mutex::new((false, Instant::now())));
+            let task = tasks.spawn(self.clone().connect(stream, activity.clone()));
+            open.insert(task.id(), Open { peer: peer.ip(), activity, task });
         }
         drop(listener);
         let _ = timeout(FINISH_TIMEOUT, async { while tasks.join_next().await.is_some() {} }).await;
@@ -129,24 +129,24 @@ impl Server {
         .await
     }
 
-    async fn connect(self, stream: TcpStream, standing: Standing) {
+    async fn connect(self, stream: TcpStream, activity: Activity) {
         let _ = stream.set_nodelay(true);
-        let Some(tls) = &self.tls else { return self.serve(stream, standing).await };
+        let Some(tls) = &self.tls else { return self.serve(stream, activity).await };
         match timeout(FIRST_REQUEST_TIMEOUT, tls.accept(stream)).await {
-            Ok(Ok(stream)) => self.serve(stream, standing).await,
+            Ok(Ok(stream)) => self.serve(stream, activity).await,
             Ok(Err(error)) => tracing::debug!(%error, "TLS handshake failed"),
             Err(_) => {}
         }
     }
 
-    async fn serve(self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, standing: Standing) {
+    async fn serve(self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, activity: Activity) {
         let router = &TowerToHyperService::new(self.router);
-        let standing = &standing;
+        let activity = &activity;
         let shutdown = &self.shutdown;
         let service = service_fn(|request| async move {
             let mut response = router.call(request).await?;
             if response.status().is_success() {
-                *standing.lock() = (true, Instant::now());
+                *activity.lock() = (true, Instant::now());
             }
             if shutdown.draining.is_cancelled() {
                 response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
@@ -159,7 +159,7 @@ impl Server {
         // This also ends a client that has stopped reading its answers.
         let stalled = async {
             loop {
-                let (answered, since) = *standing.lock();
+                let (answered, since) = *activity.lock();
                 let limit = if answered { IDLE_TIMEOUT } else { FIRST_REQUEST_TIMEOUT };
                 match limit.checked_sub(since.elapsed()) {
                     Some(left) => sleep(left).await,

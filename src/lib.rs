@@ -6,6 +6,7 @@
 mod cli;
 
 mod app;
+mod check;
 mod client;
 
 mod admin;

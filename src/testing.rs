@@ -9,9 +9,9 @@ use serde_json::Value;
 use crate::{
     api::Object,
     model::{
-        session_keys::{Identity, Pin, SessionKeys, SigningKey},
+        input::yaml,
+        session::keys::{Identity, Pin, SessionKeys, SigningKey},
         settings::Settings,
-        yaml,
     },
 };
 

@@ -10,10 +10,10 @@ use std::{
 /// From the top down. A module may import only from later layers, and not from its own.
 const LAYERS: [&[&str]; 12] = [
     &["cli"],
-    &["app", "client"],
-    &["admin", "reconcile", "webhook"],
+    &["app", "check", "client"],
+    &["admin", "reconcile", "replicas", "webhook"],
     &["caches", "tls"],
-    &["config", "http", "replicas"],
+    &["config", "http"],
     &["runtime"],
     &["platform"],
     &["plan"],
@@ -40,7 +40,10 @@ fn sources(directory: &str) -> Vec<(String, PathBuf, String)> {
     }
     let is_source = |path: &PathBuf| {
         let skipped = ["tests.rs", "testing.rs", "reference.rs", "lib.rs", "main.rs"];
-        path.extension().is_some_and(|extension| extension == "rs") && !skipped.iter().any(|name| path.ends_with(name))
+        let is_test = path.parent().is_some_and(|directory| directory.ends_with("tests"));
+        path.extension().is_some_and(|extension| extension == "rs")
+            && !is_test
+            && !skipped.iter().any(|name| path.ends_with(name))
     };
     let read = |path: PathBuf| {
         let first = Path::new(path.strip_prefix(directory).unwrap().iter().next().unwrap());

@@ -24,7 +24,8 @@ fn each_cause_is_named_once_and_a_clients_own_close_is_not() {
         spec("mute", NODE, mute.local_addr().unwrap().port(), ""),
     ];
     sandbox.apply(&(proxy("default", "{drainTimeout: 1s}") + &tunnels.concat()));
-    sandbox.ready("tunnels --all");
+    sandbox.ready("tunnel/refuses tunnel/silent tunnel/full tunnel/mute");
+    sandbox.reason("tunnel/unresolved", "HostNotResolved", "");
     let laptop = Laptop::new(&sandbox, "--clusterrole tollgate-connect");
     let config =
         format!("--kubeconfig {}", laptop.write("config", laptop.kubeconfig(json!({}), json!({})).to_string()));

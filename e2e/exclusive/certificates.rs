@@ -106,12 +106,9 @@ fn mounted_files_reload_and_a_half_written_pair_leaves_the_old_one_serving() {
     };
     store(&old[1], &old[2]);
     let issued = agreed_certificate(&[]);
-    let without_cert_manager =
-        "resources: [../../certs/cert-manager]\npatches: [{path: patch.json, target: {group: cert-manager.io}}]";
-    apply_overlay(
-        without_cert_manager,
-        &json!({"$patch": "delete", "apiVersion": "cert-manager.io/v1", "kind": "Any", "metadata": {"name": "any"}}),
-    );
+    let delete =
+        json!({"$patch": "delete", "apiVersion": "cert-manager.io/v1", "kind": "Any", "metadata": {"name": "any"}});
+    apply_overlay("certs/cert-manager", [json!({"patch": delete.to_string(), "target": {"group": "cert-manager.io"}})]);
     tollgate::kubectl("rollout status deployment/tollgate --timeout 120s").ok();
     eventually("old pods gone", || ensure(items(&tollgate::get("pods")["items"]).len(), |count| *count == 2));
     set_bundles(json!(ByteString([&old[0][..], &new[0]].concat())));

@@ -68,9 +68,13 @@ fn a_rolling_restart_fails_no_admission_and_rewrites_nothing() {
         "rounded",
         "{template: {spec: {envoy: {resources: {requests: {cpu: '0.010', memory: 1024Ki}}}}}}",
     ));
-    sandbox.ready("tunnels,proxies --all");
-    let own =
-        |writes: Vec<String>| writes.into_iter().filter(|write| write.contains(&sandbox.name)).collect::<Vec<_>>();
+    sandbox.ready("tunnel/db tunnel/named proxy/default proxy/rounded");
+    sandbox.reason("tunnel/unresolved", "HostNotResolved", "");
+    // Each leader records once that it is not ready.
+    let is_expected = |write: &String| write.starts_with(&format!("create events {}/unresolved.", sandbox.name));
+    let own = |writes: Vec<String>| {
+        Vec::from_iter(writes.into_iter().filter(|write| write.contains(&sandbox.name) && !is_expected(write)))
+    };
     eventually("rest", || ensure(Audit::from_now().writes_over_renewals(2), Vec::is_empty));
 
     // Earlier tests' namespaces can take minutes to go.
@@ -83,6 +87,7 @@ fn a_rolling_restart_fails_no_admission_and_rewrites_nothing() {
     // Longer than a round of lookups and of polls, and it includes a watch being renewed.
     let mut writes = Audit::from_now().writes_over_renewals(11);
     writes.retain(|write| !going.split_whitespace().any(|namespace| write.contains(&format!(" {namespace}/"))));
+    writes.retain(|write| !is_expected(write));
     assert_eq!(writes, [""; 0], "at rest only the Lease is written");
     assert_eq!(own(audit.writes()), [""; 0], "so no empty or partial configuration was published either");
 }

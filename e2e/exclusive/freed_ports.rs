@@ -40,4 +40,13 @@ fn a_freed_port_rests_and_a_service_waits_until_the_old_listener_is_gone() {
     drop(paused);
     assert_eq!(granted("prod"), 20_000);
     assert_eq!(sandbox.forward("prod").connect().greeting, "other");
+
+    // A ConfigMap whose Proxy is not in the cache, as when the watch of Proxies lags.
+    sandbox.kubectl("delete tunnel/prod").ok();
+    sandbox.kubectl("delete proxy/default --cascade=orphan").ok();
+    tollgate::restart_at_once();
+    sandbox.apply(&wishing("early", 20_000));
+    assert_eq!(sandbox.reason("tunnel/early", "ProxyNotFound", "")["status"]["transitPort"], Value::Null);
+    sandbox.apply(&proxy("default", "{}"));
+    assert_ne!(granted("early"), 20_000);
 }

@@ -61,6 +61,9 @@ fn helm_installs_upgrades_and_uninstalls_and_then_the_binary_alone_installs() {
     outside.ready("tunnel/db");
     eventually("admission", || outside.dry_run(&tunnel("ssh", NODE, 22)).result());
     assert_eq!(get(NODE, 18080, "/readyz").unwrap().0, 200);
+    // No peer would match a pod on the node's network on every CNI.
+    let from_tollgate = |policy: &Value| policy["spec"]["ingress"][0]["from"].is_array();
+    inside.until("networkpolicy/ktunnels-proxy-default", |policy| policy.is_object() && !from_tollgate(policy));
 
     // The applies keep the API server's connections to the old pods open.
     helm("settings.policy.deny[0].ports[0]=21");
@@ -80,6 +83,13 @@ fn helm_installs_upgrades_and_uninstalls_and_then_the_binary_alone_installs() {
     });
     assert_contains(&outside.dry_run(&ssh).refusal(), &["denies port 22"]);
 
+    inside.until("networkpolicy/ktunnels-proxy-default", from_tollgate);
+    let guarded = outside;
+    apply(&guarded, &sessions::guarded("db", NODE, 1));
+    eventually("a Session", || guarded.pipe("create -f -", &sessions::Key::new().session("a", json!({}))).result());
+    guarded.ready("session/a");
+    assert_contains(&run("helm uninstall team -n gate --wait").refusal(), &["run `tollgate session end --all -A`"]);
+    run(&format!("{TOLLGATE} session end --all -A")).ok();
     run("helm uninstall team -n gate --wait").ok();
     assert_eq!(
         run("kubectl get mutatingwebhookconfigurations,clusterroles -l app.kubernetes.io/name=tollgate -o name").ok(),

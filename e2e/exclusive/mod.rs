@@ -9,6 +9,7 @@ mod freed_ports;
 mod install;
 mod large_objects;
 mod load;
+mod nodes;
 mod open_files;
 mod optional_apis;
 mod rights;
@@ -25,13 +26,10 @@ struct Restore;
 impl Drop for Restore {
     fn drop(&mut self) {
         let restore = || {
-            let overlay = "resources: [../../manifests]\npatches: [{path: patch.json}]";
-            let metadata = json!({"name": "tollgate", "namespace": "tollgate-system"});
-            let patch = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"config.yaml": tollgate::COMMON_SETTINGS}});
             if !tollgate::get("configmap/tollgate").is_null() {
                 tollgate::configure(tollgate::COMMON_SETTINGS);
             }
-            apply_overlay(overlay, &patch);
+            apply_overlay("manifests", []);
             tollgate::rolled_out();
             if tollgate::total("tollgate_settings_in_force") < 2.0 {
                 tollgate::restart_at_once();
@@ -43,11 +41,16 @@ impl Drop for Restore {
     }
 }
 
-fn apply_overlay(kustomization: &str, patch: &Value) {
+/// Applies the kustomization `base`, with the common settings and these entries of `patches`.
+fn apply_overlay(base: &str, patches: impl IntoIterator<Item = Value>) {
+    let metadata = json!({"name": "tollgate", "namespace": "tollgate-system"});
+    let data = json!({"config.yaml": tollgate::COMMON_SETTINGS});
+    let settings = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data});
+    let patches: Vec<_> = patches.into_iter().chain([json!({"patch": settings.to_string()})]).collect();
     // Kustomize takes only relative paths.
     let directory = tempfile::tempdir_in("e2e").unwrap();
-    std::fs::write(directory.path().join("kustomization.yaml"), kustomization).unwrap();
-    std::fs::write(directory.path().join("patch.json"), patch.to_string()).unwrap();
+    let kustomization = json!({"resources": [format!("../../{base}")], "patches": patches});
+    std::fs::write(directory.path().join("kustomization.yaml"), kustomization.to_string()).unwrap();
     run(&format!("kubectl apply -k {}", directory.path().display())).ok();
 }
 

@@ -1,7 +1,7 @@
 //! Rights and budgets that depend on the settings.
 
 use super::{Restore, large_objects::noise};
-use crate::support::{net::*, *};
+use crate::support::{net::*, sessions::RawConnection, *};
 
 #[test]
 fn tollgate_makes_no_route_and_lends_no_pool_that_the_user_could_not_have() {
@@ -73,7 +73,9 @@ fn tollgate_makes_no_route_and_lends_no_pool_that_the_user_could_not_have() {
 #[test]
 fn what_passes_no_webhook_is_bounded_too_and_affects_only_its_namespace() {
     let _restore = Restore;
-    let tenant = Sandbox::new("swollen");
+    let tenant = Sandbox::new("swollen").with_guarded_database("{}");
+    tenant.user("alice", &["connect"]);
+    let mut hers = RawConnection::start(&tenant, "alice", "a", json!({}));
     let other = Sandbox::new("swollen-other");
     tollgate::configure("policy: {maxMemoryPerNamespace: 1Mi}");
     tenant.apply(&(0..12).map(|index| proxy(&format!("p{index}"), "{replicas: 0}")).collect::<String>());
@@ -86,7 +88,9 @@ fn what_passes_no_webhook_is_bounded_too_and_affects_only_its_namespace() {
         tenant.patch(&format!("configmap/ktunnels-proxy-p{index}"), json!({"metadata": {"annotations": annotations}}));
     }
     tenant.reason("proxy/p0", "WatchFailed", "take more than twice policy.maxMemoryPerNamespace");
-    assert_eq!(tenant.list("proxies,deployments").len(), 24);
+    assert_eq!(tenant.list("proxies,deployments").len(), 26);
+    tenant.patch("session/a", json!({"spec": {"ended": true}}));
+    hers.closes_within(10);
     let other = other.with_database();
     assert_eq!(other.connect("db").connect().greeting, "db");
 

@@ -35,8 +35,19 @@ fn without_tollgate_nothing_starts_or_outlasts_its_time_and_a_session_outlives_r
         let session = key.session(name, json!({"spec": spec}));
         eventually("no webhooks", || sandbox.pipe("create -f -", &session).result());
     }
-    within(30, "a refusal", || ensure(key.greeting(&address, &short), String::is_empty));
-    capped.closes_within(25);
+    other.kubectl("delete pods --all --force").ok();
+    // The last that Envoy lets in is opened just before the expiry.
+    let mut latest = Vec::new();
+    within(30, "a refusal", || {
+        let mut connection = RawConnection::open(&address, &short, &key.options());
+        if !connection.is_open() {
+            return Ok(());
+        }
+        latest.push(connection);
+        Err(())
+    });
+    latest.last_mut().unwrap_or(&mut capped).closes_within(10);
+    capped.closes_within(1);
     assert_eq!(sandbox.get("session/short")["status"]["state"], "Active", "Envoy did that alone");
 
     let role: Value = serde_json::from_str(&run("kubectl get clusterrole tollgate -o json").ok()).unwrap();
@@ -55,6 +66,14 @@ fn without_tollgate_nothing_starts_or_outlasts_its_time_and_a_session_outlives_r
     sandbox.reason("session/short", "Expired", "");
     tollgate::Audit::from_now().writes_over_renewals(5);
     assert!(lasting.is_open() && draining.is_open());
+    // This leader has never seen the object of the pod that still drains.
+    run(&format!(
+        "kubectl patch clusterrole tollgate --type json -p '{}'",
+        json!([{"op": "add", "path": "/rules/-", "value": role["rules"][index]}])
+    ))
+    .ok();
+    eventually("the end", || run(&other.tollgate("session end a --timeout 15s")).result());
+    draining.closes_within(1);
 
     run("e2e/cluster signal KILL kube-apiserver").ok();
     assert_eq!(alice.connect().greeting, "db");
@@ -93,6 +112,17 @@ fn the_settings_bound_requests_records_the_scope_and_new_namespaces() {
     let refusal = sandbox.dry_run(&Key::new().session("a", json!({}))).refusal();
     assert_contains(&refusal, &["spec.tunnel: Tunnel db is outside Tollgate's runtime.scope"]);
     sandbox.until(&lapsed, Value::is_null);
+    sandbox.until("session/hers", |session| session.is_null() || session["status"]["state"] == "Ended");
+
+    // Until the restart the old scope is in force, and it would then be too late to end a Session.
+    let other = Sandbox::new("session-leaving");
+    tollgate::configure("runtime: {scope: {namespaces: [default]}}");
+    other.apply(&guarded("db", NODE, 1));
+    eventually("a refusal", || {
+        ensure(other.dry_run(&Key::new().session("a", json!({}))).stderr, |said| {
+            said.contains("outside Tollgate's runtime.scope")
+        })
+    });
 }
 
 #[test]
@@ -122,4 +152,27 @@ fn ending_closes_that_persons_connections_and_nobody_elses() {
     alice.is_told("it expired at");
     assert!(bystander.is_open());
     assert_eq!(sandbox.list("sessions").len(), 5, "connect started no other");
+}
+
+#[test]
+fn a_narrower_scope_and_an_uninstall_wait_until_sessions_have_ended() {
+    let _restore = Restore;
+    let sandbox = Sandbox::new("uninstall").with_guarded_database("{}");
+    sandbox.user("alice", &["connect"]);
+    let mut hers = RawConnection::start(&sandbox, "alice", "hers", json!({}));
+    let scope = |namespace: &str| {
+        let patch = json!({"data": {"config.yaml": format!("runtime: {{scope: {{namespaces: [{namespace}]}}}}")}});
+        tollgate::kubectl(&format!("patch configmap tollgate --dry-run=server -p '{patch}'"))
+    };
+    eventually("both replicas' caches", || {
+        (0..5).try_for_each(|_| ensure(scope("default").code, |code| *code != 0).map(drop))
+    });
+    assert_contains(&scope("default").refusal(), &["run `tollgate session end --all -n NAMESPACE`"]);
+    scope(&sandbox.name).ok();
+
+    let refusal = run("kubectl delete -k manifests").refusal();
+    assert_contains(&refusal, &["that would leave Sessions (1) that nothing could end"]);
+    sandbox.reason("session/hers", "Uninstalled", "");
+    hers.closes_within(10);
+    sandbox.until("session/hers", |session| session["status"]["state"] == "Ended");
 }

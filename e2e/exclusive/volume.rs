@@ -29,6 +29,22 @@ fn stall_downloads(sandbox: &Sandbox, server: &TcpListener, bystander: &mut Conn
 }
 
 #[test]
+fn a_burst_of_a_thousand_tunnels_leaves_ten_proxies_ready() {
+    let sandbox = Sandbox::new("burst");
+    sandbox.apply(&(0..10).map(|index| proxy(&format!("p{index}"), "{}")).collect::<String>());
+    eventually("pods", || ensure(sandbox.pods().len(), |count| *count == 10));
+    sandbox.ready("pods --all");
+    let ready_since =
+        || sandbox.pods().iter().map(|pod| condition(pod, "Ready")["lastTransitionTime"].take()).collect::<Vec<_>>();
+    let before = ready_since();
+    let tunnel = |index: u16| tunnel_on(&format!("p{}", index % 10), &format!("t{index}"), NODE, 1000 + index);
+    create_in_parallel(&sandbox, &(0..1000).map(tunnel).collect::<Vec<_>>(), 8);
+    sandbox.all_ready(1000);
+    assert_eq!(ready_since(), before);
+    run(&format!("kubectl delete namespace {} --timeout 300s", sandbox.name)).ok();
+}
+
+#[test]
 fn one_proxy_holds_a_thousand_tunnels_refuses_the_next_and_delays_no_other_tenant() {
     let sandbox = Sandbox::new("decorated-thousand").with_open_database();
     let quiet = Sandbox::new("decorated-quiet");

@@ -3,6 +3,7 @@
 mod cert_manager;
 mod functions;
 mod ktunnels;
+mod kube_router;
 
 use crate::support::*;
 

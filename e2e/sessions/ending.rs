@@ -21,7 +21,8 @@ fn an_end_that_a_pod_has_not_confirmed_names_the_pod() {
     sandbox.ready("session/a");
     let pod = sandbox.pods().remove(0);
     let firewall = Firewall::add(&format!("FORWARD -d {} -p tcp --dport 9901 -j DROP", text(&pod["status"]["podIP"])));
-    let cause = format!("is not confirmed: pod {} does not answer on port 9901", text(&pod["metadata"]["name"]));
+    let cause =
+        format!("is not confirmed: pod {} on node node does not answer on port 9901", text(&pod["metadata"]["name"]));
     eventually("the pod's name", || {
         ensure(run(&sandbox.tollgate("session end a --timeout 3s")).refusal(), |said| said.contains(&cause))
     });

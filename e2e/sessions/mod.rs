@@ -5,3 +5,4 @@ mod connect;
 mod draining;
 mod ending;
 mod listener;
+mod missing_pods;

@@ -160,7 +160,7 @@ fn an_upgrade_keeps_a_session_and_the_settings_closes_a_proxy_and_can_be_rolled_
 
     let manifests = run(&format!("{TOLLGATE} manifests --image localhost/tollgate:dev")).ok();
     workloads.survive(|| drop(pipe("kubectl apply -f -", &manifests).ok()));
-    assert_eq!(workloads.revision("hello"), "1", "no Function rolls");
+    assert_eq!(workloads.revision("hello"), "2", "a Function rolls once");
     run(&closed.tollgate("rollout status proxy/default --wait")).ok();
     hers.closes_within(15);
     of_a_pod.closes_within(15);

@@ -37,13 +37,17 @@ spec:
           labelSelector:
             matchLabels:
               app.kubernetes.io/name: tollgate
-        - topologyKey: topology.kubernetes.io/zone
-          maxSkew: 1
-          whenUnsatisfiable: ScheduleAnyway
-          matchLabelKeys: [pod-template-hash]
-          labelSelector:
-            matchLabels:
-              app.kubernetes.io/name: tollgate
+      # The zones are an affinity, as the scheduler scores no constraint on a node that lacks the key of any.
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 1
+              podAffinityTerm:
+                topologyKey: topology.kubernetes.io/zone
+                matchLabelKeys: [pod-template-hash]
+                labelSelector:
+                  matchLabels:
+                    app.kubernetes.io/name: tollgate
       containers:
         - name: tollgate
           image: tollgate

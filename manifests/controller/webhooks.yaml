@@ -1,5 +1,5 @@
-# Tollgate fills in each caBundle. DELETE is not registered, and an object that is being deleted
-# is sent only if its spec changes, so that removing a finalizer never waits on Tollgate.
+# Tollgate fills in each caBundle. DELETE is not registered for our kinds, and an object that is being
+# deleted is sent only if its spec changes, so that removing a finalizer never waits on Tollgate.
 # The annotation stops AKS from editing each namespaceSelector.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
@@ -80,3 +80,38 @@ webhooks:
         apiVersions: [v1alpha1]
         resources: [functions, sessions, nodepools]
         operations: [CREATE, UPDATE]
+  # These two refuse to take away what Tollgate needs while it has Sessions to end. A broken Tollgate can still be removed.
+  - name: install.tollgate.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Ignore
+    timeoutSeconds: 5
+    clientConfig:
+      service: {name: tollgate, namespace: tollgate-system, path: /validate}
+    objectSelector:
+      matchLabels:
+        app.kubernetes.io/name: tollgate
+    rules:
+      - apiGroups: ["", apps, rbac.authorization.k8s.io]
+        apiVersions: [v1]
+        resources: [serviceaccounts, services, deployments, roles, rolebindings, clusterroles, clusterrolebindings]
+        operations: [DELETE]
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [configmaps]
+        operations: [UPDATE]
+  - name: namespace.tollgate.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Ignore
+    timeoutSeconds: 5
+    clientConfig:
+      service: {name: tollgate, namespace: tollgate-system, path: /validate}
+    namespaceSelector:
+      matchLabels:
+        kubernetes.io/metadata.name: tollgate-system
+    rules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [namespaces]
+        operations: [DELETE]

@@ -181,7 +181,9 @@ spec:
                           x-kubernetes-preserve-unknown-fields: true
                         type: array
                       topologySpreadConstraints:
-                        description: As in a pod's spec. `labelSelector` defaults to the Proxy's own pods.
+                        description: >-
+                          As in a pod's spec. `labelSelector` defaults to the Proxy's own pods. Without
+                          any, the pods spread over nodes and zones.
                         items:
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
@@ -195,7 +197,7 @@ spec:
             description: What Tollgate last saw of the Proxy.
             properties:
               conditions:
-                description: Ready, Available and Progressing.
+                description: Ready, Available and Progressing; and while a pod does not answer, Degraded.
                 items:
                   description: One aspect of the object's state.
                   properties:
@@ -231,6 +233,30 @@ spec:
                 description: The generation of the spec that this status describes.
                 format: int64
                 type: integer
+              pods:
+                description: >-
+                  The pods that have started and are not known to have stopped, even if their
+                  objects are gone.
+                items:
+                  properties:
+                    address:
+                      description: Its IP address.
+                      type: string
+                    name:
+                      description: The pod's name.
+                      type: string
+                    node:
+                      description: Its node.
+                      type: string
+                    terminationGracePeriodSeconds:
+                      description: How long it may run once it is deleted.
+                      format: int64
+                      type: integer
+                    uid:
+                      description: Its uid.
+                      type: string
+                  type: object
+                type: array
               ready:
                 description: True when at least one Envoy pod is ready. The same as the Ready condition.
                 type: boolean
@@ -1170,6 +1196,12 @@ spec:
                     type: string
                   time:
                     description: When the request was made, in Unix seconds.
+                    format: int64
+                    type: integer
+                  tunnelRevision:
+                    description: >-
+                      The Tunnel's annotation `tollgate.dev/sessions-revision`. A change that is
+                      undone has still ended the Session.
                     format: int64
                     type: integer
                   tunnelUid:

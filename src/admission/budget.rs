@@ -3,7 +3,7 @@
 use super::{Request, Verdict};
 use crate::{
     api::{Kind, Object},
-    model::{fault::Cause, limits},
+    model::{fault::Cause, input::limits},
 };
 
 pub fn check(request: &Request<'_>, object: &Object, verdict: &mut Verdict) {

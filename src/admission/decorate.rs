@@ -8,7 +8,7 @@ use crate::{
     model::{
         decoration::{Decoration, RuleDetails},
         names,
-        rule::NamespacePattern,
+        policy::rule::NamespacePattern,
         settings::{
             Settings,
             decorators::{DecoratorRule, Source},

@@ -6,7 +6,10 @@ use serde_json::Value;
 
 use crate::{
     api::{Kind, Object, keys},
-    model::{empty_keys, fault::Faults, limits::MAX_SPEC_BYTES},
+    model::{
+        fault::Faults,
+        input::{empty_keys, limits::MAX_SPEC_BYTES},
+    },
 };
 
 pub fn check_spec(kind: Kind, spec: &Value, faults: &mut Faults) {

@@ -30,7 +30,7 @@ use crate::{
         names::INSTALL_NAMESPACE,
         policy::Violation,
         settings::{Settings, runtime::Scope},
-        transit_port::TransitPort,
+        tunnel::transit_port::TransitPort,
     },
 };
 
@@ -65,7 +65,7 @@ pub trait Neighbours {
     fn memory_of(&self, namespace: &str) -> usize;
     /// Whether pods that ktunnels configured may still serve the Proxy's Tunnels.
     fn runs_ktunnels_pods(&self, namespace: &str, proxy: &str) -> bool;
-    fn tunnel(&self, namespace: &str, name: &str) -> Option<session::Target>;
+    fn tunnel(&self, namespace: &str, name: &str) -> Option<session::SessionTunnel>;
     fn sessions(&self, namespace: &str, proxy: &str, username: &str) -> session::Counts;
 }
 
@@ -144,6 +144,8 @@ impl Request<'_> {
             admitted.metadata.set_annotation(keys::TRANSIT_PORT, port.map(|port| port.to_string()));
             let requires_sessions = tunnel::requires_sessions(self, &admitted).then(|| "true".into());
             admitted.metadata.set_annotation(keys::REQUIRES_SESSIONS, requires_sessions);
+            let revision = tunnel::next_sessions_revision(self, &admitted);
+            admitted.metadata.set_annotation(keys::SESSIONS_REVISION, revision.map(|revision| revision.to_string()));
         }
         if let Some(caller) = self.caller {
             session::stamp(self, caller, &mut admitted);
@@ -181,7 +183,7 @@ impl Request<'_> {
         }
         // An object that comes into scope was never checked, whatever it used to say.
         let request = Request { old: self.old.filter(|old| self.is_in_scope(old)), ..*self };
-        model::limits::check(object, request.old, &mut verdict.faults);
+        model::input::limits::check(object, request.old, &mut verdict.faults);
         if self.namespace == INSTALL_NAMESPACE && self.old.is_none() {
             let message = "is deleted with Tollgate, and holds its keys; use another namespace";
             verdict.faults.add(Cause::Forbidden, "metadata.namespace", message);

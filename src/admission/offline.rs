@@ -16,8 +16,7 @@ use crate::{
         function::{Function, expose::Claim},
         proxy::Proxy,
         settings::runtime::Scope,
-        transit_port::TransitPort,
-        tunnel::{Tunnel, proxy_name},
+        tunnel::{Tunnel, proxy_name, transit_port::TransitPort},
     },
 };
 
@@ -222,9 +221,10 @@ impl Neighbours for Offline {
         self.published.names(&hostname.as_str().into()).cloned().collect()
     }
 
-    fn tunnel(&self, namespace: &str, name: &str) -> Option<session::Target> {
+    fn tunnel(&self, namespace: &str, name: &str) -> Option<session::SessionTunnel> {
         let known = self.namespaces.get(namespace)?.tunnels.get(name)?;
-        Some(session::Target {
+        Some(session::SessionTunnel {
+            revision: None,
             uid: String::new(),
             proxy: known.proxy.clone(),
             tunnel: known.tunnel.clone().map(Arc::new),

@@ -27,6 +27,10 @@ pub struct Needed {
     pub message: String,
 }
 
+pub fn on_tunnel(verb: &str, namespace: &str, tunnel: &str) -> ResourceAttributes {
+    ResourceAttributes { name: Some(tunnel.into()), ..right(verb, Kind::Tunnel.group(), "tunnels", namespace) }
+}
+
 pub fn right(verb: &str, group: &str, resource: &str, namespace: &str) -> ResourceAttributes {
     ResourceAttributes {
         verb: Some(verb.into()),

@@ -16,10 +16,8 @@ use crate::{
         names::hex_digest,
         session::{
             self, APPROVE, CONNECT, MAX_METADATA_BYTES, MAX_ON_RECORD, MAX_PER_PROXY, MAX_PER_USER, MAX_USERNAME_BYTES,
-            REQUEST, Session,
+            REQUEST, Session, keys::SigningKey, rules::SessionRules,
         },
-        session_keys::SigningKey,
-        session_rules::SessionRules,
         tunnel::Tunnel,
     },
 };
@@ -45,8 +43,10 @@ impl Caller<'_> {
 }
 
 /// A Session's Tunnel.
-pub struct Target {
+pub struct SessionTunnel {
     pub uid: String,
+    /// See `sessions_revision`.
+    pub revision: Option<i64>,
     pub proxy: String,
     /// `None` if it is invalid or being deleted.
     pub tunnel: Option<Arc<Tunnel>>,
@@ -97,6 +97,7 @@ fn stamp_new(request: &Request<'_>, caller: &Caller<'_>, object: &mut Object) ->
         time: caller.now,
         needs_approval: caller.verb != Some(CONNECT),
         tunnel_uid: target.uid,
+        tunnel_revision: target.revision,
         destination: tunnel.destination.to_string(),
         proxy: target.proxy,
         ..Stamp::default()
@@ -190,17 +191,21 @@ fn validate_new(request: &Request<'_>, name: &str, object: &Object, verdict: &mu
 const NOT_STAMPED: &str = "is not as Tollgate wrote it; try again, and check that its mutating webhook is called and no other changes the Session";
 
 /// The Tunnel's Proxy and its rules, or why it can have no Session.
-fn check_target(request: &Request<'_>, name: &str, target: Option<Target>) -> Result<(String, SessionRules), String> {
+fn check_target(
+    request: &Request<'_>,
+    name: &str,
+    target: Option<SessionTunnel>,
+) -> Result<(String, SessionRules), String> {
     let Request { namespace, neighbours, settings, .. } = *request;
     let scope = settings.runtime.scope(Kind::Session);
     if !target.as_ref().map_or(scope.covers_namespace(namespace), |target| {
-        neighbours.covers_tunnels_of(scope, namespace, &target.proxy)
+        neighbours.covers_tunnels_of(scope, namespace, &target.proxy) && settings.will_cover(namespace, &target.proxy)
     }) {
         return Err(format!(
             "Tunnel {name} is outside Tollgate's runtime.scope, so nothing would enforce a Session; ask whoever runs Tollgate"
         ));
     }
-    let Target { proxy, tunnel, .. } =
+    let SessionTunnel { proxy, tunnel, .. } =
         target.ok_or_else(|| format!("there is no Tunnel {name} here; see `kubectl get tunnels`"))?;
     let tunnel = tunnel
         .ok_or_else(|| format!("Tunnel {name} is invalid or being deleted; see `kubectl describe tunnel {name}`"))?;

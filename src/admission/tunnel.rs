@@ -9,12 +9,10 @@ use crate::{
         domain::Domain,
         fault::{Cause, Faults, clip, closest},
         function::expose::Claim,
-        load_balancer::claimed_by,
         policy::Attempt,
         proxy::MAX_TUNNELS,
-        session_rules::{SESSIONS_FIELD, check_sessions_are_kept, has_lost_sessions},
-        transit_port::TransitPort,
-        tunnel::{PROXY_FIELD, Tunnel, proxy_name, stored_grant},
+        session::rules::{SESSIONS_FIELD, check_sessions_are_kept, has_lost_sessions, sessions_revision},
+        tunnel::{PROXY_FIELD, Tunnel, load_balancer::claimed_by, proxy_name, stored_grant, transit_port::TransitPort},
     },
 };
 
@@ -44,6 +42,18 @@ pub fn transit_port(request: &Request<'_>, tunnel: &Object) -> Option<TransitPor
 pub fn requires_sessions(request: &Request<'_>, tunnel: &Object) -> bool {
     let sessions = &tunnel.spec["sessions"];
     sessions["required"] == true || (sessions.is_null() && has_lost_sessions(request.old.unwrap_or(tunnel)))
+}
+
+/// It rises with each edit that ends the Tunnel's Sessions. The leader may see only the last of two quick edits.
+pub fn next_sessions_revision(request: &Request<'_>, tunnel: &Object) -> Option<i64> {
+    let old = request.old?;
+    let started_for = |object: &Object| {
+        let checked = Tunnel::check(object.metadata.name()?, &object.spec, &mut Faults::default())?;
+        checked.sessions.map(|_| (checked.destination.to_string(), proxy_name(&object.spec).to_string()))
+    };
+    let ends_sessions = old.spec["sessions"]["required"] == true && started_for(old) != started_for(tunnel);
+    let revision = sessions_revision(old);
+    if ends_sessions { Some(revision.unwrap_or_default().wrapping_add(1)) } else { revision }
 }
 
 pub fn validate(request: &Request<'_>, name: &str, object: &Object, verdict: &mut Verdict) {

@@ -29,6 +29,8 @@ pub const BOOTSTRAP: &str = "tollgate.dev/bootstrap";
 pub const PORT_HISTORY: &str = "tollgate.dev/port-history";
 /// Annotation on a Proxy's pod. Any change makes the kubelet remount the ConfigMap at once.
 pub const NUDGE: &str = "tollgate.dev/nudge";
+/// Annotation on a Proxy's pod that has not answered while others did, until it has caught up. `connect` skips such a pod.
+pub const UNREACHABLE: &str = "tollgate.dev/unreachable";
 
 /// Annotation on a CRD.
 pub const CRD_REVISION: &str = "tollgate.dev/revision";
@@ -46,6 +48,8 @@ pub const PROXY_SELECTOR: &str = "ktunnels.int128.github.io/proxy";
 
 /// Annotation on a Tunnel that requires Sessions, so that losing `spec.sessions` does not open it.
 pub const REQUIRES_SESSIONS: &str = "tollgate.dev/requires-sessions";
+/// Annotation on a Tunnel: how many of its edits have ended its Sessions.
+pub const SESSIONS_REVISION: &str = "tollgate.dev/sessions-revision";
 pub const DAPR_ENABLED: &str = "dapr.io/enabled";
 
 /// What Knative's `func` recognises a function's objects by.

@@ -76,7 +76,7 @@ pub struct PodSpec {
     pub tolerations: Option<Vec<Native>>,
     /// As in a pod's spec.
     pub affinity: Option<Native>,
-    /// As in a pod's spec. `labelSelector` defaults to the Proxy's own pods.
+    /// As in a pod's spec. `labelSelector` defaults to the Proxy's own pods. Without any, the pods spread over nodes and zones.
     pub topology_spread_constraints: Option<Vec<Native>>,
     /// The pods' PriorityClass.
     pub priority_class_name: Option<String>,
@@ -114,9 +114,26 @@ pub struct ProxyStatus {
     pub replicas: Option<i64>,
     /// The label selector of the pods, for autoscalers.
     pub selector: Option<String>,
+    /// The pods that have started and are not known to have stopped, even if their objects are gone.
+    pub pods: Option<Vec<RecordedPod>>,
     /// The generation of the spec that this status describes.
     pub observed_generation: Option<i64>,
-    /// Ready, Available and Progressing.
+    /// Ready, Available and Progressing; and while a pod does not answer, Degraded.
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Option<Vec<Condition>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct RecordedPod {
+    /// The pod's name.
+    pub name: String,
+    /// Its uid.
+    pub uid: String,
+    /// Its node.
+    pub node: String,
+    /// Its IP address.
+    pub address: String,
+    /// How long it may run once it is deleted.
+    pub termination_grace_period_seconds: i64,
 }

@@ -52,6 +52,9 @@ pub struct Stamp {
     pub needs_approval: bool,
     /// The Tunnel's uid. A Tunnel that is created again inherits no Session.
     pub tunnel_uid: String,
+    /// The Tunnel's annotation `tollgate.dev/sessions-revision`. A change that is undone has still ended the Session.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tunnel_revision: Option<i64>,
     /// The Tunnel's host and port. Changing either ends the Session.
     pub destination: String,
     /// The Tunnel's Proxy. Changing it ends the Session.

@@ -45,7 +45,9 @@ pub(super) fn read_node(node: &RawObject<'_>) -> Option<Node> {
     let address =
         |type_: &str| addresses.iter().find(|found| found["type"] == type_)?["address"].as_str()?.parse().ok();
     let is_control_plane = labels.names().any(|label| CONTROL_PLANE.contains(&label));
+    let taints: Vec<Value> = node.fields.map("spec").get("taints").unwrap_or_default();
     Some(Node {
+        is_out_of_service: taints.iter().any(|taint| taint["key"] == "node.kubernetes.io/out-of-service"),
         takes_workloads: !is_control_plane && node.fields.map("spec").get("unschedulable") != Some(true),
         name: node.key.name.to_string(),
         instance_type: labels.get(keys::INSTANCE_TYPE),

@@ -8,6 +8,7 @@ mod owners;
 pub mod pods;
 pub mod records;
 pub mod registry;
+pub mod replicas;
 pub mod sessions;
 pub mod stored;
 mod volumes;
@@ -15,6 +16,7 @@ mod volumes;
 use std::{sync::Arc, time::Instant};
 
 use k8s_openapi::api::{
+    admissionregistration::v1::ValidatingWebhookConfiguration,
     apps::v1::{Deployment, ReplicaSet},
     autoscaling::v2::HorizontalPodAutoscaler,
     batch::v1::Job,
@@ -34,6 +36,7 @@ use self::{
     pods::{PodRecord, ReplicaSetRecord},
     records::{FunctionRecord, PoolRecord, ProxyName, ProxyRecord, TunnelRecord},
     registry::{Reader, Registry},
+    replicas::Replica,
     sessions::{KeysRecord, SessionRecord},
     stored::Stored,
     volumes::SharedClaim,
@@ -43,15 +46,15 @@ use crate::{
     api::{Kind, keys},
     config,
     model::{
-        function::expose::Router, names::proxy_child, node_pool::Node, port_history::PortHistory,
-        settings::runtime::Scope,
+        function::expose::Router, names::proxy_child, node_pool::Node, settings::runtime::Scope,
+        tunnel::port_history::PortHistory,
     },
     runtime::{
         Key,
         cache::{Cache, Selection, State, Usage},
         child::{Child, Name, Owner},
         children::Children,
-        write::{self, Target},
+        write::{self, ApiObject},
     },
 };
 
@@ -100,6 +103,10 @@ pub struct Caches {
     /// What asks for a NodePool's machines.
     pub provisioners: Children,
     pub ktunnels_lease: Arc<Cache<Child>>,
+    /// Tollgate's own pods.
+    pub replicas: Arc<Cache<Replica>>,
+    /// Tollgate's own.
+    pub webhook_configuration: Arc<Cache<Name>>,
     pub registry: Registry,
     proxy_scope: Scope,
     started: Instant,
@@ -170,6 +177,14 @@ impl Caches {
             registry.add(resource::<Service>(), within(runtime.namespaces()), &with_services, Name::read);
         let lease = Selection::named(Some(ktunnels::NAMESPACE), ktunnels::LEASE);
         let ktunnels_lease = registry.add(resource::<Lease>(), lease, &[], Child::whole);
+        let own_pods = Selection {
+            labels: Some(format!("{}=tollgate", keys::APP_NAME)),
+            ..within(vec![service.namespace.to_string()])
+        };
+        let replicas = registry.add(resource::<Pod>(), own_pods, &[], Replica::read);
+        let own_name = Selection::named(None, &service.name);
+        let webhook_configuration =
+            registry.add(resource::<ValidatingWebhookConfiguration>(), own_name, &[], Name::read);
 
         // How much is kept of a child depends on its owner.
         registry.start_later_than(vec![proxies.clone(), tunnels.clone(), functions.clone()]);
@@ -239,6 +254,8 @@ impl Caches {
             port_histories,
             service_names,
             ktunnels_lease,
+            replicas,
+            webhook_configuration,
             registry,
             proxy_scope,
             started: Instant::now(),
@@ -284,32 +301,37 @@ impl Caches {
         policy.is_some_and(|policy| owner(Kind::Proxy, proxy).is(policy.owner.as_ref()) && !policy.is_terminating)
     }
 
-    /// Whether the Proxy's history was left unread, because its ConfigMap was listed before it.
+    /// Whether the Proxy's history was left unread, because the Proxy was not known when its ConfigMap was.
     pub fn port_history_is_skipped(&self, proxy: &Key) -> bool {
         let history = self.port_histories.get(&proxy.sibling(&proxy_child(&proxy.name)));
-        matches!(history.as_deref(), Some(HistoryRecord::Skipped)) && self.proxies.get(proxy).is_some()
+        matches!(history.as_deref(), Some(HistoryRecord::Skipped))
     }
 
     /// Reads a history that was skipped. The pass is then repeated.
     pub async fn load_port_history(&self, proxy: &Key) -> Result<(), write::Error> {
         let cache = &self.port_histories;
         let key = proxy.sibling(&proxy_child(&proxy.name));
-        if self.port_history_is_skipped(proxy) {
-            Target::new(&self.config_maps.client, &cache.resource, &key).get(|live| cache.reread(live)).await?;
+        registry::check(&**cache, &proxy.namespace)?;
+        if self.port_history_is_skipped(proxy) && self.proxies.get(proxy).is_some() {
+            ApiObject::new(&self.config_maps.client, &cache.resource, &key).get(|live| cache.reread(live)).await?;
             return Err(write::Retry::Outdated("the port history was not loaded").into());
         }
         Ok(())
     }
 
-    /// Fails unless the Proxy's Tunnels and its history are all known, as Envoy's configuration needs.
-    pub fn check_routes(&self, namespace: &str) -> Result<(), write::Error> {
+    /// Fails unless the Proxy's Tunnels and Sessions are all known, as Envoy's configuration needs.
+    pub fn check_routes(&self, proxy: &Key) -> Result<(), write::Error> {
+        let namespace = &*proxy.namespace;
         registry::check(&*self.proxies, namespace)?;
         registry::check(&*self.tunnels, namespace)?;
         // A Proxy whose NetworkPolicy cannot be seen at all is closed, and must still lose what is withdrawn.
         if self.network_policies.cache.state(namespace) == State::Loading {
             return Err(write::Retry::CacheLoading(self.network_policies.cache.name()).into());
         }
-        registry::check(&*self.port_histories, namespace)
+        if self.sessions_may_yet_load(proxy) {
+            return Err(write::Retry::CacheLoading(self.sessions.name()).into());
+        }
+        Ok(())
     }
 
     /// Fails unless every pod is known, with whose it is.

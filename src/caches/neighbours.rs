@@ -9,7 +9,8 @@ use crate::{
     admission::{Neighbours, session},
     api::{Kind, Map},
     model::{
-        destination::Destination, domain::Domain, function::expose::Claim, proxy::Proxy, transit_port::TransitPort,
+        destination::Destination, domain::Domain, function::expose::Claim, proxy::Proxy,
+        tunnel::transit_port::TransitPort,
     },
     runtime::Key,
 };
@@ -69,10 +70,11 @@ impl Neighbours for Caches {
         self.hostname_claimants(hostname).iter().map(|tunnel| tunnel.stored.key.to_string()).collect()
     }
 
-    fn tunnel(&self, namespace: &str, name: &str) -> Option<session::Target> {
+    fn tunnel(&self, namespace: &str, name: &str) -> Option<session::SessionTunnel> {
         let record = self.tunnels.get(&Key::new(namespace, name))?;
-        Some(session::Target {
+        Some(session::SessionTunnel {
             uid: record.stored.uid.to_string(),
+            revision: record.sessions_revision,
             proxy: record.proxy.name.to_string(),
             tunnel: record.tunnel.clone().filter(|_| !record.stored.is_terminating),
         })
@@ -81,7 +83,8 @@ impl Neighbours for Caches {
     fn sessions(&self, namespace: &str, proxy: &str, username: &str) -> session::Counts {
         let records = self.sessions_of(&Key::new(namespace, proxy));
         let live = || {
-            records.iter().filter_map(|record| record.session.as_deref()).filter(|session| !session.request.is_ended)
+            let not_ended = records.iter().filter(|record| !record.has_ended());
+            not_ended.filter_map(|record| record.session.as_deref()).filter(|session| !session.request.is_ended)
         };
         session::Counts {
             active: live().filter(|session| session.start().is_some()).count(),

@@ -11,7 +11,7 @@ use crate::{
     config,
     model::{
         names::{proxy_child, unique_label},
-        port_history::PortHistory,
+        tunnel::port_history::PortHistory,
     },
     render::{build, keda, tunnel::external_name},
     runtime::{

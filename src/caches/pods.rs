@@ -1,16 +1,17 @@
 //! Pods, and the chain of owners that says whose they are.
 
-use std::{net::IpAddr, sync::Arc};
+use std::{net::IpAddr, sync::Arc, time::Duration};
 
-use serde_json::{Value, json};
+use k8s_openapi::api::core::v1::{Container, Pod, PodSpec, PodStatus};
 
 use super::{Caches, owner};
 use crate::{
     api::{Kind, keys},
+    delivery::{NodeState, Phase, PodFacts},
     model::{function::CONTAINER, names::proxy_child},
     runtime::{
         Key,
-        cache::{Index, Record},
+        cache::{Index, Record, State},
         child::Owner,
         raw::{ControllerReference, Fields, RawObject},
     },
@@ -21,8 +22,6 @@ use crate::{
 pub struct PodRecord {
     pub key: Key,
     pub uid: String,
-    /// In Unix seconds.
-    pub created: i64,
     /// What its labels say, which only finds candidates. `Caches::owns_pod` decides.
     pub claimed_owner: Owner,
     /// Its ReplicaSet or Job.
@@ -35,6 +34,9 @@ pub struct PodRecord {
     pub ready: bool,
     pub is_terminating: bool,
     pub has_ended: bool,
+    pub termination_grace: Duration,
+    /// Whether it has the annotation `keys::UNREACHABLE`.
+    pub is_marked: bool,
     pub problem: Option<String>,
     pub termination_message: Option<String>,
     /// The label of the NodePool epoch that it needs, unless it has ended.
@@ -46,33 +48,48 @@ fn claimed_owner(object: &RawObject<'_>) -> Option<Owner> {
     Owner::labelled(object).filter(|owner| owner.key.namespace == object.key.namespace)
 }
 
+/// Only what `status::pod` reads, as the rest can be large.
+pub fn summary(pod: &RawObject<'_>) -> Pod {
+    let (spec, status) = (pod.fields.map("spec"), pod.fields.map("status"));
+    let mut containers = spec.items("containers").map(Fields::parse);
+    let container = containers.find(|container| container.get::<String>("name").as_deref() == Some(CONTAINER));
+    let container = container.map(|container| Container {
+        name: CONTAINER.into(),
+        ports: container.get("ports"),
+        startup_probe: container.get("startupProbe"),
+        readiness_probe: container.get("readinessProbe"),
+        ..Container::default()
+    });
+    Pod {
+        spec: Some(PodSpec {
+            containers: Vec::from_iter(container),
+            termination_grace_period_seconds: spec.get("terminationGracePeriodSeconds"),
+            ..PodSpec::default()
+        }),
+        status: Some(PodStatus {
+            conditions: status.get("conditions"),
+            container_statuses: status.get("containerStatuses"),
+            init_container_statuses: status.get("initContainerStatuses"),
+            ..PodStatus::default()
+        }),
+        ..Pod::default()
+    }
+}
+
 impl PodRecord {
     pub(super) fn read(pod: &RawObject<'_>) -> Option<Self> {
-        let claimed_owner = claimed_owner(pod)?;
-        let controller = pod.controller().ok()??;
+        Some(Self::read_as(pod, claimed_owner(pod)?, pod.controller().ok()??))
+    }
+
+    pub fn read_as(pod: &RawObject<'_>, claimed_owner: Owner, controller: ControllerReference) -> Self {
         let spec = pod.fields.map("spec");
         let status = pod.fields.map("status");
         let has_ended = matches!(status.get::<String>("phase").as_deref(), Some("Succeeded" | "Failed"));
-        let list = |name| status.get::<Value>(name);
-        // Only what a failing probe is described with, as the rest can be large.
-        let containers = spec
-            .items("containers")
-            .map(Fields::parse)
-            .filter(|container| container.get::<String>("name").as_deref() == Some(CONTAINER));
-        let parts = |container: Fields<'_>| {
-            ["name", "ports", "startupProbe", "readinessProbe"].map(|name| (name, container.get::<Value>(name)))
-        };
-        let container = containers.take(1).map(|container| Value::from_iter(parts(container)));
-        let summary = json!({"spec": {"containers": Vec::from_iter(container)}, "status": {
-            "conditions": list("conditions"),
-            "containerStatuses": list("containerStatuses"),
-            "initContainerStatuses": list("initContainerStatuses"),
-        }});
+        let summary = summary(pod);
         let selector = spec.map("nodeSelector");
-        Some(Self {
+        Self {
             key: pod.key.clone(),
             uid: pod.uid().into(),
-            created: pod.created(),
             claimed_owner,
             controller,
             address: status.get("podIP"),
@@ -80,13 +97,17 @@ impl PodRecord {
             is_running: status
                 .items("containerStatuses")
                 .any(|status| !Fields::parse(status).map("state").text("running").is_empty()),
-            ready: status::conditions::is_ready(&summary),
+            ready: status::pod::is_ready(&summary),
             is_terminating: pod.is_terminating(),
             has_ended,
+            termination_grace: Duration::from_secs(
+                spec.get("terminationGracePeriodSeconds").unwrap_or(u32::MAX).into(),
+            ),
+            is_marked: !pod.metadata.map("annotations").text(keys::UNREACHABLE).is_empty(),
             problem: status::pod::problem(&summary),
             termination_message: status::pod::termination_message(&summary),
             epoch: selector.names().find(|label| label.starts_with(keys::EPOCH_PREFIX) && !has_ended).map(String::from),
-        })
+        }
     }
 
     pub fn on_epoch(label: &str) -> Index {
@@ -147,6 +168,35 @@ impl Record for ReplicaSetRecord {
 }
 
 impl Caches {
+    /// `None` for a pod that has no node yet, or that has ended.
+    pub fn pod_facts(&self, pod: &PodRecord) -> Option<PodFacts> {
+        let node = pod.node.as_deref().filter(|_| !pod.has_ended)?;
+        Some(PodFacts {
+            name: pod.key.name.clone(),
+            uid: pod.uid.as_str().into(),
+            node: node.into(),
+            node_state: self.node_state(node),
+            address: pod.address,
+            phase: match (pod.is_terminating, pod.ready) {
+                (true, _) => Phase::Terminating,
+                (false, true) => Phase::Ready,
+                (false, false) => Phase::NotReady,
+            },
+            is_running: pod.is_running,
+            termination_grace: pod.termination_grace,
+            is_marked: pod.is_marked,
+        })
+    }
+
+    pub fn node_state(&self, name: &str) -> NodeState {
+        match self.nodes.get(&Key::new("", name)) {
+            Some(node) if node.ready => NodeState::Ready,
+            Some(node) if node.is_out_of_service => NodeState::Gone,
+            None if self.nodes.state("") == State::Loaded => NodeState::Gone,
+            _ => NodeState::NotReady,
+        }
+    }
+
     /// The pods of a Proxy's or a Function's Deployment.
     pub fn pods_of(&self, kind: Kind, key: &Key) -> Vec<Arc<PodRecord>> {
         let mut pods = self.pods.find(owner(kind, key).index());

@@ -11,13 +11,15 @@ use crate::{
         fault::Cause,
         function::{Function, expose::Claim},
         node_pool::NodePool,
-        port_history::Holder,
         proxy::Proxy,
-        session_rules::check_sessions_are_kept,
-        settings::functions::Functions,
-        settings::runtime::Scope,
-        transit_port::{Grant, TransitPort},
-        tunnel::{Tunnel, proxy_name, stored_grant},
+        session::rules::{check_sessions_are_kept, sessions_revision},
+        settings::{functions::Functions, runtime::Scope},
+        tunnel::{
+            Tunnel,
+            port_history::Holder,
+            proxy_name, stored_grant,
+            transit_port::{Grant, TransitPort},
+        },
     },
     runtime::{
         Key,
@@ -35,7 +37,7 @@ pub struct ProxyRecord {
 }
 
 impl ProxyRecord {
-    pub(super) fn new(raw: &RawObject<'_>) -> Self {
+    pub fn new(raw: &RawObject<'_>) -> Self {
         let (mut stored, object) = Stored::new(raw);
         let has_ktunnels_status = object.status["ready"].is_boolean() && object.status["conditions"].is_null();
         Self {
@@ -110,6 +112,7 @@ pub struct TunnelRecord {
     pub resolved_host: Option<Arc<str>>,
     /// Whether the status says that it has the DNS name that the spec asks for.
     pub holds_hostname: bool,
+    pub sessions_revision: Option<i64>,
 }
 
 impl TunnelRecord {
@@ -136,6 +139,7 @@ impl TunnelRecord {
             grant: stored_grant(&object),
             status_names_proxy: object.status["proxy"].is_string(),
             withdrawn,
+            sessions_revision: sessions_revision(&object),
             ambiguities: (!ambiguities.is_empty()).then(|| ambiguities.to_string().into()),
             resolved_host: object.status["resolvedHost"].as_str().filter(|_| is_same_host).map(Arc::from),
             stored,
@@ -143,11 +147,7 @@ impl TunnelRecord {
     }
 
     pub fn as_holder_of(&self, port: TransitPort) -> Holder<'_> {
-        Holder {
-            port,
-            name: &self.stored.key.name,
-            destination: self.tunnel.as_ref().map(|tunnel| &tunnel.destination),
-        }
+        Holder { port, name: &self.stored.key.name, tunnel: self.tunnel.as_deref() }
     }
 
     pub fn on_proxy(namespace: &str, proxy: &str) -> Index {

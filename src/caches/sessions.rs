@@ -9,9 +9,9 @@ use serde_json::{Value, json};
 use super::{Caches, records::TunnelRecord, stored::Stored};
 use crate::{
     api::session::SessionState,
-    model::{
-        session::{Session, SessionId},
-        session_keys::{Identity, Pin, SessionKeys, SigningKey},
+    model::session::{
+        Session, SessionId,
+        keys::{Identity, Pin, SessionKeys, SigningKey},
     },
     runtime::{
         Key,
@@ -23,7 +23,7 @@ use crate::{
 pub struct SessionRecord {
     pub stored: Stored,
     pub id: SessionId,
-    /// `None` if it has a fault or no stamp, and once it has ended. Nothing has verified it yet.
+    /// `None` if it has a fault or no stamp, and once its end is confirmed. Nothing has verified it yet.
     pub session: Option<Arc<Session>>,
     /// The Proxy in the stamp.
     pub proxy: Option<Key>,
@@ -43,7 +43,7 @@ impl SessionRecord {
         Self {
             id: SessionId::of_uid(&stored.uid),
             session: Session::read(&raw.key.name, &object.spec)
-                .filter(|_| !state.is_some_and(SessionState::has_ended))
+                .filter(|_| state != Some(SessionState::Ended))
                 .map(Arc::new),
             proxy: stamp["proxy"].as_str().map(|proxy| raw.key.sibling(proxy)),
             username: stamp["user"]["username"].as_str().unwrap_or_default().into(),
@@ -135,6 +135,23 @@ impl Caches {
     /// The Proxy's Sessions, but for those whose end is confirmed.
     pub fn sessions_of(&self, proxy: &Key) -> Vec<Arc<SessionRecord>> {
         self.sessions.find(Index::of(proxy))
+    }
+
+    /// How many Sessions a pod may serve, now or later, on the Proxies that `is_affected`.
+    pub fn live_sessions(&self, is_affected: impl Fn(&Key) -> bool) -> usize {
+        let now = Timestamp::now().as_second();
+        let is_live = |record: &&Arc<SessionRecord>| {
+            // Envoy needs no help to end one that expires.
+            let is_over = |session: &Arc<Session>| session.expiry().is_some_and(|expiry| expiry <= now);
+            !(record.session.as_ref().is_none_or(is_over) || self.is_terminating(&record.stored))
+                && record.proxy.as_ref().is_some_and(|proxy| self.covers(proxy) && is_affected(proxy))
+        };
+        self.sessions.all().iter().filter(is_live).count()
+    }
+
+    /// Whether the webhook configuration is gone. An uninstall can always delete that, whatever else is refused.
+    pub fn is_uninstalled(&self) -> bool {
+        self.webhook_configuration.state("") == State::Loaded && self.webhook_configuration.all().is_empty()
     }
 
     pub fn session_keys(&self) -> Option<Arc<SessionKeys>> {

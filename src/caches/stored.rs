@@ -6,7 +6,7 @@ use crate::{
     api::{Map, Metadata, Object, keys},
     model::{
         fault::{Cause, Faults},
-        limits::{self, MAX_ANNOTATION_BYTES, MAX_LABEL_BYTES, MAX_SPEC_BYTES},
+        input::limits::{self, MAX_ANNOTATION_BYTES, MAX_LABEL_BYTES, MAX_SPEC_BYTES},
     },
     runtime::{
         Key,
@@ -141,7 +141,7 @@ impl Stored {
 }
 
 fn is_ours(annotation: &str) -> bool {
-    [keys::TRANSIT_PORT, keys::CREATED_BY, keys::REQUIRES_SESSIONS].contains(&annotation)
+    [keys::TRANSIT_PORT, keys::CREATED_BY, keys::REQUIRES_SESSIONS, keys::SESSIONS_REVISION].contains(&annotation)
 }
 
 /// The wanted entries of a map of strings, unless together they take more than `max_bytes`.

@@ -11,9 +11,9 @@ use crate::{
     api::keys,
     config,
     model::{
-        image::Image,
+        input::yaml,
         names::{self, INSTALL_NAMESPACE},
-        yaml,
+        pod::image::Image,
     },
 };
 

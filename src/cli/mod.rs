@@ -24,7 +24,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::{
     api::{self, Kind},
-    model::{span::Span, yaml::STACK_BYTES},
+    model::{input::yaml::STACK_BYTES, span::Span},
 };
 
 /// Tunnels to private databases through Kubernetes, without a bastion.

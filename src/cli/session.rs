@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     api::session::SessionState,
-    client::session::{Sessions, Summary, open_tunnels},
+    client::session::{SessionApi, Summary, open_tunnels},
     model::{fault::quote, names},
 };
 
@@ -76,10 +76,10 @@ fn session_name(text: &str) -> Result<String, String> {
 pub async fn run(command: Command, cluster: &cluster::Flags) -> Result<ExitCode> {
     let client = cluster.api_server()?.0.client();
     match command {
-        Command::List(args) => list(&Sessions::new(client, args.all_namespaces), &args).await,
-        Command::Approve { name } => approve(&Sessions::new(client, false), &name).await,
+        Command::List(args) => list(&SessionApi::new(client, args.all_namespaces), &args).await,
+        Command::Approve { name } => approve(&SessionApi::new(client, false), &name).await,
         Command::End(args) => {
-            let ended = end(&Sessions::new(client.clone(), args.all_namespaces), &args).await;
+            let ended = end(&SessionApi::new(client.clone(), args.all_namespaces), &args).await;
             if args.name.is_none() {
                 warn_of_open_tunnels(client, args.all_namespaces).await;
             }
@@ -101,7 +101,7 @@ async fn warn_of_open_tunnels(client: Client, all_namespaces: bool) {
     }
 }
 
-async fn list(sessions: &Sessions, args: &ListArgs) -> Result<ExitCode> {
+async fn list(sessions: &SessionApi, args: &ListArgs) -> Result<ExitCode> {
     let sessions = sessions.list(args.holder.as_deref()).await?;
     print(&match args.output {
         Output::Json => plain_json(&json!({"sessions": sessions})),
@@ -131,18 +131,11 @@ fn table(sessions: &[Summary], with_namespace: bool) -> String {
         ]
         .map(|cell| cell.filter(|cell| !cell.is_empty()).map_or("-".into(), |cell| plain(cell)))
     };
-    let rows = Vec::from_iter([head.map(String::from)].into_iter().chain(sessions.iter().map(row)));
-    let widths: [usize; 10] =
-        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
-    let line = |row: &[String; 10]| {
-        let cells = row.iter().zip(widths).skip(usize::from(!with_namespace));
-        let line: String = cells.map(|(cell, width)| format!("{cell:width$}   ")).collect();
-        format!("{}\n", line.trim_end())
-    };
-    rows.iter().map(line).collect()
+    let rows = [head.map(String::from)].into_iter().chain(sessions.iter().map(row));
+    terminal::table(&Vec::from_iter(rows.map(|row| row[usize::from(!with_namespace)..].to_vec())))
 }
 
-async fn approve(sessions: &Sessions, name: &str) -> Result<ExitCode> {
+async fn approve(sessions: &SessionApi, name: &str) -> Result<ExitCode> {
     let session = sessions.get(name).await?;
     if let Some(approver) = &session.approved_by {
         bail!("Session {name} was already approved by {}", quote(approver));
@@ -154,7 +147,7 @@ async fn approve(sessions: &Sessions, name: &str) -> Result<ExitCode> {
     print(&(plain(&line) + "\n")).map(|()| ExitCode::SUCCESS)
 }
 
-async fn end(sessions: &Sessions, args: &EndArgs) -> Result<ExitCode> {
+async fn end(sessions: &SessionApi, args: &EndArgs) -> Result<ExitCode> {
     let chosen = match &args.name {
         Some(name) => vec![sessions.get(name).await?],
         None => {

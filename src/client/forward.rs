@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use futures::{SinkExt, StreamExt, stream::SplitStream};
 use http_body_util::{BodyExt, Empty, Limited};
 use hyper::{Request, body::Bytes, header::HOST, upgrade::Upgraded};
@@ -15,7 +15,7 @@ use tokio::{
 };
 use tokio_tungstenite::{WebSocketStream, tungstenite::Message};
 
-use super::explain;
+use super::{api_server, explain};
 
 const PING_INTERVAL: Duration = Duration::from_secs(5);
 /// A link that answers no ping for this long is dead.
@@ -117,8 +117,14 @@ impl Forward {
     pub async fn open(client: &Client, namespace: &str, pod: &str, port: u16) -> Result<Self> {
         let request =
             kube::core::Request::new(format!("/api/v1/namespaces/{namespace}/pods")).portforward(pod, &[port])?;
-        let socket = client.connect(request).await.map_err(explain)?.into_stream();
-        Ok(Self { socket, client: client.clone() })
+        let error = match client.connect(request).await {
+            Ok(connection) => return Ok(Self { socket: connection.into_stream(), client: client.clone() }),
+            Err(error) => explain(error),
+        };
+        if matches!(error.downcast_ref(), Some(api_server::Error::TimedOut { .. })) && is_reachable(client).await {
+            bail!("the API server gets no answer from the node of pod {pod}");
+        }
+        Err(error)
     }
 
     /// Copies both ways until either side ends.
@@ -186,7 +192,9 @@ async fn upload(
                 Err(_) => return End::ByClient,
             },
         };
-        if sink.send(message).await.is_err() {
+        // The node closes a port-forward that has had no message for 4 hours, and does not count pings.
+        let is_failed = message.is_ping() && sink.feed(Message::Binary(Bytes::new())).await.is_err();
+        if is_failed || sink.send(message).await.is_err() {
             // The download still has the pod's last bytes to deliver, and then sees the same end.
             return std::future::pending().await;
         }

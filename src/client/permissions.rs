@@ -7,9 +7,9 @@ use kube::{Api, Client, api::PostParams};
 
 use super::explain;
 use crate::{
+    admission::rights::on_tunnel,
     api::Kind,
     model::session::{CONNECT, REQUEST},
-    runtime::access::on_tunnel,
 };
 
 /// A verb, and a resource with its subresource.

@@ -9,11 +9,11 @@ use crate::{
     model::{
         fault::Faults,
         function::BuildSource,
-        image::Image,
-        load_balancer::LoadBalancer,
         node_pool::{EpochId, Node, NodePool},
+        pod::image::Image,
         proxy::ADMIN_PORT,
         settings::cloud::{Aws, Dns},
+        tunnel::load_balancer::LoadBalancer,
     },
 };
 

@@ -14,9 +14,9 @@ use crate::{
     model::{
         fault::Faults,
         function::BuildSource,
-        load_balancer::LoadBalancer,
         node_pool::{EpochId, Node, NodePool},
         settings::cloud::{Dns, Local},
+        tunnel::load_balancer::LoadBalancer,
     },
 };
 

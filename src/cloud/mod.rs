@@ -11,12 +11,12 @@ use crate::{
     model::{
         fault::Faults,
         function::BuildSource,
-        load_balancer::LoadBalancer,
         node_pool::{Node, NodePool},
         settings::{
             Settings,
             cloud::{Dns, Provider},
         },
+        tunnel::load_balancer::LoadBalancer,
     },
 };
 

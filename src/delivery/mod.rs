@@ -1,76 +1,89 @@
-//! Which of a Proxy's routes its pods have loaded, and which pods need a nudge.
+//! What every pod of a Proxy has loaded or dropped. Tunnels and Sessions read their state here.
+//!
+//! A pod counts from its start until it is known to have stopped. Only the pods that take new connections need to
+//! have something new. Every pod must have dropped something old.
 
-mod report;
-mod sessions;
-pub mod withdrawal;
+mod pod;
+mod state;
+mod stats;
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
+    mem::{replace, take},
     sync::Arc,
     time::{Duration, Instant},
 };
 
-pub use self::report::{Report, Stats, Upstream};
-use crate::model::{session::SessionId, tunnel::Route};
+#[cfg(test)]
+pub use self::stats::Upstream;
+pub use self::{
+    pod::{Answer, NodeState, Phase, PodFacts, Silence, Step},
+    state::RouteState,
+    stats::Report,
+};
+use self::{
+    pod::{FIRST_RENUDGE, PodState, Published, Wanted, Withdrawn},
+    state::{PublishedRoute, View},
+};
+use crate::model::{
+    names::digest,
+    session::SessionId,
+    tunnel::{Route, clients::Clients},
+};
 
-/// How long a loaded route may wait for its first DNS answer and health check.
-const RESOLUTION_GRACE: Duration = Duration::from_secs(2);
-/// A nudge takes about 0.2 s to reach Envoy. It can outrun the kubelet's copy of the ConfigMap, and then is repeated.
-const FIRST_RENUDGE: Duration = Duration::from_millis(450);
-/// A kubelet whose watch was cut can be a minute behind. These span the 90 s within which it syncs by itself.
-const MAX_NUDGES: u32 = 28;
-/// The wait between nudges doubles this often, to about 4 s.
-const MAX_DOUBLINGS: u32 = 3;
-/// A pod that cannot be asked may need none. With the wait always doubling, these span half a minute.
-const MAX_UNREACHABLE_NUDGES: u32 = 7;
-/// How long a pod may be between two versions when it is first asked.
-const FIRST_REPORT: Duration = Duration::from_secs(5);
 /// How long a newer version may be held back while pods load the last one.
 const MAX_HOLD: Duration = Duration::from_secs(1);
+/// How long nudges wait for a newer version, so that a stream of changes cannot stop them.
+const MAX_NUDGE_DELAY: Duration = Duration::from_secs(2);
 /// The kubelet is rarely faster, and asking sooner takes CPU from it.
 const FIRST_POLL: Duration = Duration::from_millis(120);
+/// How often a pod is asked while it is stopping or silent.
+const POLL: Duration = Duration::from_secs(1);
 /// How often pods are asked at rest, for what their DNS lookups and health checks say.
 const AT_REST: Duration = Duration::from_secs(5);
+/// Every pod is silent for a moment as it starts and stops, which is not worth a condition.
+const LASTING_SILENCE: Duration = Duration::from_secs(3);
+const NOT_ASKED: &str = "its pods have not been asked yet";
 
-/// The outcome of asking a pod.
-pub enum Answer {
-    Report(Report),
-    Loading,
-    Unreachable,
+/// What a Proxy's pods may serve from now on.
+pub struct Publication<'a> {
+    /// What Envoy reports once it has loaded it. `None` if Tollgate does not keep the ConfigMap current.
+    pub version: Option<&'a str>,
+    /// `None` leaves the Tunnels alone.
+    pub routes: Option<&'a [Route]>,
+    /// How many of them the ConfigMap has room for.
+    pub fitted: usize,
+    /// Whether the port history says that a route's name had another route lately.
+    pub was_redirected: &'a dyn Fn(&Route) -> bool,
+    pub sessions: Vec<(SessionId, Arc<str>, SessionPlace)>,
+    /// `Delivery::withdrawals` before the routes were read.
+    pub withdrawals: u64,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum RouteState {
-    /// A pod has told this process nothing yet.
-    Unknown,
-    NoReadyPod(Arc<str>),
-    /// The ConfigMap has no room for the route.
+#[derive(Clone, Copy, PartialEq)]
+pub enum SessionPlace {
+    Served,
     LeftOut,
-    NotLoaded,
-    /// Not loaded, and the API server refuses the nudge for this reason.
-    NudgeRefused(Arc<str>),
-    /// A pod has the route's cluster, but refused its listener.
-    Refused,
-    /// A pod cannot be asked, and the kubelet may not have synced yet.
-    Unreachable,
-    /// A pod cannot be asked, but the kubelet must have synced.
-    Unconfirmed,
-    Loaded(Upstream),
+    Ended,
 }
 
-/// The ready pods of a Proxy.
-pub enum PodAnswers {
-    /// Each pod by uid, with its answer.
-    Asked(Vec<(String, Answer)>),
-    NoReadyPod,
-    /// Some pods are ktunnels', which do not report what they serve, or nothing is published yet.
-    NotAsked,
+struct PublishedSession {
+    name: Arc<str>,
+    place: SessionPlace,
+    published: Published,
+    state: RouteState,
+    /// After its end: why pods may still serve it. `None` until they have been looked at.
+    objections: Option<Vec<String>>,
 }
 
 /// The Tunnels and Sessions whose status is now out of date.
-pub enum Changed {
-    All,
-    Some { tunnels: Vec<Arc<str>>, sessions: Vec<Arc<str>> },
+#[derive(Default)]
+pub struct Changed {
+    pub all: bool,
+    /// Whether the Proxy's own is.
+    pub proxy: bool,
+    pub tunnels: Vec<Arc<str>>,
+    pub sessions: Vec<Arc<str>>,
 }
 
 #[derive(Default)]
@@ -79,213 +92,348 @@ pub struct Delivery {
     pub problem: Option<String>,
     /// Whether Services should leave out the pods that ktunnels left.
     pub is_taking_over: bool,
+    /// Counts the edits and deletions that the caches have seen. A version that predates one is not worth a nudge.
+    pub withdrawals: u64,
+    published_withdrawals: u64,
+    nudges_wait_since: Option<Instant>,
     /// Why the API server refused the last nudge of the published version.
     nudge_refusal: Option<Arc<str>>,
     /// The state of every route, published or not, while no pod is ready.
     stopped: Option<RouteState>,
-    published: Option<(String, Instant)>,
+    wanted: Wanted,
+    published_at: Option<Instant>,
     routes: BTreeMap<Arc<str>, PublishedRoute>,
-    /// Publish them before the version that has them.
-    pub sessions: sessions::Sessions,
-    /// The names of the routes' clusters and of the Sessions, once any version is published.
-    clusters: Option<Arc<HashSet<String>>>,
-    pods: HashMap<String, Pod>,
-    /// Whether every pod has the published version, and every route its first DNS answer.
-    settled: bool,
+    /// The Tunnels that have left the ConfigMap, each with why a pod may still serve it.
+    removed: HashMap<Arc<str>, (Published, Arc<str>)>,
+    sessions: HashMap<SessionId, PublishedSession>,
+    /// By uid.
+    pods: BTreeMap<Arc<str>, PodState>,
+    /// Whether the pods were listed after the last revision. One that started in between could have the old files.
+    are_pods_listed: bool,
+    /// What `silent_pods` gave when the states were last updated, and which pods there were.
+    last_seen: (Vec<String>, Vec<Arc<str>>),
+    /// Whether every serving pod has the published version, and every route its first DNS answer.
+    is_settled: bool,
 }
 
-struct PublishedRoute {
-    route: Route,
-    cluster: String,
-    since: Instant,
-    /// When the pods were first known to serve this very route. A cluster's name in a report is not
-    /// enough for that: a removed cluster keeps its statistics while its connections drain.
-    confirmed: Option<Instant>,
-    /// Whether pods may have had it for long, as when it was in the first version that this process published.
-    inherited: bool,
-    state: RouteState,
-}
-
-#[derive(Default)]
-struct Pod {
-    /// `None` until it has loaded a first version.
-    report: Option<Report>,
-    is_unreachable: bool,
-    first_asked: Option<Instant>,
-    nudges: u32,
-    nudged: Option<Instant>,
-}
-
-impl Pod {
-    fn has_loaded(&self, version: &str) -> bool {
-        self.report.as_ref().is_some_and(|report| report.version == version)
-    }
-
-    fn has_yet_to_report(&self, now: Instant) -> bool {
-        self.report.is_none() && self.first_asked.is_some_and(|at| now < at + FIRST_REPORT)
-    }
-
-    fn has_nudges_left(&self) -> bool {
-        self.nudges < if self.is_unreachable { MAX_UNREACHABLE_NUDGES } else { MAX_NUDGES }
-    }
-
-    fn is_due(&self, first_wait: Duration, now: Instant) -> bool {
-        let doublings =
-            self.nudges.saturating_sub(1).min(if self.is_unreachable { MAX_UNREACHABLE_NUDGES } else { MAX_DOUBLINGS });
-        self.has_nudges_left() && self.nudged.is_none_or(|at| now >= at + first_wait * (1 << doublings))
-    }
-}
-
+/// What the Proxy's controller does.
 impl Delivery {
-    /// Notes what the ConfigMap now holds: `version`, with the first `fitted` of `routes`.
-    /// Returns the routes that are newly left out.
-    pub fn publish(&mut self, version: &str, routes: &[Route], fitted: usize, now: Instant) -> Vec<Arc<str>> {
-        let mut left_out = Vec::new();
-        let inherited = self.published.is_none();
-        let mut before = std::mem::take(&mut self.routes);
-        let track = |(index, route): (usize, &Route)| {
-            let fits = index < fitted;
-            let kept = before.remove(&route.name).filter(|old| {
-                old.route.is_same(route)
-                    && old.route.clients == route.clients
-                    && fits == (old.state != RouteState::LeftOut)
-            });
-            let tracked = kept.map(|kept| kept.dialling(route, now)).unwrap_or_else(|| {
-                left_out.extend((!fits).then(|| route.name.clone()));
-                let state = if fits { RouteState::Unknown } else { RouteState::LeftOut };
-                PublishedRoute {
-                    route: route.clone(),
-                    cluster: route.cluster(),
-                    since: now,
-                    confirmed: None,
-                    inherited,
-                    state,
-                }
-            });
-            (route.name.clone(), tracked)
+    /// Gives the Tunnels and Sessions that are left out.
+    pub fn publish(&mut self, publication: Publication<'_>, now: Instant) -> Changed {
+        let Publication { version, routes, fitted, sessions, withdrawals, .. } = &publication;
+        let clusters = Vec::from_iter(routes.unwrap_or_default().iter().map(|route| digest(route.cluster())));
+        let served = sessions.iter().filter(|(.., place)| *place == SessionPlace::Served);
+        let mut wanted = Wanted {
+            version: version.map(String::from),
+            clusters: routes.map(|_| clusters.iter().take(*fitted).copied().collect()),
+            sessions: served.map(|(id, ..)| digest(id.as_str())).collect(),
+            ..self.wanted
         };
-        self.routes = routes.iter().enumerate().map(track).collect();
-        if self.version() != Some(version) {
-            let clusters = self.routes.values().map(|tracked| tracked.cluster.clone());
-            self.clusters = Some(Arc::new(clusters.chain(self.sessions.ids()).collect()));
-            self.published = Some((version.into(), now));
-            self.settled = false;
-            self.nudge_refusal = None;
-            self.pods.values_mut().for_each(|pod| (pod.nudges, pod.nudged) = (0, None));
+        let is_first = self.published_at.is_none();
+        let old = &self.wanted;
+        let is_new = is_first
+            || (&old.version, &old.clusters, &old.sessions) != (&wanted.version, &wanted.clusters, &wanted.sessions);
+        wanted.revision += u64::from(is_new);
+        let published = Published { revision: wanted.revision, at: now };
+        let lacks = |old: &HashSet<u64>, new: &HashSet<u64>| !old.is_subset(new);
+        if lacks(&old.sessions, &wanted.sessions)
+            || old.clusters.iter().zip(&wanted.clusters).any(|(old, new)| lacks(old, new))
+        {
+            wanted.withdrawn = Some(now);
         }
+        self.wanted = wanted;
+        self.published_withdrawals = *withdrawals;
+        let tunnels = self.track_routes(&publication, &clusters, is_first, published);
+        let sessions = self.track_sessions(publication.sessions, published);
+        if is_new {
+            (self.published_at, self.nudge_refusal) = (Some(now), None);
+            (self.is_settled, self.are_pods_listed) = (false, false);
+            self.pods.values_mut().for_each(|pod| pod.note_published(&self.wanted, now));
+        }
+        Changed { tunnels, sessions, ..Changed::default() }
+    }
+
+    /// Gives the routes that are newly left out.
+    fn track_routes(
+        &mut self,
+        new: &Publication<'_>,
+        clusters: &[u64],
+        is_inherited: bool,
+        published: Published,
+    ) -> Vec<Arc<str>> {
+        let mut left_out = Vec::new();
+        let mut before = take(&mut self.routes);
+        for (index, (route, &cluster)) in new.routes.unwrap_or_default().iter().zip(clusters).enumerate() {
+            let fits = index < new.fitted;
+            let tracked = match before.remove(&route.name) {
+                Some(old)
+                    if old.route.is_same(route)
+                        && old.cluster == cluster
+                        && fits == (old.state != RouteState::LeftOut) =>
+                {
+                    old.dialling(route, published.at)
+                }
+                old => {
+                    left_out.extend((!fits).then(|| route.name.clone()));
+                    let replaces_another = old.map_or_else(
+                        || (new.was_redirected)(route),
+                        |old| old.replaces_another || old.cluster != cluster,
+                    );
+                    self.wanted.withdrawn = self.wanted.withdrawn.max(replaces_another.then_some(published.at));
+                    let state = if fits { RouteState::Unknown } else { RouteState::LeftOut };
+                    let route = route.clone();
+                    PublishedRoute { route, cluster, published, confirmed: None, is_inherited, replaces_another, state }
+                }
+            };
+            self.removed.remove(&route.name);
+            self.routes.insert(route.name.clone(), tracked);
+        }
+        self.removed.extend(before.into_keys().map(|name| (name, (published, NOT_ASKED.into()))));
         left_out
     }
 
-    pub fn clusters(&self) -> Option<Arc<HashSet<String>>> {
-        self.clusters.clone()
-    }
-
-    pub fn version(&self) -> Option<&str> {
-        self.published.as_ref().map(|(version, _)| version.as_str())
-    }
-
-    /// Whether the ready pod with this uid has the published version, listeners and all.
-    pub fn is_loaded_by(&self, uid: &str) -> bool {
-        let report = self.pods.get(uid).and_then(|pod| pod.report.as_ref());
-        report.is_some_and(|report| Some(&*report.version) == self.version() && report.partial.is_none())
-    }
-
-    fn is_behind(&self, pod: &Pod) -> bool {
-        self.version().is_some_and(|version| !pod.has_loaded(version))
+    /// Gives the Sessions that are left out.
+    fn track_sessions(
+        &mut self,
+        sessions: Vec<(SessionId, Arc<str>, SessionPlace)>,
+        published: Published,
+    ) -> Vec<Arc<str>> {
+        let mut before = take(&mut self.sessions);
+        for (id, name, place) in sessions {
+            let session = before.remove(&id).filter(|old| old.place == place).unwrap_or_else(|| {
+                if place == SessionPlace::Ended {
+                    (self.wanted.withdrawn, self.are_pods_listed) = (Some(published.at), false);
+                }
+                let state = if place == SessionPlace::LeftOut { RouteState::LeftOut } else { RouteState::Unknown };
+                PublishedSession { name, place, published, state, objections: None }
+            });
+            self.sessions.insert(id, session);
+        }
+        let left_out = self.sessions.values().filter(|session| session.place == SessionPlace::LeftOut);
+        left_out.map(|session| session.name.clone()).collect()
     }
 
     /// Whether to hold back a newer version. It gathers a burst of changes into few writes,
     /// and keeps a steady stream of them from outrunning every confirmation.
     pub fn is_busy(&self, now: Instant) -> bool {
-        let Some((_, at)) = &self.published else { return false };
         let size = Duration::from_millis(self.routes.len() as u64);
-        let is_loading = self.pods.values().any(|pod| self.is_behind(pod));
-        now < *at + if is_loading { MAX_HOLD + 2 * size } else { size.min(MAX_HOLD) }
+        let is_loading = !self.is_outdated() && serving(&self.pods).iter().any(|pod| pod.is_behind(&self.wanted));
+        self.published_at.is_some_and(|at| now < at + if is_loading { MAX_HOLD + 2 * size } else { size.min(MAX_HOLD) })
     }
 
-    /// The pods that are due a nudge, each with a value that differs from its last.
-    pub fn take_nudges(&mut self, now: Instant) -> Vec<(String, String)> {
-        let Some((version, _)) = &self.published else { return Vec::new() };
-        let first_wait = FIRST_RENUDGE + Duration::from_millis(self.routes.len() as u64);
-        let mut nudges = Vec::new();
-        for (uid, pod) in &mut self.pods {
-            if !pod.has_loaded(version) && pod.is_due(first_wait, now) {
-                (pod.nudges, pod.nudged) = (pod.nudges + 1, Some(now));
-                nudges.push((uid.clone(), format!("{version}/{}", pod.nudges)));
+    fn is_outdated(&self) -> bool {
+        self.withdrawals != self.published_withdrawals
+    }
+
+    /// Whether no pod can have a listener that is open to pods, but for an exposed Tunnel's.
+    pub fn is_closed_everywhere(&self) -> bool {
+        let is_open = |route: &Route| route.clients == Clients::Any && route.tunnel.expose.is_none();
+        let has_it = |pod: &PodState| {
+            pod.can_load() && !pod.is_behind(&self.wanted) && pod.report.as_ref().is_some_and(Report::is_whole)
+        };
+        self.are_pods_listed
+            && self.published_at.is_some()
+            && !self.routes.values().any(|tracked| is_open(&tracked.route))
+            && self.pods.values().filter(|pod| pod.may_be_running()).all(has_it)
+    }
+
+    /// The pods that are not known to have stopped.
+    pub fn pods(&self) -> impl Iterator<Item = &PodFacts> {
+        self.pods.values().filter(|pod| !pod.has_stopped).map(|pod| &pod.facts)
+    }
+
+    /// Adds a pod that an earlier leader recorded.
+    pub fn recall(&mut self, pod: PodFacts, now: Instant) {
+        self.pods.entry(pod.uid.clone()).or_insert_with(|| PodState::new(pod, now));
+    }
+
+    /// What to say of each pod that may run, and that has not answered for a while.
+    pub fn silent_pods(&self, now: Instant) -> Vec<String> {
+        let is_silent = |pod: &&PodState| {
+            let is_expected = |silence| silence == Silence::Refused && pod.facts.phase != Phase::Ready;
+            pod.silence.is_some_and(|(silence, since)| now >= since + LASTING_SILENCE && !is_expected(silence))
+        };
+        self.pods
+            .values()
+            .filter(|pod| pod.may_be_running())
+            .filter(is_silent)
+            .filter_map(PodState::silence_text)
+            .collect()
+    }
+}
+
+/// What the pods' controller does, in this order.
+impl Delivery {
+    /// `pods` must have each of `self.pods()`, unless that has ended.
+    pub fn set_pods(&mut self, pods: Vec<PodFacts>, is_complete: bool, now: Instant) {
+        let mut before = take(&mut self.pods);
+        for facts in pods {
+            let mut pod = before.remove(&facts.uid).unwrap_or_else(|| PodState::new(facts.clone(), now));
+            pod.set_facts(facts, now);
+            self.pods.insert(pod.facts.uid.clone(), pod);
+        }
+        self.are_pods_listed = is_complete;
+    }
+
+    /// Call it when the kubelet says that the pod has ended.
+    pub fn forget_pod(&mut self, uid: &str) {
+        self.pods.remove(uid);
+    }
+
+    /// The steps that are due, which then count as taken.
+    pub fn take_steps(&mut self, now: Instant) -> Vec<(PodFacts, Step)> {
+        let nudges_wait = self.is_outdated() && now < *self.nudges_wait_since.get_or_insert(now) + MAX_NUDGE_DELAY;
+        self.nudges_wait_since.take_if(|_| !nudges_wait);
+        let mut steps = Vec::new();
+        for pod in self.pods.values_mut().filter(|pod| self.published_at.is_some() && !pod.has_stopped) {
+            let step = pod.step(&self.wanted, now);
+            if step != Step::Wait && !(step == Step::Nudge && nudges_wait) {
+                pod.note_step(step, now);
+                steps.push((pod.facts.clone(), step));
             }
         }
-        nudges
+        steps
     }
 
     /// Returns whether that changes it.
     pub fn set_nudge_refusal(&mut self, refusal: Option<String>) -> bool {
-        std::mem::replace(&mut self.nudge_refusal, refusal.map(Arc::from)) != self.nudge_refusal
+        replace(&mut self.nudge_refusal, refusal.map(Arc::from)) != self.nudge_refusal
     }
 
-    /// Records what the pods answered.
-    pub fn observe(&mut self, answers: PodAnswers, unconfirmed_after: Duration, now: Instant) -> Changed {
-        // While the Proxy counts as ready, pods that we cannot see may be serving: ktunnels', during a takeover.
-        let why = self.problem.as_deref().filter(|_| matches!(answers, PodAnswers::NoReadyPod));
-        let stopped = why.map(|why| RouteState::NoReadyPod(why.into()));
-        let all_changed = std::mem::replace(&mut self.stopped, stopped) != self.stopped;
-        let mut before = std::mem::take(&mut self.pods);
-        let shared = match answers {
-            PodAnswers::NoReadyPod | PodAnswers::NotAsked => Some(RouteState::Unknown),
-            PodAnswers::Asked(answers) => {
-                for (uid, answer) in answers {
-                    let mut pod = before.remove(&uid).unwrap_or_default();
-                    pod.first_asked.get_or_insert(now);
-                    pod.is_unreachable = matches!(answer, Answer::Unreachable);
-                    if let Answer::Report(report) = answer {
-                        pod.report = Some(report);
-                    }
-                    self.pods.insert(uid, pod);
-                }
-                None
-            }
+    pub fn set_control_error(&mut self, uid: &str, error: Option<String>) {
+        self.pods.get_mut(uid).into_iter().for_each(|pod| pod.control_error.clone_from(&error));
+    }
+
+    /// The pods to ask, each with whether it was silent and others are waited for, so that it should get little time.
+    pub fn pods_to_ask(&self, now: Instant) -> Vec<(PodFacts, bool)> {
+        let was_silent = |pod: &PodState| matches!(pod.silence, Some((Silence::Unreachable, _)));
+        let is_due = |pod: &&PodState| {
+            pod.facts.address.is_some() && !(was_silent(pod) && pod.asked.is_some_and(|at| now < at + POLL / 2))
         };
-        let current = !self.pods.values().any(|pod| !pod.is_unreachable && self.is_behind(pod));
-        self.settled = current;
-        let mut changed = Vec::new();
-        for (name, tracked) in self.routes.iter_mut().filter(|(_, tracked)| tracked.state != RouteState::LeftOut) {
-            let state = shared.clone().unwrap_or_else(|| tracked.state_in(&self.pods, current, unconfirmed_after, now));
-            self.settled &= state != RouteState::NotLoaded;
-            if std::mem::replace(&mut tracked.state, state) != tracked.state {
-                changed.push(name.clone());
+        let pods = self.pods.values().filter(|_| self.published_at.is_some()).filter(is_due);
+        pods.map(|pod| (pod.facts.clone(), was_silent(pod) && !self.is_settled)).collect()
+    }
+
+    pub fn note_answers(&mut self, answers: Vec<(Arc<str>, Answer)>, now: Instant) {
+        let any_answers = answers.iter().any(|(_, answer)| !matches!(answer, Answer::None(_)));
+        for (uid, answer) in answers {
+            if let Some(pod) = self.pods.get_mut(&uid) {
+                pod.note_answer(answer, &self.wanted, any_answers, now);
             }
         }
-        if current {
-            self.sessions.note_pods_are_current();
+    }
+
+    /// The pods whose mark should change, each with why `connect` should keep away from it, if it should.
+    ///
+    /// Where no pod answers, a NetworkPolicy is the likelier cause, and port-forwards still work.
+    pub fn marks(&self) -> Vec<(PodFacts, Option<String>)> {
+        let another_serves = self.pods.values().any(|pod| pod.facts.phase == Phase::Ready && pod.answers());
+        let change = |pod: &PodState| match pod.facts {
+            PodFacts { is_marked: true, .. } => pod.is_current(&self.wanted).then_some(None),
+            // A pod that is starting refuses connections.
+            PodFacts { phase: Phase::NotReady, .. } if !matches!(pod.silence, Some((Silence::Unreachable, _))) => None,
+            _ => pod.silence_text().filter(|_| another_serves && pod.may_be_running()).map(Some),
+        };
+        self.pods
+            .values()
+            .filter(|pod| pod.can_load())
+            .filter_map(|pod| Some((pod.facts.clone(), change(pod)?)))
+            .collect()
+    }
+
+    pub fn note_mark(&mut self, uid: &str, is_marked: bool) {
+        self.pods.get_mut(uid).into_iter().for_each(|pod| pod.facts.is_marked = is_marked);
+    }
+
+    /// Works out each state anew. `has_foreign_pods` if some are ktunnels', which do not report what they serve.
+    pub fn update(&mut self, has_foreign_pods: bool, unconfirmed_after: Duration, now: Instant) -> Changed {
+        let seen = (
+            self.silent_pods(now),
+            self.pods().filter(|pod| pod.address.is_some()).map(|pod| pod.uid.clone()).collect(),
+        );
+        let mut changed = Changed { proxy: replace(&mut self.last_seen, seen) != self.last_seen, ..Changed::default() };
+        let serving = if has_foreign_pods { Vec::new() } else { serving(&self.pods) };
+        let why = self.problem.as_deref().filter(|_| serving.is_empty() && !has_foreign_pods);
+        changed.all = replace(&mut self.stopped, why.map(|why| RouteState::NoReadyPod(why.into()))) != self.stopped;
+        if !self.are_pods_listed {
+            return changed;
         }
-        let version = self.published.as_ref().map_or("", |(version, _)| version);
-        let sessions = self.sessions.observe(&self.pods, version, unconfirmed_after, now);
-        if all_changed { Changed::All } else { Changed::Some { tunnels: changed, sessions } }
+        let view = View { all: self.pods.values().collect(), serving, wanted: &self.wanted, unconfirmed_after, now };
+        self.is_settled = view.is_current();
+        for (name, route) in self.routes.iter_mut().filter(|(_, route)| route.state != RouteState::LeftOut) {
+            let state = route.next_state(&view);
+            self.is_settled &= state != RouteState::NotLoaded;
+            if replace(&mut route.state, state) != route.state {
+                changed.tunnels.push(name.clone());
+            }
+        }
+        self.removed.retain(|name, (published, why)| {
+            let new = view.old_route(name, *published, true);
+            changed.tunnels.extend((new.as_deref() != Some(why)).then(|| name.clone()));
+            new.map(|new| *why = new.into()).is_some()
+        });
+        for (id, session) in &mut self.sessions {
+            let id = digest(id.as_str());
+            let has_changed = match session.place {
+                SessionPlace::LeftOut => false,
+                SessionPlace::Served => {
+                    replace(&mut session.state, view.session_state(id, session.published)) != session.state
+                }
+                SessionPlace::Ended => {
+                    let of =
+                        |pod: &&PodState| pod.objection(Withdrawn::Session(id), session.published, view.wanted, now);
+                    session.objections.replace(view.all.iter().filter_map(of).collect()) != session.objections
+                }
+            };
+            changed.sessions.extend(has_changed.then(|| session.name.clone()));
+        }
+        changed
     }
 
     /// When to ask the pods again: quickly after a change, and ever more slowly if it does not arrive.
-    pub fn next_poll(&self, now: Instant) -> Duration {
-        match &self.published {
-            Some((_, at)) if !self.settled => {
-                let age = now - *at;
-                (age / 16).clamp(Duration::from_millis(10), Duration::from_secs(1)).max(FIRST_POLL.saturating_sub(age))
+    pub fn next_poll(&self, now: Instant) -> Option<Duration> {
+        let pods = || self.pods.values().filter(|pod| !pod.has_stopped);
+        pods().next()?;
+        let is_recent = self.wanted.withdrawn.is_some_and(|at| now < at + 3 * pod::GRACE);
+        Some(match self.published_at {
+            Some(at) if !self.is_settled => {
+                let age = now - at;
+                (age / 16).clamp(Duration::from_millis(10), POLL).max(FIRST_POLL.saturating_sub(age))
             }
-            _ if self.pods.values().any(|pod| self.is_behind(pod) && pod.has_nudges_left()) => FIRST_RENUDGE,
+            _ if is_recent || pods().any(|pod| pod.is_closing() || pod.needs_nudges(&self.wanted, now)) => {
+                FIRST_RENUDGE
+            }
+            _ if pods().any(|pod| !pod.can_load() || (pod.silence.is_some() && pod.may_be_running())) => POLL,
             _ => AT_REST,
-        }
+        })
     }
+}
 
+/// What Tunnels and Sessions read.
+impl Delivery {
     pub fn state(&self, route: &Route) -> RouteState {
         let tracked = self.routes.get(&route.name).filter(|tracked| tracked.route.is_same(route));
         self.explain(tracked.map(|tracked| &tracked.state))
     }
 
     pub fn session_state(&self, id: &SessionId) -> RouteState {
-        self.explain(self.sessions.state(id))
+        self.explain(self.sessions.get(id).map(|session| &session.state))
     }
 
-    /// Whether a ready pod has refused a listener, and so may still have the one that it replaces.
-    pub fn has_refusal(&self) -> bool {
-        self.pods.values().any(|pod| pod.report.as_ref().is_some_and(|report| report.partial.is_some()))
+    /// Why pods may still serve a Session that has ended. `None` until they have been looked at.
+    pub fn objections(&self, id: &SessionId) -> Option<Vec<String>> {
+        self.sessions.get(id)?.objections.clone()
+    }
+
+    /// Why pods may still serve a Tunnel that is now on another Proxy.
+    pub fn objection_to_move(&self, tunnel: &str) -> Option<Arc<str>> {
+        let removed = self.removed.get(tunnel).map(|(_, why)| why.clone());
+        removed.or_else(|| self.routes.contains_key(tunnel).then(|| NOT_ASKED.into()))
+    }
+
+    /// The Tunnels that `objection_to_move` objects to.
+    pub fn into_tunnels(self) -> Vec<Arc<str>> {
+        self.routes.into_keys().chain(self.removed.into_keys()).collect()
     }
 
     fn explain(&self, state: Option<&RouteState>) -> RouteState {
@@ -296,62 +444,11 @@ impl Delivery {
     }
 }
 
-impl PublishedRoute {
-    /// Envoy has no address for a moment when it is given another name to dial, which is no news for the status.
-    fn dialling(mut self, route: &Route, now: Instant) -> Self {
-        if self.route.resolved_host != route.resolved_host && self.confirmed.is_some() {
-            (self.confirmed, self.inherited) = (Some(now), true);
-        }
-        Self { route: route.clone(), ..self }
-    }
-
-    fn state_in(
-        &mut self,
-        pods: &HashMap<String, Pod>,
-        current: bool,
-        unconfirmed_after: Duration,
-        now: Instant,
-    ) -> RouteState {
-        let mut upstream = Upstream::default();
-        let mut is_unreachable = false;
-        let mut awaits_first_report = false;
-        for pod in pods.values() {
-            let report = pod.report.as_ref();
-            let lacks_listener = report
-                .and_then(|report| report.partial.as_ref())
-                .is_some_and(|ports| !ports.contains(&self.route.port));
-            match report.and_then(|report| report.clusters.get(&self.cluster)) {
-                Some(_) if lacks_listener => return RouteState::Refused,
-                // An unreachable pod's last report still counts for what was confirmed then.
-                Some(found) if !pod.is_unreachable || self.confirmed.is_some() => {
-                    upstream.resolved |= found.resolved;
-                    upstream.healthy |= found.healthy;
-                }
-                _ if pod.is_unreachable => is_unreachable = true,
-                _ if pod.has_yet_to_report(now) => awaits_first_report = true,
-                _ => return RouteState::NotLoaded,
-            }
-        }
-        if awaits_first_report {
-            return RouteState::Unknown;
-        }
-        if !(current || self.inherited || self.confirmed.is_some()) {
-            return RouteState::NotLoaded;
-        }
-        if is_unreachable {
-            return if now >= self.since + unconfirmed_after {
-                RouteState::Unconfirmed
-            } else {
-                RouteState::Unreachable
-            };
-        }
-        let confirmed = *self.confirmed.get_or_insert(now);
-        // Without a health check, a host is healthy as soon as it is resolved.
-        if !upstream.healthy && now < confirmed + RESOLUTION_GRACE {
-            return if self.inherited { RouteState::Unknown } else { RouteState::NotLoaded };
-        }
-        RouteState::Loaded(upstream)
-    }
+/// The ready pods, without the marked ones if that leaves any.
+fn serving(pods: &BTreeMap<Arc<str>, PodState>) -> Vec<&PodState> {
+    let ready = || pods.values().filter(|pod| pod.facts.phase == Phase::Ready);
+    let has_unmarked = ready().any(|pod| !pod.facts.is_marked);
+    ready().filter(|pod| !(has_unmarked && pod.facts.is_marked)).collect()
 }
 
 #[cfg(test)]

@@ -3,8 +3,8 @@ use std::net::IpAddr;
 use serde_json::Value;
 
 use super::{
-    decode::decode,
     fault::{Cause, Faults},
+    input::decode::decode,
     names,
 };
 use crate::api::{
@@ -92,6 +92,8 @@ pub struct Node {
     pub name: String,
     pub instance_type: Option<String>,
     pub ready: bool,
+    /// Whether someone has declared it shut down, with Kubernetes' taint for that.
+    pub is_out_of_service: bool,
     /// False if it is cordoned, or is of the control plane.
     pub takes_workloads: bool,
     pub internal_address: Option<IpAddr>,

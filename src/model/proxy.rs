@@ -4,14 +4,16 @@ use k8s_openapi::api::networking::v1::NetworkPolicyPeer;
 use serde_json::Value;
 
 use super::{
-    decode::decode,
     fault::{Cause, Faults},
-    image::Image,
+    input::decode::decode,
     names,
-    native::native_list,
-    placement::Placement,
-    resources::{Resources, check_pod_metadata, pull_secrets},
-    rule::Rule,
+    pod::{
+        image::Image,
+        native::native_list,
+        placement::Placement,
+        resources::{Resources, check_pod_metadata, pull_secrets},
+    },
+    policy::rule::Rule,
     settings::Envoy,
     span::Span,
 };

@@ -1,6 +1,6 @@
 //! A Proxy has a ConfigMap with its Tunnels' routes, and a Deployment of Envoy.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use k8s_openapi::api::{
     apps::v1::Deployment, core::v1::ConfigMap, networking::v1::NetworkPolicy, policy::v1::PodDisruptionBudget,
@@ -8,21 +8,24 @@ use k8s_openapi::api::{
 
 use super::{CurrentEpoch, Report, Verdict, Wanted};
 use crate::{
-    api::{keys, proxy::ProxyStatus},
+    api::{
+        keys,
+        proxy::{ProxyStatus, RecordedPod},
+    },
+    delivery::{NodeState, Phase, PodFacts},
     model::{
         node_pool::EpochId,
         policy::Attempt,
-        port_history::PortHistory,
         proxy::{Proxy, control_name},
-        session::{Access, MAX_PER_PROXY, MAX_PER_USER, SessionId},
-        session_keys::SessionKeys,
+        session::{Access, MAX_PER_PROXY, MAX_PER_USER, SessionId, keys::SessionKeys},
         settings::Settings,
-        tunnel::Route,
+        tunnel::{Route, port_history::PortHistory},
     },
     render::{self, Parent, envoy, proxy::DeploymentOptions},
     status::{
-        conditions::{ConditionWriter, Finding, POLICY_WARNING, READY},
+        conditions::{ConditionWriter, DEGRADED, Finding, POLICY_WARNING, READY},
         gitops,
+        reason::Reason,
         workload::Workload,
     },
 };
@@ -34,9 +37,10 @@ pub struct Snapshot {
     pub epoch: CurrentEpoch,
     /// Whether the cluster's Services are IPv6.
     pub ipv6_cluster: bool,
-    pub tollgate_namespace: Arc<str>,
-    /// `None` while the ConfigMap must not change.
-    pub routes: Option<Routes>,
+    /// `None` if Tollgate's pods are on the nodes' network, where no selector finds them.
+    pub tollgate_namespace: Option<Arc<str>>,
+    /// Whether children can be named after it.
+    pub has_valid_name: bool,
     /// Set while ktunnels' pods are being replaced.
     pub min_ready_seconds: Option<i32>,
 }
@@ -54,49 +58,53 @@ pub struct Routes {
 
 #[derive(Default)]
 pub struct Children {
-    pub config: Option<Config>,
     pub network_policy: Wanted<NetworkPolicy>,
     /// `None` leaves the Deployment as it is.
     pub deployment: Option<Deployment>,
     pub disruption_budget: Wanted<PodDisruptionBudget>,
 }
 
-pub struct Config {
-    pub config_map: ConfigMap,
-    /// What Envoy reports once it has loaded it.
-    pub version: String,
-    /// How many of the routes it had room for.
-    pub routes: usize,
-    /// The Sessions that it had room for.
+/// Envoy's files.
+pub struct Files {
+    pub config: envoy::Config,
+    /// The Sessions that they had room for.
     pub sessions: Vec<SessionId>,
 }
 
-/// A Proxy that is invalid or refused still gets its ConfigMap, so that its pods lose the Tunnels that are withdrawn.
+/// A Proxy that is invalid or refused still gets them, so that its pods lose the Tunnels that are withdrawn.
+pub fn files(
+    namespace: &str,
+    name: &str,
+    proxy: &Proxy,
+    settings: &Settings,
+    ipv6_cluster: bool,
+    routes: &Routes,
+) -> Files {
+    let Routes { routes, keys, accesses, .. } = routes;
+    let control_name = &control_name(namespace, name);
+    let accesses = &within_limits(accesses);
+    let filter = |route: &Route| {
+        let destination = &route.tunnel.destination;
+        let proxy_allows = proxy.allowed_destinations.as_deref();
+        let attempt = Attempt { namespace, destination, resolution: None, proxy_allows };
+        settings.policy.address_filter(attempt, route.tunnel.sessions.is_some())
+    };
+    let sessions = keys.as_deref().map(|keys| envoy::SessionConfig { keys, control_name, accesses });
+    let config = envoy::Config::new(routes, &filter, sessions, render::proxy::envoy_pod(proxy, settings, ipv6_cluster));
+    Files { sessions: accesses.iter().take(config.sessions).map(|access| access.id.clone()).collect(), config }
+}
+
+pub fn config_map(parent: &Parent<'_>, files: &Files, routes: &Routes) -> ConfigMap {
+    render::proxy::config_map(parent, &files.config, &routes.history, routes.is_marked_for_sessions)
+}
+
+/// All but the ConfigMap.
 pub fn children(parent: &Parent<'_>, snapshot: &Snapshot) -> Children {
     let Snapshot { proxy, settings, .. } = snapshot;
     let envoy = render::proxy::envoy_pod(proxy, settings, snapshot.ipv6_cluster);
-    let config = snapshot.routes.as_ref().map(|Routes { routes, history, keys, accesses, is_marked_for_sessions }| {
-        let control_name = &control_name(parent.namespace, parent.name);
-        let accesses = &within_limits(accesses);
-        let filter = |route: &Route| {
-            let destination = &route.tunnel.destination;
-            let proxy_allows = proxy.allowed_destinations.as_deref();
-            let attempt = Attempt { namespace: parent.namespace, destination, resolution: None, proxy_allows };
-            settings.policy.address_filter(attempt, route.tunnel.sessions.is_some())
-        };
-        let config = envoy::Config::new(
-            routes,
-            &filter,
-            keys.as_deref().map(|keys| envoy::Sessions { keys, control_name, accesses }),
-            envoy,
-        );
-        let config_map = render::proxy::config_map(parent, &config, history, *is_marked_for_sessions);
-        let sessions = accesses.iter().take(config.sessions).map(|access| access.id.clone()).collect();
-        Config { config_map, version: config.version, routes: config.routes, sessions }
-    });
-    let mut children = Children { config, ..Children::default() };
-    if snapshot.routes.is_some() {
-        let policy = |peers| render::proxy::network_policy(parent, peers, &snapshot.tollgate_namespace);
+    let mut children = Children::default();
+    if snapshot.has_valid_name {
+        let policy = |peers| render::proxy::network_policy(parent, peers, snapshot.tollgate_namespace.as_deref());
         children.network_policy = proxy.allow_from.as_deref().map(policy).into();
     }
     if let (None, Ok(number)) = (snapshot.verdict.refusal(), &snapshot.epoch) {
@@ -124,12 +132,44 @@ pub struct Applied {
     /// Why a step failed.
     pub failure: Option<Finding>,
     pub workload: Option<Workload>,
+    /// Those that are not known to have stopped.
+    pub pods: Vec<PodFacts>,
+    /// What to say of each that does not answer.
+    pub silent_pods: Vec<String>,
+}
+
+/// A pod without an address cannot be asked, so it is not worth recording.
+fn recorded(pod: &PodFacts) -> Option<RecordedPod> {
+    Some(RecordedPod {
+        name: pod.name.to_string(),
+        uid: pod.uid.to_string(),
+        node: pod.node.to_string(),
+        address: pod.address?.to_string(),
+        termination_grace_period_seconds: pod.termination_grace.as_secs() as i64,
+    })
+}
+
+/// What to assume of a pod in the status, until its object has been read.
+pub fn recalled(pod: &RecordedPod) -> PodFacts {
+    PodFacts {
+        name: pod.name.as_str().into(),
+        uid: pod.uid.as_str().into(),
+        node: pod.node.as_str().into(),
+        node_state: NodeState::NotReady,
+        address: pod.address.parse().ok(),
+        phase: Phase::NotReady,
+        is_running: true,
+        termination_grace: Duration::from_secs(
+            u32::try_from(pod.termination_grace_period_seconds).unwrap_or(u32::MAX).into(),
+        ),
+        is_marked: false,
+    }
 }
 
 pub fn status(
     name: &str,
     snapshot: &Snapshot,
-    Applied { failure, workload }: Applied,
+    Applied { failure, workload, pods, silent_pods }: Applied,
     mut status: ProxyStatus,
     conditions: ConditionWriter<'_>,
 ) -> Report<ProxyStatus> {
@@ -138,9 +178,12 @@ pub fn status(
     status.ready = Some(ready.is_true);
     status.replicas = Some(workload.as_ref().map_or(0, |workload| workload.rollout.replicas.current));
     status.selector = Some(format!("{}={name}", keys::PROXY_SELECTOR));
+    status.pods = Some(Vec::from_iter(pods.iter().filter_map(recorded))).filter(|pods| !pods.is_empty());
     status.observed_generation = Some(conditions.generation);
     conditions.set(&mut status.conditions, READY, Some(&ready));
     Workload::set_conditions(workload.as_ref(), conditions, &mut status.conditions);
+    let degraded = (!silent_pods.is_empty()).then(|| Finding::yes(Reason::PodUnreachable, silent_pods.join("; ")));
+    conditions.set(&mut status.conditions, DEGRADED, degraded.as_ref());
     conditions.set(&mut status.conditions, POLICY_WARNING, snapshot.verdict.warning());
     gitops::set(conditions, &mut status.conditions);
     Report { status, ready: Some(ready) }

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use super::Report;
 use crate::{
-    admission::session::Target,
+    admission::session::SessionTunnel,
     api::session::{SessionState, SessionStatus},
     delivery::RouteState,
     model::{
@@ -21,9 +21,11 @@ use crate::{
 pub struct Facts {
     /// `None` unless it passed admission.
     pub session: Option<Arc<Session>>,
+    /// Whether it or its namespace is being deleted.
     pub is_terminating: bool,
+    pub is_uninstalled: bool,
     pub is_in_scope: bool,
-    pub tunnel: Option<Target>,
+    pub tunnel: Option<SessionTunnel>,
     pub approval_timeout: Duration,
     /// In Unix seconds.
     pub now: i64,
@@ -61,13 +63,15 @@ pub fn standing(facts: Facts) -> Standing {
         };
         return Standing::Ends(finding, deadline.min(facts.now));
     }
-    let is_same = |target: Target| {
+    let is_same = |target: SessionTunnel| {
         let tunnel = target.tunnel.filter(|tunnel| tunnel.sessions.is_some());
-        (&target.uid, &target.proxy) == (&stamp.tunnel_uid, &stamp.proxy)
+        (&target.uid, target.revision, &target.proxy) == (&stamp.tunnel_uid, stamp.tunnel_revision, &stamp.proxy)
             && tunnel.is_some_and(|tunnel| tunnel.destination.to_string() == stamp.destination)
     };
     if facts.is_terminating {
-        ends(Reason::Deleting, "it is being deleted".into())
+        ends(Reason::Deleting, "it or its namespace is being deleted".into())
+    } else if facts.is_uninstalled {
+        ends(Reason::Uninstalled, "Tollgate is being uninstalled".into())
     } else if !facts.is_in_scope {
         ends(Reason::OutOfScope, format!("Proxy {} has left Tollgate's runtime.scope", stamp.proxy))
     } else if !facts.tunnel.is_some_and(is_same) {
@@ -160,9 +164,13 @@ fn readiness(session: &Session, route: &RouteState) -> Finding {
         RouteState::Refused => {
             Finding::no(Reason::ListenerRefused, format!("Proxy {proxy} refused its listener; see its log"))
         }
-        RouteState::Unreachable => not_loaded(", and its port 9901 is unreachable; check NetworkPolicies"),
+        RouteState::Unreachable(pod) => {
+            not_loaded(&format!(", and its port 9901 is unreachable; check NetworkPolicies, and {pod}"))
+        }
         RouteState::NudgeRefused(cause) => not_loaded(&format!(", and waits for the kubelet's sync: {cause}")),
-        RouteState::Unknown | RouteState::NotLoaded | RouteState::LeftOut => not_loaded(""),
+        RouteState::Unknown | RouteState::NotLoaded | RouteState::LeftOut | RouteState::OldRoute { .. } => {
+            not_loaded("")
+        }
     }
 }
 

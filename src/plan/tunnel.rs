@@ -12,12 +12,14 @@ use crate::{
     delivery::RouteState,
     model::{
         fault::Faults,
-        load_balancer::{LoadBalancer, claimed_by},
         node_pool::Node,
-        port_history::MAX_PORTS,
         settings::Settings,
-        transit_port::Grant,
-        tunnel::Tunnel,
+        tunnel::{
+            Tunnel,
+            load_balancer::{LoadBalancer, claimed_by},
+            port_history::MAX_PORTS,
+            transit_port::Grant,
+        },
     },
     render::{self, Parent, tunnel::Backend},
     status::{
@@ -48,13 +50,12 @@ pub enum Port {
     NotGranted,
     /// The Proxy of this name has none left.
     Exhausted(String),
+    /// The Proxy of this name is not known, and the ConfigMap that it left says which ports are resting.
+    AwaitsProxy(String),
     /// Granted in this pass. It is used only once the status has it.
     Reserved(Grant),
-    /// In the status, but this pod may still send it to another destination.
-    OldListener {
-        grant: Grant,
-        pod: String,
-    },
+    /// In the status, but a pod may still send it to another destination, so it gets no Service yet.
+    Redirected(Grant),
     Held(Grant),
 }
 
@@ -64,7 +65,7 @@ impl Port {
     }
 
     pub fn stored_grant(&self) -> Option<&Grant> {
-        if let Self::Held(grant) | Self::OldListener { grant, .. } = self { Some(grant) } else { None }
+        if let Self::Held(grant) | Self::Redirected(grant) = self { Some(grant) } else { None }
     }
 }
 
@@ -127,8 +128,8 @@ pub fn status(
     mut status: TunnelStatus,
     conditions: ConditionWriter<'_>,
 ) -> Report<TunnelStatus> {
-    let was_ready = snapshot.port.stored_grant().is_some() && was_ready(&status, conditions.generation);
-    let ready = snapshot.refusal().or(applied.failure).or_else(|| snapshot.readiness(was_ready));
+    let was_served = snapshot.port.stored_grant().is_some() && was_served(&status, conditions.generation);
+    let ready = snapshot.refusal().or(applied.failure).or_else(|| snapshot.readiness(was_served));
 
     let load_balancer = snapshot.load_balancer();
     let hostname = load_balancer.clone().and_then(Result::ok).and_then(|wanted| wanted.hostname.as_ref());
@@ -190,6 +191,7 @@ impl Snapshot {
                     "Proxy {proxy} has {MAX_PORTS} ports in use or freed within a day; wait, or add a Proxy and name it in spec.proxy.name"
                 ),
             )),
+            Port::AwaitsProxy(proxy) => Some(proxy_not_found(proxy)),
             _ => None,
         })
     }
@@ -197,34 +199,43 @@ impl Snapshot {
     fn route_state(&self) -> &RouteState {
         match (&self.port, &self.route) {
             // A Tunnel that was deleted and applied again can find its route still loaded, but has no Service yet.
-            (Port::Reserved(_), RouteState::Loaded(_) | RouteState::Unconfirmed) => &RouteState::NotLoaded,
+            (Port::Reserved(_), RouteState::Loaded(_) | RouteState::Unconfirmed | RouteState::OldRoute { .. }) => {
+                &RouteState::NotLoaded
+            }
             (_, state) => state,
         }
     }
 
     /// The Ready condition by what the Proxy has loaded. `None` leaves the condition as it is.
-    fn readiness(&self, was_ready: bool) -> Option<Finding> {
+    fn readiness(&self, was_served: bool) -> Option<Finding> {
         let Grant { proxy, port } = self.port.grant()?;
-        if let Port::OldListener { pod, .. } = &self.port {
-            let message =
-                format!("pod {pod} may still send port {port} to its last destination; the Service waits for it");
-            return Some(Finding::no(Reason::PortNotLoaded, message));
-        }
         if self.proxy == ProxyState::Missing {
-            let message = format!("no Proxy {proxy} in this namespace; create it, or correct spec.proxy.name");
-            return Some(Finding::no(Reason::ProxyNotFound, message));
+            return Some(proxy_not_found(proxy));
         }
         let not_loaded = format!("Proxy {proxy} has not loaded port {port} yet");
         Some(match self.route_state() {
-            RouteState::Unknown | RouteState::Unreachable if was_ready => return None,
+            RouteState::Unknown | RouteState::Unreachable(_) | RouteState::OldRoute { is_inherited: true, .. }
+                if was_served =>
+            {
+                return None;
+            }
+            RouteState::OldRoute { why, .. } => {
+                Finding::no(Reason::OldSpecServed, format!("an earlier spec may still be served: {why}"))
+            }
+            RouteState::Unknown | RouteState::NotLoaded if matches!(self.port, Port::Redirected(_)) => {
+                let message = format!(
+                    "Proxy {proxy} may still send port {port} to its last destination; the Service waits for it"
+                );
+                Finding::no(Reason::PortNotLoaded, message)
+            }
             RouteState::Unknown | RouteState::NotLoaded => Finding::no(Reason::PortNotLoaded, not_loaded),
             RouteState::NudgeRefused(cause) => {
                 Finding::no(Reason::PortNotLoaded, format!("{not_loaded}, and waits for the kubelet's sync: {cause}"))
             }
-            RouteState::Unreachable => Finding::no(
+            RouteState::Unreachable(pod) => Finding::no(
                 Reason::PortNotLoaded,
                 format!(
-                    "port 9901 of Proxy {proxy} is unreachable, so this waits for the kubelet's sync; check NetworkPolicies"
+                    "port 9901 of Proxy {proxy} is unreachable, so this waits for the kubelet's sync; check NetworkPolicies, and {pod}"
                 ),
             ),
             RouteState::NoReadyPod(why) => {
@@ -246,7 +257,7 @@ impl Snapshot {
                 Reason::Unconfirmed,
                 format!("the kubelet must have synced by now, but port 9901 of Proxy {proxy} is unreachable"),
             ),
-            RouteState::Loaded(upstream) if !upstream.resolved => Finding::yes(
+            RouteState::Loaded(upstream) if !upstream.resolved => Finding::no(
                 Reason::HostNotResolved,
                 format!("Proxy {proxy} serves port {port} but cannot resolve the host; check spec.host"),
             ),
@@ -255,10 +266,20 @@ impl Snapshot {
     }
 }
 
+fn proxy_not_found(proxy: &str) -> Finding {
+    Finding::no(
+        Reason::ProxyNotFound,
+        format!("no Proxy {proxy} in this namespace; create it, or correct spec.proxy.name"),
+    )
+}
+
 /// Whether the status already says that this generation of the spec is served.
-fn was_ready(status: &TunnelStatus, generation: i64) -> bool {
+fn was_served(status: &TunnelStatus, generation: i64) -> bool {
     match conditions::find(&status.conditions, READY) {
-        Some(ready) => ready.is_true() && ready.observed_generation == generation,
+        Some(ready) => {
+            let is_unresolved = ready.reason == Reason::HostNotResolved.to_string();
+            (ready.is_true() || is_unresolved) && ready.observed_generation == generation
+        }
         // ktunnels wrote no conditions.
         None => status.ready == Some(true),
     }

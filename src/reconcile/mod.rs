@@ -56,8 +56,7 @@ struct Context {
     own_namespace: Arc<str>,
     resolver: Arc<resolver::Resolver>,
     wake: Wake,
-    deliveries: proxy::Deliveries,
-    withdrawals: proxy::Withdrawals,
+    deliveries: Arc<proxy::Deliveries>,
     lookups: Arc<tunnel::Lookups>,
     grants: tunnel::Grants,
     warnings: warnings::Warnings,
@@ -67,6 +66,7 @@ struct Context {
 impl Context {
     fn new(leader: &Leader) -> Self {
         let lookups = Arc::<tunnel::Lookups>::default();
+        let deliveries = Arc::<proxy::Deliveries>::default();
         Self {
             client: leader.client.clone(),
             caches: leader.caches.clone(),
@@ -74,9 +74,8 @@ impl Context {
             ipv6: leader.ipv6,
             own_namespace: leader.own_namespace.clone(),
             resolver: leader.resolver.clone(),
-            wake: Wake::new(leader.caches.clone(), lookups.clone()),
-            deliveries: Default::default(),
-            withdrawals: Default::default(),
+            wake: Wake::new(leader.caches.clone(), lookups.clone(), deliveries.clone()),
+            deliveries,
             lookups,
             grants: Default::default(),
             warnings: Default::default(),
@@ -102,10 +101,8 @@ async fn run(context: Arc<Context>, metrics: &ControllerMetrics) {
         wake.add_for_kind(Kind::NodePool, node_pool::NodePoolController { context: context() }, &runtime, metrics),
         wake.add_for_kind(Kind::Session, session::SessionController::new(context()), &runtime, metrics),
         wake.add(session::KeysController { context: context() }, Tuning::default(), metrics),
-        wake.add(proxy::WithdrawalController { context: context() }, waiting(), metrics),
         wake.add(tunnel::LookupController { context: context() }, waiting(), metrics),
-        wake.add(proxy::DeliveryController { context: context() }, waiting(), metrics),
-        wake.add(proxy::AbandonedController { context: context() }, Tuning::default(), metrics),
+        wake.add(proxy::PodsController::new(context()), waiting(), metrics),
         wake.add(warnings::WarningController::new(context()), Tuning::default(), metrics),
     ];
     tokio::select! {

@@ -15,7 +15,7 @@ use crate::{
         registry::Reader,
         stored::{Finalizer, Stored},
     },
-    model::{decode, decoration::Decoration, fault::Faults},
+    model::{decoration::Decoration, fault::Faults, input::decode},
     plan::{Report, Wanted},
     render::Parent,
     runtime::{
@@ -24,7 +24,7 @@ use crate::{
         child::Owner,
         children::Children,
         controller::{Flow, Outcome, Requeue, Why},
-        write::{Error, Target},
+        write::{ApiObject, Error},
     },
     status::conditions::ConditionWriter,
 };
@@ -161,8 +161,8 @@ impl OwnObject {
         Ok(self.requeue)
     }
 
-    fn target<'a, T>(&'a self, cache: &'a Cache<T>) -> Target<'a> {
-        Target::new(&self.context.client, &cache.resource, &self.key)
+    fn target<'a, T>(&'a self, cache: &'a Cache<T>) -> ApiObject<'a> {
+        ApiObject::new(&self.context.client, &cache.resource, &self.key)
     }
 }
 

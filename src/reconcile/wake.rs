@@ -9,7 +9,7 @@ use futures::{
 use parking_lot::RwLock;
 
 use super::{
-    proxy::{AbandonedController, DeliveryController, WithdrawalController},
+    proxy::{Deliveries, PodsController},
     session::KeysController,
     tunnel::{LookupController, Lookups},
     warnings::WarningController,
@@ -23,6 +23,7 @@ use crate::{
         sessions::SessionRecord,
     },
     config,
+    delivery::Changed,
     model::settings::runtime::{Runtime, Tuning},
     render::build,
     runtime::{
@@ -35,7 +36,7 @@ use crate::{
 };
 
 /// A controller.
-#[derive(PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 enum To {
     /// The one that writes this kind's status.
     Kind(Kind),
@@ -48,16 +49,15 @@ const FUNCTION: To = To::Kind(Kind::Function);
 const NODE_POOL: To = To::Kind(Kind::NodePool);
 const SESSION: To = To::Kind(Kind::Session);
 const KEYS: To = To::Named(KeysController::NAME);
-const WITHDRAWAL: To = To::Named(WithdrawalController::NAME);
 const LOOKUP: To = To::Named(LookupController::NAME);
-const DELIVERY: To = To::Named(DeliveryController::NAME);
-const ABANDONED: To = To::Named(AbandonedController::NAME);
+const DELIVERY: To = To::Named(PodsController::NAME);
 const WARNINGS: To = To::Named(WarningController::NAME);
 
 #[derive(Clone)]
 pub struct Wake {
     caches: Arc<Caches>,
     lookups: Arc<Lookups>,
+    deliveries: Arc<Deliveries>,
     queues: Arc<RwLock<HashMap<To, Arc<Queue>>>>,
 }
 
@@ -76,19 +76,14 @@ impl Wake {
         self.queue(DELIVERY, [proxy.clone()]);
     }
 
-    /// What the Proxy's pods have loaded of these Tunnels has changed.
-    pub fn routes_changed(&self, proxy: &Key, tunnels: &[Arc<str>]) {
-        self.queue(TUNNEL, tunnels.iter().map(|name| proxy.sibling(name)));
-    }
-
-    /// What the Proxy's pods have loaded or closed of these Sessions has changed.
-    pub fn sessions_changed(&self, proxy: &Key, sessions: &[Arc<str>]) {
-        self.queue(SESSION, sessions.iter().map(|name| proxy.sibling(name)));
-    }
-
-    /// One of the Proxy's pods has refused a listener.
-    pub fn listener_refused(&self, proxy: &Key) {
-        self.queue(WITHDRAWAL, [proxy.clone()]);
+    /// What the Proxy's pods have loaded or dropped has changed.
+    pub fn delivery_changed(&self, proxy: &Key, changed: &Changed) {
+        if changed.all {
+            self.all_routes_changed(proxy);
+        }
+        self.queue(PROXY, changed.proxy.then(|| proxy.clone()));
+        self.queue(TUNNEL, changed.tunnels.iter().map(|name| proxy.sibling(name)));
+        self.queue(SESSION, changed.sessions.iter().map(|name| proxy.sibling(name)));
     }
 
     /// Something has changed that each of the Proxy's Tunnels and Sessions shows.
@@ -116,6 +111,16 @@ impl Wake {
             self.on(&caches.keys, |wake, key, _, _| {
                 wake.queue(KEYS, [key.clone()]);
                 wake.all_objects(None);
+            }),
+            self.on(&caches.webhook_configuration, |wake, _, _, new| {
+                if new.is_none() {
+                    wake.queue(SESSION, wake.caches.sessions.keys(None));
+                }
+            }),
+            self.on(&caches.replicas, |wake, _, old, new| {
+                if old.is_some_and(|old| old.uses_host_network) != new.is_some_and(|new| new.uses_host_network) {
+                    wake.queue(PROXY, wake.caches.proxies.keys(None));
+                }
             }),
             self.on(&caches.proxies, Self::proxy_changed),
             self.on(&caches.functions, Self::function_changed),
@@ -152,12 +157,13 @@ impl Wake {
 
     fn tunnel_changed(&self, key: &Key, old: Option<&TunnelRecord>, new: Option<&TunnelRecord>) {
         self.queue(TUNNEL, [key.clone()]);
-        let spec_changed = differ(old, new, |record| (&record.tunnel, &record.proxy));
+        let spec_changed = differ(old, new, |record| (&record.tunnel, &record.proxy, record.sessions_revision));
         if spec_changed {
             self.queue(LOOKUP, old.into_iter().chain(new).filter_map(TunnelRecord::lookup_key));
         }
         if spec_changed || differ(old, new, |record| (&record.stored.uid, record.stored.is_terminating)) {
             old.into_iter().for_each(|old| self.all_sessions_changed(&old.proxy));
+            old.filter(|old| old.current_grant().is_some()).iter().for_each(|old| self.note_withdrawal(&old.proxy));
         }
         if spec_changed || differ(old, new, |record| (record.holds_hostname, record.stored.is_terminating)) {
             old.into_iter().chain(new).for_each(|record| self.hostname_claim_changed(record));
@@ -175,10 +181,16 @@ impl Wake {
     fn session_changed(&self, key: &Key, old: Option<&SessionRecord>, new: Option<&SessionRecord>) {
         self.queue(SESSION, [key.clone()]);
         if differ(old, new, |record| (&record.id, &record.session, record.has_ended(), record.stored.is_terminating)) {
-            for proxy in old.into_iter().chain(new).flat_map(|record| &record.proxy) {
-                [PROXY, WITHDRAWAL].into_iter().for_each(|to| self.queue(to, [proxy.clone()]));
-            }
+            old.filter(|old| !old.has_ended())
+                .iter()
+                .flat_map(|old| &old.proxy)
+                .for_each(|proxy| self.note_withdrawal(proxy));
+            self.queue(PROXY, old.into_iter().chain(new).filter_map(|record| record.proxy.clone()));
         }
+    }
+
+    fn note_withdrawal(&self, proxy: &Key) {
+        self.deliveries.with(proxy, |delivery| delivery.withdrawals += 1);
     }
 
     /// A DNS name that is given up goes to another Tunnel that claims it.
@@ -197,13 +209,13 @@ impl Wake {
     }
 
     fn proxy_or_its_child_changed(&self, proxy: &Key) {
-        [PROXY, DELIVERY, WITHDRAWAL, ABANDONED].into_iter().for_each(|to| self.queue(to, [proxy.clone()]));
+        [PROXY, DELIVERY].into_iter().for_each(|to| self.queue(to, [proxy.clone()]));
     }
 
     /// The Proxy has come into scope or left it, and its Tunnels with it.
     fn proxy_scope_changed(&self, proxy: &Key) {
         self.all_routes_changed(proxy);
-        self.queue(ABANDONED, [proxy.clone()]);
+        self.queue(PROXY, [proxy.clone()]);
         self.caches.tunnels_of(proxy).iter().for_each(|tunnel| self.hostname_claim_changed(tunnel));
     }
 
@@ -240,6 +252,10 @@ impl Wake {
         if old == new {
             return;
         }
+        // Its object can be gone before a pass has read this.
+        if let Some(pod) = new.filter(|pod| pod.has_ended) {
+            self.deliveries.with(&pod.claimed_owner.key, |delivery| delivery.forget_pod(&pod.uid));
+        }
         old.into_iter().chain(new).for_each(|pod| self.child_changed(&pod.claimed_owner));
         if old.is_some_and(PodRecord::is_serving) != new.is_some_and(PodRecord::is_serving) {
             self.endpoints_changed(|proxy| old.or(new).is_some_and(|pod| pod.claimed_owner.key == *proxy));
@@ -270,8 +286,8 @@ impl Wake {
 }
 
 impl Wake {
-    pub fn new(caches: Arc<Caches>, lookups: Arc<Lookups>) -> Self {
-        Self { caches, lookups, queues: Arc::default() }
+    pub fn new(caches: Arc<Caches>, lookups: Arc<Lookups>, deliveries: Arc<Deliveries>) -> Self {
+        Self { caches, lookups, deliveries, queues: Arc::default() }
     }
 
     /// Adds the controller of one of our kinds, and gives the task that runs it.
@@ -322,7 +338,7 @@ impl Wake {
             // A pod or a Session can outlive its Proxy.
             let pods = self.caches.pods.all().into_iter().filter(|pod| pod.is_terminating);
             pods.for_each(|pod| self.child_changed(&pod.claimed_owner));
-            self.queue(WITHDRAWAL, self.caches.sessions.all().iter().filter_map(|session| session.proxy.clone()));
+            self.queue(PROXY, self.caches.sessions.all().iter().filter_map(|session| session.proxy.clone()));
             let config_maps = self.caches.config_maps.cache.all();
             config_maps.iter().flat_map(|config_map| &config_map.owner).for_each(|owner| self.child_changed(owner));
             let any_state = select_all(states.iter_mut().map(|state| state.changed().boxed()));
@@ -339,24 +355,31 @@ impl Wake {
         let queue = self.queues.read().get(&to).cloned();
         debug_assert!(queue.is_some(), "a controller was not added");
         if let Some(queue) = queue {
-            queue.add_all(keys);
+            queue.add_all(keys.into_iter().inspect(|key| tracing::debug!(controller = ?to, object = %key, "woken")));
         }
     }
 
     fn on<T: Record>(&self, cache: &Cache<T>, handle: fn(&Self, &Key, Option<&T>, Option<&T>)) -> Subscription {
         let wake = self.clone();
-        cache.subscribe(move |key, old, new| handle(&wake, key, old, new))
+        let name = cache.name();
+        cache.subscribe(move |key, old, new| because_of(&name, key).in_scope(|| handle(&wake, key, old, new)))
     }
 
     /// Calls `handle` if the new record differs from the old one.
     fn on_difference<T: Record + PartialEq>(&self, cache: &Cache<T>, handle: fn(&Self, &Key)) -> Subscription {
         let wake = self.clone();
+        let name = cache.name();
         cache.subscribe(move |key, old, new| {
             if old != new {
-                handle(&wake, key);
+                because_of(&name, key).in_scope(|| handle(&wake, key));
             }
         })
     }
+}
+
+/// Makes the debug log say which change woke a controller.
+fn because_of(resource: &str, object: &Key) -> tracing::Span {
+    tracing::debug_span!("change", resource, %object)
 }
 
 /// Whether the Service is a Tunnel's second one.

@@ -85,7 +85,7 @@ pub struct WarningController {
 }
 
 /// An object that may have a warning.
-pub struct Suspect {
+pub struct Candidate {
     subject: Subject,
     key: Key,
     uid: Box<str>,
@@ -99,21 +99,21 @@ impl Reconciler for WarningController {
     const NAME: &str = "warnings";
     const STEPS: &[Step<Self>] = &[("events", |this, pass| this.read_events(pass).boxed())];
     /// Each with the time since it changed. Objects of different kinds can share a name.
-    type Pass = Vec<(Suspect, Duration)>;
+    type Pass = Vec<(Candidate, Duration)>;
 
     fn read(&self, key: &Key) -> Result<Self::Pass, Why> {
         let mut known = self.context.warnings.known.lock();
         let mut pass = Vec::new();
         for subject in Subject::ALL {
             let old = known.remove(&(subject, key.clone()));
-            let Some(suspect) = self.suspect(subject, key) else { continue };
-            let Suspect { uid, version, .. } = &suspect;
+            let Some(candidate) = self.candidate(subject, key) else { continue };
+            let Candidate { uid, version, .. } = &candidate;
             let old = old.filter(|old| old.uid == *uid);
             let changed =
                 old.as_ref().filter(|old| old.version == *version).map_or_else(Instant::now, |old| old.changed);
             let new = Known { uid: uid.clone(), version: *version, changed, warning: old.and_then(|old| old.warning) };
-            if suspect.is_stuck || new.warning.is_some() || changed.elapsed() < AFTER_CHANGE {
-                pass.push((suspect, changed.elapsed()));
+            if candidate.is_stuck || new.warning.is_some() || changed.elapsed() < AFTER_CHANGE {
+                pass.push((candidate, changed.elapsed()));
             }
             known.insert((subject, key.clone()), new);
         }
@@ -131,9 +131,9 @@ impl WarningController {
         Self { context, paused: Mutex::default() }
     }
 
-    fn suspect(&self, subject: Subject, key: &Key) -> Option<Suspect> {
+    fn candidate(&self, subject: Subject, key: &Key) -> Option<Candidate> {
         let caches = &self.context.caches;
-        let stuck = |uid: &str, owner: &Owner| Suspect {
+        let stuck = |uid: &str, owner: &Owner| Candidate {
             subject,
             key: key.clone(),
             uid: uid.into(),
@@ -157,7 +157,7 @@ impl WarningController {
                 let child = caches.services.cache.get(key)?;
                 let service = Some(child.value()).filter(|service| service["spec"]["type"] == "LoadBalancer")?;
                 let is_stuck = service["status"]["loadBalancer"]["ingress"].is_null();
-                Some(Suspect { version: child.version, is_stuck, ..stuck(&child.uid, child.owner.as_ref()?) })
+                Some(Candidate { version: child.version, is_stuck, ..stuck(&child.uid, child.owner.as_ref()?) })
             }
         }
     }
@@ -169,44 +169,47 @@ impl WarningController {
         !paused.contains_key(namespace) && paused.insert(namespace.clone(), Instant::now() + MAX_LIST_TIME).is_none()
     }
 
-    async fn read_events(&self, pass: &[(Suspect, Duration)]) -> Outcome {
+    async fn read_events(&self, pass: &[(Candidate, Duration)]) -> Outcome {
         let Context { caches, warnings, wake, .. } = &*self.context;
-        for (suspect @ Suspect { subject, key, .. }, age) in pass {
+        for (candidate @ Candidate { subject, key, .. }, age) in pass {
             let is_ours = *subject != Subject::Pod || caches.pods.get(key).is_some_and(|pod| caches.owns_pod(&pod));
             if *age < FIRST_CHECK || !is_ours || !self.take_turn(&key.namespace) {
                 continue;
             }
-            let warning = self.last_warning(suspect).await?;
+            let warning = self.last_warning(candidate).await?;
             let mut known = warnings.known.lock();
             if let Some(known) = known.get_mut(&(*subject, key.clone())).filter(|known| known.warning != warning) {
                 known.warning = warning;
-                wake.warning_changed(&suspect.owner);
+                wake.warning_changed(&candidate.owner);
             }
         }
         Ok(Flow::Continue)
     }
 
     /// An Event outlives its cause by an hour, so only the one that was repeated last still holds.
-    async fn last_warning(&self, Suspect { subject, key, uid, .. }: &Suspect) -> Result<Option<String>, write::Error> {
+    async fn last_warning(
+        &self,
+        Candidate { subject, key, uid, .. }: &Candidate,
+    ) -> Result<Option<String>, write::Error> {
         let params =
             ListParams::default().fields(&format!("involvedObject.uid={uid}{}", subject.selector())).limit(MAX_EVENTS);
         let request = requests(&ApiResource::erase::<Event>(&()), Some(&key.namespace)).list(&params);
         let mut last = None;
         let started = Instant::now();
-        let listed = list_page(&self.context.client, request, |event| last = last.take().max(sighting(event))).await;
+        let listed = list_page(&self.context.client, request, |event| last = last.take().max(last_seen(event))).await;
         self.paused.lock().insert(key.namespace.clone(), Instant::now() + started.elapsed() * PAUSE_FACTOR);
         listed.map_err(|error| write::Error::Call {
             action: "list the Events of",
             kind: format!("{subject:?}"),
             name: key.name.to_string(),
-            cause: error.to_string(),
+            cause: error.into(),
         })?;
-        Ok(if let Some((_, Says::Warning(warning))) = last { Some(warning) } else { None })
+        Ok(if let Some((_, EventMessage::Warning(warning))) = last { Some(warning) } else { None })
     }
 }
 
 /// When the Event was last seen, and what it says. The time is in RFC 3339 and UTC, so it sorts as text.
-fn sighting(event: &RawObject<'_>) -> Option<(Option<String>, Says)> {
+fn last_seen(event: &RawObject<'_>) -> Option<(Option<String>, EventMessage)> {
     let fields = &event.fields;
     let times = [fields.get("lastTimestamp"), fields.map("series").get("lastObservedTime"), fields.get("eventTime")];
     // Kubernetes' endpoint controllers record their conflicts on the Service too.
@@ -216,15 +219,15 @@ fn sighting(event: &RawObject<'_>) -> Option<(Option<String>, Says)> {
     let why = [" is forbidden: ", " is invalid: "].into_iter().find_map(|verdict| message.split_once(verdict));
     let message = why.filter(|(start, _)| start.starts_with("Error creating")).map_or(&*message, |(_, why)| why);
     let says = match fields.get::<String>("type").as_deref() {
-        Some("Warning") => Says::Warning(format!("{}: {}", clip(&reason, 100), clip(message, 400))),
-        _ => Says::Normal,
+        Some("Warning") => EventMessage::Warning(format!("{}: {}", clip(&reason, 100), clip(message, 400))),
+        _ => EventMessage::Normal,
     };
     Some((times.into_iter().max()?, says))
 }
 
 /// Of two Events in the same second, the later variant counts: a controller stops trying once it succeeds.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Says {
+enum EventMessage {
     Warning(String),
     Normal,
 }
@@ -237,7 +240,7 @@ mod tests {
     #[test]
     fn the_event_that_was_seen_last_is_the_current_one() {
         let seen = |message: &str, time: &str| {
-            sighting(&RawObject::parse(
+            last_seen(&RawObject::parse(
                 &value(&format!("{{type: Warning, reason: A, message: {message}, {time}}}")).to_string(),
             ))
             .unwrap()
@@ -253,10 +256,10 @@ mod tests {
 
     #[test]
     fn only_what_concerns_the_object_is_said_and_always_in_the_same_words() {
-        let says = |event: &str| sighting(&RawObject::parse(&value(event).to_string())).map(|(_, says)| says);
+        let says = |event: &str| last_seen(&RawObject::parse(&value(event).to_string())).map(|(_, says)| says);
         assert_eq!(says("{type: Warning, reason: FailedToUpdateEndpointSlices, message: m}"), None);
         let refused = says(r#"{type: Warning, reason: A, message: 'Error creating: Pod "a-x1" is invalid: why'}"#);
-        assert_eq!(refused, Some(Says::Warning("A: why".into())));
+        assert_eq!(refused, Some(EventMessage::Warning("A: why".into())));
         assert!(says("{type: Normal, reason: A, message: m}") > refused);
     }
 }

@@ -76,7 +76,12 @@ impl Context {
 
     pub(super) fn pod_problem(&self, pod: &PodRecord) -> Option<String> {
         let unmounted = self.warnings.of(Subject::Pod, &pod.key, &pod.uid).filter(|_| pod.may_lack_a_volume());
-        pod.problem.clone().or(unmounted.map(|warning| format!("cannot mount a volume: {warning}")))
+        let node = pod
+            .node
+            .as_deref()
+            .filter(|node| self.caches.nodes.get(&Key::new("", node)).is_some_and(|node| !node.ready));
+        let on_silent_node = node.map(|node| format!("named {} is on node {node}, which is not ready", pod.key.name));
+        on_silent_node.or(pod.problem.clone()).or(unmounted.map(|warning| format!("cannot mount a volume: {warning}")))
     }
 }
 

@@ -19,11 +19,13 @@ use crate::{
     cloud::{BuildPod, RegistryLogin},
     model::{
         function::BuildSource,
-        image::{Image, Registry},
         names::{MAX_LABEL, hex_digest, shorten},
         node_pool::EpochId,
-        placement::Placement,
-        resources::Resources,
+        pod::{
+            image::{Image, Registry},
+            placement::Placement,
+            resources::Resources,
+        },
         settings::{
             Settings,
             cloud::{Builds, Confinement},

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 
 use crate::{
     api::{Kind, Map, keys},
-    model::{decode::drop_nulls, decoration::Decoration},
+    model::{decoration::Decoration, input::decode::drop_nulls},
 };
 
 /// The object that children are rendered for.

@@ -7,18 +7,23 @@ use k8s_openapi::{
         apps::v1::{DeploymentStrategy, RollingUpdateDeployment},
         core::v1::{
             Capabilities, ContainerPort, HTTPGetAction, Lifecycle, LifecycleHandler, LocalObjectReference,
-            PodDNSConfig, PodDNSConfigOption, PodSecurityContext, PodSpec, Probe, ResourceRequirements, SeccompProfile,
-            SecurityContext, SleepAction, TCPSocketAction, VolumeMount,
+            PodAffinityTerm, PodAntiAffinity, PodDNSConfig, PodDNSConfigOption, PodSecurityContext, PodSpec, Probe,
+            ResourceRequirements, SeccompProfile, SecurityContext, SleepAction, TCPSocketAction,
+            TopologySpreadConstraint, VolumeMount, WeightedPodAffinityTerm,
         },
     },
-    apimachinery::pkg::{api::resource::Quantity, util::intstr::IntOrString},
+    apimachinery::pkg::{api::resource::Quantity, apis::meta::v1::LabelSelector, util::intstr::IntOrString},
 };
 
 use super::unless_empty;
 use crate::{
     api::Map,
     cloud::provider,
-    model::{node_pool::EpochId, placement::Placement, resources::Resources, settings::Settings},
+    model::{
+        node_pool::EpochId,
+        pod::{placement::Placement, resources::Resources},
+        settings::Settings,
+    },
 };
 
 /// Long enough for Services to stop sending new connections to a terminating pod.
@@ -48,6 +53,38 @@ pub fn base_spec(placement: &Placement, epoch: Option<EpochId<'_>>, settings: &S
         enable_service_links: Some(false),
         ..PodSpec::default()
     }
+}
+
+/// Spreads the pods of one template over nodes and zones where it can, unless the spec has constraints of its own.
+///
+/// The zones are an affinity, as the scheduler scores no constraint on a node that lacks the key of any.
+pub fn spread(selector: LabelSelector, mut spec: PodSpec) -> PodSpec {
+    if spec.topology_spread_constraints.is_some() {
+        return spec;
+    }
+    let of_template = Some(vec!["pod-template-hash".to_string()]);
+    spec.topology_spread_constraints = Some(vec![TopologySpreadConstraint {
+        topology_key: "kubernetes.io/hostname".into(),
+        max_skew: 1,
+        when_unsatisfiable: "ScheduleAnyway".into(),
+        label_selector: Some(selector.clone()),
+        match_label_keys: of_template.clone(),
+        ..TopologySpreadConstraint::default()
+    }]);
+    let pod_affinity_term = PodAffinityTerm {
+        topology_key: "topology.kubernetes.io/zone".into(),
+        label_selector: Some(selector),
+        match_label_keys: of_template,
+        ..PodAffinityTerm::default()
+    };
+    spec.affinity.get_or_insert_default().pod_anti_affinity.get_or_insert(PodAntiAffinity {
+        preferred_during_scheduling_ignored_during_execution: Some(vec![WeightedPodAffinityTerm {
+            weight: 1,
+            pod_affinity_term,
+        }]),
+        required_during_scheduling_ignored_during_execution: None,
+    });
+    spec
 }
 
 /// The API server fills each of the two fields in from the other, so a removed name would come back unless both are written.

@@ -23,14 +23,12 @@ use super::{Parent, envoy, map, matching, pod, unless_empty};
 use crate::{
     api::{Map, keys},
     model::{
-        image::Image,
         names::{hex_digest, proxy_child},
         node_pool::EpochId,
-        port_history::PortHistory,
+        pod::{image::Image, quantity, resources::Resources},
         proxy::{ADMIN_PORT, CONTROL_PORT, Proxy},
-        quantity,
-        resources::Resources,
         settings::{self, DEFAULT_ENVOY_IMAGE, Settings},
+        tunnel::port_history::PortHistory,
     },
 };
 
@@ -71,7 +69,7 @@ pub fn config_map(
 
 /// What a Proxy's Deployment depends on, apart from its spec and the settings.
 pub struct DeploymentOptions<'a> {
-    pub envoy: envoy::Pod,
+    pub envoy: envoy::PodOptions,
     pub epoch: Option<EpochId<'a>>,
     pub min_ready_seconds: Option<i32>,
 }
@@ -110,7 +108,7 @@ fn pod_spec(parent: &Parent<'_>, proxy: &Proxy, settings: &Settings, epoch: Opti
         ..constraint
     });
     let config_map = ConfigMapVolumeSource { name: proxy_child(parent.name), ..ConfigMapVolumeSource::default() };
-    PodSpec {
+    let spec = PodSpec {
         automount_service_account_token: Some(false),
         image_pull_secrets: pod::references(&proxy.image_pull_secrets),
         topology_spread_constraints: unless_empty(spread),
@@ -119,7 +117,8 @@ fn pod_spec(parent: &Parent<'_>, proxy: &Proxy, settings: &Settings, epoch: Opti
         containers: vec![container(proxy, &settings.envoy)],
         volumes: Some(vec![Volume { name: CONFIG_VOLUME.into(), config_map: Some(config_map), ..Volume::default() }]),
         ..pod::with_service_account(proxy.service_account.as_deref(), pod::base_spec(&proxy.placement, epoch, settings))
-    }
+    };
+    pod::spread(selector(parent), spec)
 }
 
 fn container(proxy: &Proxy, settings: &settings::Envoy) -> Container {
@@ -142,10 +141,16 @@ fn container(proxy: &Proxy, settings: &settings::Envoy) -> Container {
         args: Some(args.chain(switches.map(String::from)).collect()),
         ports: Some(vec![pod::tcp_port("admin", ADMIN_PORT)]),
         resources: Some(pod::requirements(&resources(proxy))),
+        // It never gives up, as a restart would not make DNS answer.
+        startup_probe: Some(Probe {
+            period_seconds: Some(1),
+            failure_threshold: Some(i32::MAX),
+            ..pod::http_probe("/ready", "admin")
+        }),
         readiness_probe: Some(Probe {
             period_seconds: Some(2),
             failure_threshold: Some(5),
-            ..pod::http_probe("/ready", "admin")
+            ..pod::http_probe(envoy::SERVING_PATH, "admin")
         }),
         lifecycle: Some(pod::sleep_before_stop(pod::drain_seconds(proxy.drain))),
         security_context: Some(SecurityContext {
@@ -180,11 +185,11 @@ fn resources(proxy: &Proxy) -> Resources {
     })
 }
 
-pub fn envoy_pod(proxy: &Proxy, settings: &Settings, ipv6_cluster: bool) -> envoy::Pod {
+pub fn envoy_pod(proxy: &Proxy, settings: &Settings, ipv6_cluster: bool) -> envoy::PodOptions {
     let limit = resources(proxy).limits.get("memory").and_then(|limit| quantity::parse(limit));
     // Kubernetes reads a limit of zero as none.
     let memory = envoy::Memory(limit.map(|bytes| bytes as u64).filter(|bytes| *bytes > 0));
-    envoy::Pod { ipv6: settings.envoy.ipv6.unwrap_or(ipv6_cluster), memory }
+    envoy::PodOptions { ipv6: settings.envoy.ipv6.unwrap_or(ipv6_cluster), memory }
 }
 
 pub fn disruption_budget(parent: &Parent<'_>) -> PodDisruptionBudget {
@@ -198,18 +203,25 @@ pub fn disruption_budget(parent: &Parent<'_>) -> PodDisruptionBudget {
 }
 
 /// A port-forward starts inside the pod, so no NetworkPolicy applies to it.
-pub fn network_policy(parent: &Parent<'_>, peers: &[NetworkPolicyPeer], tollgate_namespace: &str) -> NetworkPolicy {
+pub fn network_policy(
+    parent: &Parent<'_>,
+    peers: &[NetworkPolicyPeer],
+    tollgate_namespace: Option<&str>,
+) -> NetworkPolicy {
     let tcp = |port: u16| NetworkPolicyPort {
         protocol: Some("TCP".into()),
         port: Some(IntOrString::Int(port.into())),
         end_port: None,
     };
     let from_tollgate = NetworkPolicyIngressRule {
-        from: Some(vec![NetworkPolicyPeer {
-            namespace_selector: Some(matching(map([("kubernetes.io/metadata.name", tollgate_namespace)]))),
-            pod_selector: Some(matching(map([(keys::APP_NAME, "tollgate")]))),
-            ip_block: None,
-        }]),
+        // On the nodes' network, Cilium matches Tollgate by no address, and on Calico it can come from a tunnel's.
+        from: tollgate_namespace.map(|namespace| {
+            vec![NetworkPolicyPeer {
+                namespace_selector: Some(matching(map([("kubernetes.io/metadata.name", namespace)]))),
+                pod_selector: Some(matching(map([(keys::APP_NAME, "tollgate")]))),
+                ip_block: None,
+            }]
+        }),
         ports: Some(vec![tcp(ADMIN_PORT), tcp(CONTROL_PORT)]),
     };
     // A rule with an empty `from` would admit everyone.

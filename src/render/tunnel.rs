@@ -12,7 +12,7 @@ use crate::{
     model::{
         domain::Domain,
         names::{MAX_LABEL, shorten},
-        transit_port::Grant,
+        tunnel::transit_port::Grant,
     },
 };
 

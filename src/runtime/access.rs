@@ -5,10 +5,7 @@ use std::time::Duration;
 use k8s_openapi::api::authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec};
 use kube::{Api, Client, api::PostParams};
 
-use crate::{
-    admission::rights::right,
-    api::{Kind, session::User},
-};
+use crate::{admission::rights::right, api::session::User};
 
 /// Short of the 10 s that the API server gives a webhook, so that the user hears why.
 const DEADLINE: Duration = Duration::from_secs(8);
@@ -34,20 +31,15 @@ pub async fn has_right(client: &Client, user: &User, right: ResourceAttributes) 
     Ok(first_allowed(client, user, vec![right]).await?.is_some())
 }
 
-/// The first of `verbs` that the user has on a Tunnel.
-pub async fn verb_on_tunnel(
+/// The first of `verbs` for which the user has the right that `right_to` gives.
+pub async fn first_verb(
     client: &Client,
     user: &User,
-    namespace: &str,
-    tunnel: &str,
     verbs: &[&'static str],
+    right_to: impl Fn(&str) -> ResourceAttributes,
 ) -> Result<Option<&'static str>, Error> {
-    let rights = verbs.iter().map(|verb| on_tunnel(verb, namespace, tunnel)).collect();
+    let rights = verbs.iter().map(|verb| right_to(verb)).collect();
     Ok(first_allowed(client, user, rights).await?.map(|index| verbs[index]))
-}
-
-pub fn on_tunnel(verb: &str, namespace: &str, tunnel: &str) -> ResourceAttributes {
-    ResourceAttributes { name: Some(tunnel.into()), ..right(verb, Kind::Tunnel.group(), "tunnels", namespace) }
 }
 
 /// An authorizer that fails is an error and not a refusal, unless a later right is allowed.

@@ -15,11 +15,11 @@ use super::{
     cache::{Cache, State},
     child::{Child, Content, Name, Owner, managed_fields},
     ownership,
-    write::{Error, Retry, Target},
+    write::{ApiObject, Error, Retry},
 };
 use crate::{
     api::keys,
-    model::{names::digest, quantity},
+    model::{names::digest, pod::quantity},
 };
 
 pub struct Children {
@@ -90,7 +90,7 @@ impl Children {
         }
         let wanted = digest(manifest.to_string());
         manifest["metadata"]["annotations"][keys::APPLIED] = format!("{wanted:016x}").into();
-        let target = Target::new(&self.client, &self.cache.resource, &key);
+        let target = ApiObject::new(&self.client, &self.cache.resource, &key);
         let is_clean = |child: &Child| !child.has_foreign_fields || foreign_fields == ForeignFields::Keep;
 
         let cached = self.cache.get(&key);
@@ -121,7 +121,7 @@ impl Children {
     }
 
     /// A child that has changed since `version` may have been orphaned. Any other change must not delay the write.
-    async fn update(&self, owner: &Owner, target: &Target<'_>, manifest: Value, version: u64) -> Result<u64, Error> {
+    async fn update(&self, owner: &Owner, target: &ApiObject<'_>, manifest: Value, version: u64) -> Result<u64, Error> {
         let mut if_unchanged = manifest.clone();
         if_unchanged["metadata"]["resourceVersion"] = version.to_string().into();
         match target.apply(&if_unchanged).await {
@@ -150,7 +150,7 @@ impl Children {
     pub async fn prune_unless(&self, owner: &Owner, is_kept: impl Fn(&Key) -> bool) -> Result<(), Error> {
         for child in self.cache.find(owner.index()) {
             if owner.is(child.owner.as_ref()) && !child.is_terminating && !is_kept(&child.key) {
-                Target::new(&self.client, &self.cache.resource, &child.key).delete(&child.uid).await?;
+                ApiObject::new(&self.client, &self.cache.resource, &child.key).delete(&child.uid).await?;
             }
         }
         Ok(())
@@ -175,7 +175,7 @@ impl Children {
         &self,
         owner: &Owner,
         manifest: &Value,
-        target: &Target<'_>,
+        target: &ApiObject<'_>,
         foreign_fields: ForeignFields,
     ) -> Result<Option<(Box<str>, u64)>, Error> {
         let live = target.get(|live| {
@@ -220,7 +220,7 @@ impl Children {
         let text = |field: &str| manifest["metadata"]["ownerReferences"][0][field].as_str().unwrap_or_default();
         let Some((group, version)) = text("apiVersion").split_once('/') else { return Ok(()) };
         let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, text("kind")));
-        let stays = Target::new(&self.client, &resource, &owner.key).stays(text("uid")).await?;
+        let stays = ApiObject::new(&self.client, &resource, &owner.key).stays(text("uid")).await?;
         if stays { Ok(()) } else { Err(Retry::OwnerTerminating.into()) }
     }
 

@@ -33,18 +33,21 @@ impl Clients {
     }
 }
 
+/// kube's own leaves Nagle's algorithm on, which can stall a large write or a port-forward for 40 ms.
+pub fn tcp_connector() -> HttpConnector {
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_nodelay(true);
+    tcp
+}
+
 /// A client that never retries: the caller knows what is safe to repeat.
-///
-/// kube's own leaves Nagle's algorithm on, which can stall a large write for 40 ms.
 fn new(mut config: Config) -> kube::Result<Client> {
     if config.proxy_url.is_some() {
         config.default_retry = false;
         return config.try_into();
     }
-    let mut tcp = HttpConnector::new();
-    tcp.enforce_http(false);
-    tcp.set_nodelay(true);
-    let tcp = tcp.map_result(|socket| {
+    let tcp = tcp_connector().map_result(|socket| {
         let socket = socket?;
         platform::check_outside_file_reserve(socket.inner())?;
         Ok::<_, BoxError>(socket)

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::{
     children::key_of,
     raw::RawObject,
-    write::{Error, Target},
+    write::{ApiObject, Error},
 };
 use crate::{
     api::{self, CRD_REVISION, Kind, keys},
@@ -23,7 +23,7 @@ pub async fn install(client: &Client) -> Result<(), Error> {
     let resource = ApiResource::erase::<CustomResourceDefinition>(&());
     for crd in Kind::ALL.map(api::crd) {
         let key = key_of(&crd);
-        let target = Target::new(client, &resource, &key);
+        let target = ApiObject::new(client, &resource, &key);
         if target.get(revision).await?.flatten() <= Some(CRD_REVISION) {
             target.apply(&crd).await?;
         }

@@ -81,7 +81,7 @@ pub struct RawObject<'a> {
 }
 
 /// The owner reference that has `controller: true`.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ControllerReference {
     pub api_version: Box<str>,

@@ -6,6 +6,7 @@ use kube::{
     core::Request,
 };
 use serde_json::{Value, json};
+use tower::BoxError;
 
 use super::{
     Key,
@@ -26,7 +27,13 @@ pub enum Error {
     #[error("Tollgate cannot watch {resource}: {cause}")]
     Unwatched { resource: String, cause: String },
     #[error("cannot {action} {kind} {name}: {cause}")]
-    Call { action: &'static str, kind: String, name: String, cause: String },
+    Call {
+        action: &'static str,
+        kind: String,
+        name: String,
+        #[source]
+        cause: BoxError,
+    },
 }
 
 /// Why a pass must be repeated. None of these is a fault, so none is reported in a status.
@@ -47,14 +54,14 @@ pub enum Retry {
 }
 
 /// One object on the API server.
-pub struct Target<'a> {
+pub struct ApiObject<'a> {
     client: &'a Client,
     requests: Request,
     resource: &'a ApiResource,
     name: &'a str,
 }
 
-impl<'a> Target<'a> {
+impl<'a> ApiObject<'a> {
     pub fn new(client: &'a Client, resource: &'a ApiResource, key: &'a Key) -> Self {
         let namespace = Some(&*key.namespace).filter(|namespace| !namespace.is_empty());
         Self { client, requests: requests(resource, namespace), resource, name: &key.name }
@@ -64,7 +71,7 @@ impl<'a> Target<'a> {
         let request = self.requests.get(self.name, &GetParams::default());
         match async { Response::to(self.client, request).await?.object(read).await }.await {
             Err(error) if error.code() == Some(404) => Ok(None),
-            result => result.map(Some).map_err(|error| self.error("read", &error)),
+            result => result.map(Some).map_err(|error| self.error("read", error)),
         }
     }
 
@@ -73,7 +80,7 @@ impl<'a> Target<'a> {
         let mut stays = false;
         let read = |found: &RawObject<'_>| stays = *found.uid() == *uid && !found.is_terminating();
         let listed = list_page(self.client, self.requests.list_metadata(&named(self.name)), read).await;
-        listed.map(|_| stays).map_err(|error| self.error("read", &error))
+        listed.map(|_| stays).map_err(|error| self.error("read", error))
     }
 
     /// Server-side apply.
@@ -83,7 +90,7 @@ impl<'a> Target<'a> {
 
     pub async fn apply_as(&self, manager: &str, manifest: &Value) -> Result<u64, Error> {
         let request = self.requests.patch(self.name, &PatchParams::apply(manager).force(), &Patch::Apply(manifest));
-        self.write(request).await.map_err(|error| self.error("apply", &error))
+        self.write(request).await.map_err(|error| self.error("apply", error))
     }
 
     /// Applies `manifest` only if the object is absent. Unlike a POST, this leaves its fields to later applies.
@@ -96,20 +103,20 @@ impl<'a> Target<'a> {
     /// A JSON merge patch. A `metadata.resourceVersion` in it is a precondition.
     pub async fn merge(&self, patch: &Value) -> Result<u64, Error> {
         let request = self.requests.patch(self.name, &params(), &Patch::Merge(patch));
-        self.write(request).await.map_err(|error| self.patch_error("patch", &error))
+        self.write(request).await.map_err(|error| self.patch_error("patch", error))
     }
 
     /// One JSON Patch operation, if the object is still at `version`.
     pub async fn patch_at(&self, version: u64, operation: Value) -> Result<u64, Error> {
         let request = self.requests.patch(self.name, &params(), &self.guarded(version, operation)?);
-        self.write(request).await.map_err(|error| self.patch_error("patch", &error))
+        self.write(request).await.map_err(|error| self.patch_error("patch", error))
     }
 
     /// Replaces the status, if the object is still at `version`.
     pub async fn set_status(&self, version: u64, status: &Value) -> Result<u64, Error> {
         let patch = self.guarded(version, json!({"op": "add", "path": "/status", "value": status}))?;
         let request = self.requests.patch_subresource("status", self.name, &params(), &patch);
-        self.write(request).await.map_err(|error| self.patch_error("write the status of", &error))
+        self.write(request).await.map_err(|error| self.patch_error("write the status of", error))
     }
 
     /// Deletes the object with this `uid`, and not one that has since taken its name.
@@ -117,7 +124,7 @@ impl<'a> Target<'a> {
         let only = Preconditions { uid: Some(uid.into()), resource_version: None };
         match self.write(self.requests.delete(self.name, &DeleteParams::background().preconditions(only))).await {
             Err(error) if error.code() == Some(404) => Ok(()),
-            result => result.map(drop).map_err(|error| self.error("delete", &error)),
+            result => result.map(drop).map_err(|error| self.error("delete", error)),
         }
     }
 
@@ -127,25 +134,25 @@ impl<'a> Target<'a> {
 
     fn guarded(&self, version: u64, operation: Value) -> Result<Patch<()>, Error> {
         let guard = json!({"op": "replace", "path": "/metadata/resourceVersion", "value": version.to_string()});
-        serde_json::from_value(json!([guard, operation])).map(Patch::Json).map_err(|error| self.failed("patch", &error))
+        serde_json::from_value(json!([guard, operation])).map(Patch::Json).map_err(|error| self.failed("patch", error))
     }
 
-    fn patch_error(&self, action: &'static str, error: &response::Error) -> Error {
+    fn patch_error(&self, action: &'static str, error: response::Error) -> Error {
         match error.code() {
             Some(404) => Retry::Deleted { kind: self.resource.kind.clone(), name: self.name.into() }.into(),
             _ => self.error(action, error),
         }
     }
 
-    fn error(&self, action: &'static str, error: &response::Error) -> Error {
+    fn error(&self, action: &'static str, error: response::Error) -> Error {
         match error.code() {
             Some(409) => Retry::Conflict { kind: self.resource.kind.clone(), name: self.name.into() }.into(),
             _ => self.failed(action, error),
         }
     }
 
-    fn failed(&self, action: &'static str, cause: &impl ToString) -> Error {
-        Error::Call { action, kind: self.resource.kind.clone(), name: self.name.into(), cause: cause.to_string() }
+    fn failed(&self, action: &'static str, cause: impl Into<BoxError>) -> Error {
+        Error::Call { action, kind: self.resource.kind.clone(), name: self.name.into(), cause: cause.into() }
     }
 }
 

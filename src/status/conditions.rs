@@ -12,6 +12,8 @@ pub const SCALING_ACTIVE: &str = "ScalingActive";
 pub const EXPOSED: &str = "Exposed";
 /// On a Session that has ended: whether every pod has confirmed that.
 pub const CLOSED: &str = "Closed";
+/// Present only while one of a Proxy's pods does not answer.
+pub const DEGRADED: &str = "Degraded";
 /// Present only while `mode: warn` waives a rule that the object breaks.
 pub const POLICY_WARNING: &str = "PolicyWarning";
 /// Present only while a stored Tunnel has a field that admission would now refuse.

@@ -18,6 +18,11 @@ pub enum Reason {
     /// Envoy has not loaded the Tunnel yet. If it lasts, the message may give a refused patch of the pod; otherwise
     /// read the Proxy's pod log, and see `Unconfirmed`.
     PortNotLoaded,
+    /// The ready pods serve the Tunnel, and `tollgate connect` works, but the pod in the message may still serve an earlier
+    /// spec of it. If its node is gone for good, delete the Node or taint it `node.kubernetes.io/out-of-service`.
+    OldSpecServed,
+    /// The pod in the message does not answer Tollgate. Check its node, and that no NetworkPolicy closes port 9901.
+    PodUnreachable,
     /// Envoy refused the Tunnel's listener, as when a sidecar has its port. Free the port and restart the Proxy, or
     /// create the Tunnel again with another port in the annotation `tollgate.dev/transit-port`.
     ListenerRefused,
@@ -40,8 +45,10 @@ pub enum Reason {
     Revoked,
     /// The Session's Tunnel is not the one that it was started for. Run `tollgate connect` again for another.
     TunnelChanged,
-    /// The Session's Proxy has left `runtime.scope`, which ends its Sessions. Bring it back into scope.
+    /// The Session's Proxy has left `runtime.scope`, or will at the next restart, which ends its Sessions. Bring it back into scope.
     OutOfScope,
+    /// Tollgate's webhook configuration was deleted, as by an uninstall, which ends every Session.
+    Uninstalled,
     /// The tag of the Proxy's Envoy image says a version before v1.39, so its Tunnels are withdrawn. Change the image.
     EnvoyTooOld,
     /// The Session was stored without passing the webhook, or the Secret with the keys was replaced. Start another.
@@ -49,7 +56,7 @@ pub enum Reason {
     /// No pod serves the ended Session, and its connections are closed. Nothing to do.
     Confirmed,
     /// A pod may still serve the ended Session, and the message names it. If it lasts, check its node, and that
-    /// Tollgate can reach its ports 9901 and 9902.
+    /// Tollgate can reach its ports 9901 and 9902. See `OldSpecServed` for a node that is gone for good.
     NotConfirmed,
     /// No pod is ready. The message gives the cause: the image, memory, scheduling, a quota or zero replicas.
     NoReadyPod,

@@ -33,7 +33,7 @@ use crate::{
         cache::{Cache, Selection},
         child::Child,
         client::Clients,
-        write::{self, Target},
+        write::{self, ApiObject},
     },
 };
 
@@ -65,6 +65,8 @@ pub struct Managed {
     checked: (Option<u64>, Option<(Ca, Arc<Pair>)>),
     serving: Option<Ca>,
     trusted_since: Option<(Ca, Instant)>,
+    /// A last line for each caBundle, until both configurations have been written with it.
+    comment: Option<String>,
 }
 
 impl Managed {
@@ -91,10 +93,12 @@ impl Managed {
             checked: (None, None),
             serving: None,
             trusted_since: None,
+            comment: None,
         }
     }
 
-    pub async fn run(mut self) {
+    /// On `reconnect` it changes the text of each caBundle. An API server then makes a new client, and so new connections.
+    pub async fn run(mut self, reconnect: Arc<Notify>) {
         let caches: Vec<_> = self.configurations.iter().chain([&self.secret]).cloned().collect();
         let changed = Arc::new(Notify::new());
         let notify = |changed: Arc<Notify>| move |_: &Key, _: Option<&Child>, _: Option<&Child>| changed.notify_one();
@@ -108,7 +112,10 @@ impl Managed {
                     Ok(()) | Err(Error::Write(write::Error::Retry(_))) => {}
                     Err(error) => tracing::warn!(%error, "cannot keep the certificate current"),
                 }
-                let _ = tokio::time::timeout(Duration::from_secs(1), changed.notified()).await;
+                tokio::select! {
+                    _ = tokio::time::timeout(Duration::from_secs(1), changed.notified()) => {}
+                    () = reconnect.notified() => self.comment = Some(format!("# {}\n", Timestamp::now())),
+                }
             }
         };
         tokio::select! { _ = watches => {}, () = work => {} }
@@ -134,7 +141,7 @@ impl Managed {
         for cache in &self.configurations {
             for configuration in cache.all() {
                 let mut webhooks = configuration.value()["webhooks"].take();
-                let mut changed = false;
+                let mut changed = self.comment.is_some();
                 for webhook in webhooks.as_array_mut().into_iter().flatten() {
                     let present = certificates(&webhook["clientConfig"]["caBundle"]);
                     let lasting =
@@ -142,15 +149,16 @@ impl Managed {
                     let wanted: BTreeSet<Ca> = present.iter().filter(lasting).chain(&needed).cloned().collect();
                     trusted &= present.contains(&ca);
                     changed |= wanted != present;
-                    webhook["clientConfig"]["caBundle"] = bundle(wanted);
+                    webhook["clientConfig"]["caBundle"] = bundle(wanted, self.comment.as_deref().unwrap_or_default());
                 }
                 if changed {
                     let patch = json!({"metadata": {"resourceVersion": configuration.version.to_string()}, "webhooks": webhooks});
-                    Target::new(&self.clients.calls, &cache.resource, &configuration.key).merge(&patch).await?;
+                    ApiObject::new(&self.clients.calls, &cache.resource, &configuration.key).merge(&patch).await?;
                 }
             }
         }
 
+        self.comment = None;
         self.trusted_since.take_if(|(known, _)| !trusted || *known != ca);
         if trusted && self.trusted_since.get_or_insert_with(|| (ca.clone(), Instant::now())).1.elapsed() >= SETTLE {
             self.served.set(&pair);
@@ -168,7 +176,7 @@ impl Managed {
             "metadata": {"name": self.secret_key.name},
             "data": {"ca.crt": encode(issued.ca), "tls.crt": encode(issued.certificate), "tls.key": encode(issued.key)},
         });
-        let target = Target::new(&self.clients.calls, &self.secret.resource, &self.secret_key);
+        let target = ApiObject::new(&self.clients.calls, &self.secret.resource, &self.secret_key);
         match old {
             None => target.create(secret).await?,
             Some(old) => {
@@ -212,8 +220,8 @@ fn certificates(base64: &Value) -> BTreeSet<Ca> {
     pem::parse_many(bytes(base64)).unwrap_or_default().into_iter().map(pem::Pem::into_contents).collect()
 }
 
-fn bundle(certificates: BTreeSet<Ca>) -> Value {
+fn bundle(certificates: BTreeSet<Ca>, comment: &str) -> Value {
     let blocks: Vec<_> = certificates.into_iter().map(|der| pem::Pem::new("CERTIFICATE", der)).collect();
     let text = pem::encode_many_config(&blocks, pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF));
-    json!(ByteString(text.into_bytes()))
+    json!(ByteString((text + comment).into_bytes()))
 }

@@ -16,7 +16,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::{TlsConnector, client::TlsStream};
 
 use super::{Error, Pair, provider};
-use crate::model::session_keys::Identity;
+use crate::model::session::keys::Identity;
 
 /// A new P-256 key. Envoy ignores the certificate's names and dates.
 pub fn new_identity() -> Result<Identity, rcgen::Error> {

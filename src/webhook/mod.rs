@@ -2,6 +2,7 @@
 
 mod answer;
 mod body;
+mod install;
 mod review;
 
 use std::{
@@ -33,6 +34,7 @@ use crate::{
     admission::{
         self, Verdict, Warning,
         patch::Operation,
+        rights::on_tunnel,
         session::{self, Caller},
     },
     api::{Kind, Object},
@@ -45,7 +47,7 @@ use crate::{
         fault::{Cause, quote},
         settings::Settings,
     },
-    runtime::{access, metrics::Metrics, write},
+    runtime::{Key, access, metrics::Metrics, write},
 };
 
 /// How long a large object counts against its namespace's budget until the cache shows it, so that many
@@ -72,6 +74,8 @@ enum Error {
 
 pub struct Webhook {
     client: Client,
+    /// Tollgate's own.
+    service: Key,
     caches: Arc<Caches>,
     settings: config::Current,
     budget: Budget,
@@ -84,6 +88,7 @@ pub struct Webhook {
 impl Webhook {
     pub fn new(
         client: Client,
+        service: Key,
         caches: Arc<Caches>,
         settings: config::Current,
         metrics: &Metrics,
@@ -91,6 +96,7 @@ impl Webhook {
         let labels = ["webhook", "kind", "operation", "result"];
         let webhook = Self {
             client,
+            service,
             caches,
             settings,
             budget: Budget::default(),
@@ -156,6 +162,9 @@ impl Webhook {
             (hook, (&*review.kind.group, &*review.kind.kind))
         {
             return Answer::allow(&review.uid, self.decorate_func_object(review));
+        }
+        if hook == Hook::Validate && (review.operation == "DELETE" || review.kind.kind == "ConfigMap") {
+            return self.judge_install(review);
         }
         let kind = Kind::find(&review.kind.group, &review.kind.kind).filter(|_| review.sub_resource.is_empty());
         let (Some(kind), operation @ ("CREATE" | "UPDATE")) = (kind, &*review.operation) else {
@@ -228,7 +237,8 @@ impl Webhook {
         let keys = self.caches.session_keys().ok_or_else(|| Error::NoKeys(self.caches.keys_secret.to_string()))?;
         let user = review.user_info.whole();
         let (tunnel, verbs) = session::verbs_to_review(object, old);
-        let verb = access::verb_on_tunnel(&self.client, &user, &review.namespace, tunnel, verbs).await?;
+        let verb =
+            access::first_verb(&self.client, &user, verbs, |verb| on_tunnel(verb, &review.namespace, tunnel)).await?;
         let caller = Caller { user: &user, verb, key: &keys.signing, now: Timestamp::now().as_second() };
         Ok(self.judge(hook, Kind::Session, review, object, old, Some(&caller))?)
     }

@@ -9,10 +9,10 @@ use serde::{
 use serde_json::{Value, value::RawValue};
 
 use crate::{
-    api::{Metadata, Object, session},
+    api::{Map, Metadata, Object, session},
     model::{
         fault::{Cause, Fault},
-        limits::MAX_SPEC_BYTES,
+        input::limits::MAX_SPEC_BYTES,
     },
 };
 
@@ -41,6 +41,8 @@ pub struct Review<'a> {
     pub namespace: Cow<'a, str>,
     #[serde(borrow, default)]
     pub sub_resource: Cow<'a, str>,
+    #[serde(borrow, default, rename = "name")]
+    pub requested_name: Cow<'a, str>,
     #[serde(default)]
     pub dry_run: bool,
     #[serde(borrow, default)]
@@ -90,6 +92,8 @@ pub struct RawObject<'a> {
     spec: Option<&'a RawValue>,
     #[serde(borrow)]
     status: Option<&'a RawValue>,
+    #[serde(borrow)]
+    data: Option<&'a RawValue>,
 }
 
 #[derive(Deserialize)]
@@ -165,6 +169,11 @@ impl RawObject<'_> {
             owner_references: self.metadata.owner_references.clone(),
             finalizers: self.metadata.finalizers.clone(),
         })
+    }
+
+    /// The settings file, if this is Tollgate's ConfigMap.
+    pub fn settings_text(&self) -> Option<String> {
+        parse::<Map>("data", self.data, MAX_SPEC_BYTES).ok()?.remove("config.yaml")
     }
 
     fn spec(&self) -> Result<Value, Fault> {

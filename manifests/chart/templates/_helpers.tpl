@@ -29,6 +29,19 @@ namespace: {{ .Release.Namespace | quote }}
 {{- end }}
 {{- end }}
 
+{{/* The zones are an affinity, as the scheduler scores no constraint on a node that lacks the key of any. */}}
+{{- define "tollgate.zones" -}}
+podAntiAffinity:
+  preferredDuringSchedulingIgnoredDuringExecution:
+    - weight: 1
+      podAffinityTerm:
+        topologyKey: topology.kubernetes.io/zone
+        matchLabelKeys: [pod-template-hash]
+        labelSelector:
+          matchLabels:
+            app.kubernetes.io/name: tollgate
+{{- end }}
+
 {{- define "tollgate.subjects" -}}
 subjects:
   - {kind: ServiceAccount, name: {{ .Release.Name | quote }}, namespace: {{ .Release.Namespace | quote }}}

@@ -54,7 +54,7 @@ spec:
       {{- end }}
     spec:
       serviceAccountName: {{ .Release.Name | quote }}
-      {{- range $field, $value := pick .Values "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "priorityClassName" }}
+      {{- range $field, $value := pick .Values "imagePullSecrets" "nodeSelector" "tolerations" "priorityClassName" }}
       {{- with $value }}
       {{ $field }}: {{ toJson . }}
       {{- end }}
@@ -68,15 +68,14 @@ spec:
         runAsNonRoot: true
         seccompProfile: {type: RuntimeDefault}
       topologySpreadConstraints:
-        {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
-        - topologyKey: {{ . }}
+        - topologyKey: kubernetes.io/hostname
           maxSkew: 1
           whenUnsatisfiable: ScheduleAnyway
           matchLabelKeys: [pod-template-hash]
           labelSelector:
             matchLabels:
               {{- include "tollgate.selector" . | nindent 14 }}
-        {{- end }}
+      affinity: {{ merge (deepCopy (.Values.affinity | default dict)) (include "tollgate.zones" . | fromYaml) | toJson }}
       containers:
         - name: tollgate
           image: {{ include "tollgate.image" . | quote }}

@@ -11,7 +11,8 @@ spec:
   ingress:
     - ports: [{protocol: TCP, port: webhook}]
       {{- with .Values.networkPolicy.webhookFrom }}
-      from: {{ toJson . }}
+      {{- /* The replicas check that each other's node answers. */}}
+      from: {{ append . (dict "podSelector" (dict "matchLabels" (include "tollgate.selector" $ | fromYaml))) | toJson }}
       {{- end }}
     {{- with .Values.networkPolicy.metricsFrom }}
     - ports: [{protocol: TCP, port: metrics}]

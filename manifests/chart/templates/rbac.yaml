@@ -11,7 +11,7 @@ metadata:
 rules:
   - apiGroups: [ktunnels.int128.github.io]
     resources: [proxies, tunnels]
-    verbs: [list, watch, patch]
+    verbs: [get, list, watch, patch]
   - apiGroups: [ktunnels.int128.github.io]
     resources: [proxies/status, tunnels/status]
     verbs: [patch]
@@ -85,10 +85,10 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [list]
-  # patch is for the annotation that makes the kubelet remount a ConfigMap.
+  # patch is for the annotation that makes the kubelet remount a ConfigMap, and get for a pod that has lost its labels.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list, watch, patch]
+    verbs: [get, list, watch, patch]
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
@@ -172,7 +172,11 @@ rules:
   # A new replica nudges the older ones, so that they get its settings.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list, patch]
+    verbs: [list, watch, patch]
+  # A replica marks another as not ready if that one's node has gone silent.
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
   # A POST cannot be limited to a name.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

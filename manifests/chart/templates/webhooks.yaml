@@ -76,3 +76,38 @@ webhooks:
   - name: validate.tollgate.dev
     {{- include "tollgate.webhook" (dict "root" . "path" "/validate") | nindent 4 }}
     {{- include "tollgate.ownKinds" . | nindent 4 }}
+  # These two refuse to take away what Tollgate needs while it has Sessions to end. A broken Tollgate can still be removed.
+  - name: install.tollgate.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Ignore
+    timeoutSeconds: 5
+    clientConfig:
+      service: {name: {{ .Release.Name | quote }}, namespace: {{ .Release.Namespace | quote }}, path: /validate}
+    objectSelector:
+      matchLabels:
+        app.kubernetes.io/name: tollgate
+    rules:
+      - apiGroups: ["", apps, rbac.authorization.k8s.io]
+        apiVersions: [v1]
+        resources: [serviceaccounts, services, deployments, roles, rolebindings, clusterroles, clusterrolebindings]
+        operations: [DELETE]
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [configmaps]
+        operations: [UPDATE]
+  - name: namespace.tollgate.dev
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Ignore
+    timeoutSeconds: 5
+    clientConfig:
+      service: {name: {{ .Release.Name | quote }}, namespace: {{ .Release.Namespace | quote }}, path: /validate}
+    namespaceSelector:
+      matchLabels:
+        kubernetes.io/metadata.name: {{ .Release.Namespace | quote }}
+    rules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [namespaces]
+        operations: [DELETE]

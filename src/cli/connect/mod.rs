@@ -12,14 +12,14 @@ use futures::{
     future::{OptionFuture, join_all, pending, try_join_all},
 };
 
-use self::sessions::Sessions;
+use self::sessions::HeldSessions;
 use super::{cluster, terminal};
 use crate::{
     client::{
         api_server::ApiServer,
         permissions,
         session::{Held, Terms},
-        tunnel::{Dialer, Directory, Notice, Target, listener::Listeners},
+        tunnel::{Dialer, Directory, Notice, READY_TIMEOUT, ServedTunnel, listener::Listeners},
     },
     model::{destination::Destination, names, selector::LabelSelector, tunnel::Route},
     platform,
@@ -38,7 +38,7 @@ pub struct Args {
     #[arg(short = 'l', long, group = "which", value_parser = |text: &str| LabelSelector::try_from(text.to_string()))]
     selector: Option<LabelSelector>,
     /// How long to wait for a Tunnel to be ready, at the start and for each new connection.
-    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = super::duration)]
+    #[arg(long, value_name = "DURATION", default_value = READY_TIMEOUT, value_parser = super::duration)]
     timeout: Duration,
     /// How long a Session lasts, where a Tunnel requires one. Defaults to the cluster's sessions.defaultDuration.
     #[arg(long = "for", value_name = "DURATION", value_parser = super::duration)]
@@ -77,7 +77,7 @@ struct Local {
 }
 
 /// A Tunnel that is ready, with the port that the user chose for it.
-type Ready = (Target, Option<Listeners>);
+type Ready = (ServedTunnel, Option<Listeners>);
 
 pub async fn run(args: Args, cluster: &cluster::Flags) -> Result<ExitCode> {
     if let Err(error) = platform::raise_file_limit() {
@@ -90,7 +90,7 @@ pub async fn run(args: Args, cluster: &cluster::Flags) -> Result<ExitCode> {
         Notice::Warning(text) => terminal::warn(&text),
     }));
     let ready = wait_until_ready(&args, &dialer).await?;
-    let sessions = Sessions::new(&server, Terms { duration: args.duration, reason: args.reason.clone() });
+    let sessions = HeldSessions::new(&server, Terms { duration: args.duration, reason: args.reason.clone() });
     let result = serve(&args, &server, &dialer, &sessions, ready).await;
     tokio::select! {
         biased;
@@ -134,7 +134,7 @@ async fn serve(
     args: &Args,
     server: &ApiServer,
     dialer: &Arc<Dialer>,
-    sessions: &Sessions,
+    sessions: &HeldSessions,
     ready: Vec<Ready>,
 ) -> Result<ExitCode> {
     let uses_sessions = ready.iter().any(|(target, _)| target.requires_sessions());
@@ -175,7 +175,7 @@ async fn open(
     args: &Args,
     server: &ApiServer,
     dialer: &Arc<Dialer>,
-    sessions: &Sessions,
+    sessions: &HeldSessions,
     ready: Vec<Ready>,
 ) -> Result<Vec<Local>> {
     let targets = Vec::from_iter(ready.iter().map(|(target, _)| target.clone()));
@@ -243,8 +243,8 @@ async fn listen(
 }
 
 fn table(locals: &[Local]) -> String {
-    let width = locals.iter().map(|local| local.name.len()).max().unwrap_or(0).max("TUNNEL".len());
-    let row = |name: &str, address: &str, destination: &str| format!("{name:width$}   {address:15}   {destination}\n");
-    let rows = locals.iter().map(|local| row(&local.name, &local.address.to_string(), &local.destination.to_string()));
-    row("TUNNEL", "LOCAL", "DESTINATION") + &rows.collect::<String>()
+    let head = ["TUNNEL", "LOCAL", "DESTINATION"].map(String::from).to_vec();
+    let rows =
+        locals.iter().map(|local| vec![local.name.clone(), local.address.to_string(), local.destination.to_string()]);
+    terminal::table(&Vec::from_iter([head].into_iter().chain(rows)))
 }

@@ -13,26 +13,26 @@ use crate::{
         api_server::ApiServer,
         permissions,
         session::{Held, Phase, Terms},
-        tunnel::Target,
+        tunnel::ServedTunnel,
     },
     model::session::CONNECT,
 };
 
-pub struct Sessions {
+pub struct HeldSessions {
     server: ApiServer,
     terms: Terms,
     held: Mutex<Vec<Arc<Held>>>,
     reports: Mutex<JoinSet<()>>,
 }
 
-impl Sessions {
+impl HeldSessions {
     pub fn new(server: &ApiServer, terms: Terms) -> Self {
         Self { server: server.clone(), terms, held: Mutex::default(), reports: Mutex::default() }
     }
 
     /// Starts a Session if the Tunnel requires one, and waits until it is loaded. Approval is asked for only if
     /// the user has `named` the Tunnel.
-    pub async fn start(&self, target: &Target, named: bool, timeout: Duration) -> Result<Option<Arc<Held>>> {
+    pub async fn start(&self, target: &ServedTunnel, named: bool, timeout: Duration) -> Result<Option<Arc<Held>>> {
         if !target.requires_sessions() {
             return Ok(None);
         }

@@ -10,7 +10,7 @@ use kube::Client;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use self::target::{Resource, Target};
+use self::target::{KindAndName, Resource};
 use super::{
     Output, cluster,
     terminal::{Progress, plain},
@@ -41,8 +41,8 @@ pub enum Command {
 #[derive(clap::Args)]
 pub struct Common {
     /// Such as proxy/default.
-    #[arg(value_name = "KIND/NAME", value_parser = Target::parse)]
-    target: Target,
+    #[arg(value_name = "KIND/NAME", value_parser = KindAndName::parse)]
+    target: KindAndName,
     /// Wait for the rollout to end.
     #[arg(long)]
     wait: bool,
@@ -135,7 +135,7 @@ async fn wait(client: &Client, common: &Common, stamp: Option<&str>) -> Result<(
     }
 }
 
-fn describe(target: &Target, rollout: &Rollout) -> String {
+fn describe(target: &KindAndName, rollout: &Rollout) -> String {
     let Rollout {
         detail,
         containers,

@@ -9,7 +9,7 @@ use kube::{
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use super::{POLL, target::Target};
+use super::{POLL, target::KindAndName};
 use crate::{
     api::keys,
     cli::{print, terminal},
@@ -19,7 +19,7 @@ use crate::{
 const ATTEMPTS: usize = 10;
 
 /// Returns the stamp.
-pub async fn restart(client: &Client, target: &Target) -> Result<String> {
+pub async fn restart(client: &Client, target: &KindAndName) -> Result<String> {
     let mut deployment = target.read_deployment(client).await?;
     Rollout::of(&deployment).restart_risks().iter().for_each(|risk| terminal::warn(risk));
     // In nanoseconds, so that two restarts in one second differ.
@@ -63,7 +63,7 @@ pub async fn restart(client: &Client, target: &Target) -> Result<String> {
     bail!("{child} was not restarted in {ATTEMPTS} attempts; try again")
 }
 
-async fn read_back(client: &Client, deployment: &Target) -> Result<Value> {
+async fn read_back(client: &Client, deployment: &KindAndName) -> Result<Value> {
     for _ in 1..ATTEMPTS {
         match deployment.read(client).await {
             Ok(found) => return Ok(found),

@@ -36,7 +36,7 @@ pub enum Resource {
 }
 
 #[derive(Clone, Debug)]
-pub struct Target {
+pub struct KindAndName {
     pub resource: Resource,
     pub name: String,
 }
@@ -65,7 +65,7 @@ impl Resource {
     }
 }
 
-impl Target {
+impl KindAndName {
     pub fn parse(text: &str) -> Result<Self, String> {
         let (kind, name) = text.split_once('/').ok_or("write KIND/NAME, such as proxy/default")?;
         let resource = match kind.to_ascii_lowercase().split('.').next().unwrap_or_default() {
@@ -134,13 +134,15 @@ impl Target {
             Reason::BuildFailed,
             Reason::NodePoolNotFound,
         ];
-        if is(&never) && !is_about_route {
+        // A NodePool that was applied with the object has no epoch for a moment.
+        let awaits_pool = is(&[Reason::NodePoolNotFound]) && pool_exists(client, &owner).await;
+        if is(&never) && !is_about_route && !awaits_pool {
             bail!(Refused(format!(
                 "{self} is not being rolled out: {}",
                 ready["message"].as_str().unwrap_or_default()
             )));
         }
-        let waits = is(&[Reason::Building, Reason::StepFailed, Reason::NeverReady]);
+        let waits = awaits_pool || is(&[Reason::Building, Reason::StepFailed, Reason::NeverReady]);
         Ok(if waits { Deployed::NotYet(ready["message"].as_str().map(String::from)) } else { Deployed::Yes })
     }
 
@@ -164,6 +166,12 @@ impl Target {
     }
 }
 
+async fn pool_exists(client: &Client, owner: &Value) -> bool {
+    let pools = Api::<DynamicObject>::all_with(client.clone(), &Kind::NodePool.resource());
+    let Some(name) = owner["spec"]["nodePool"].as_str() else { return false };
+    pools.get_metadata_opt(name).await.is_ok_and(|pool| pool.is_some())
+}
+
 /// A help, so it is left out for a user who may not list pods.
 async fn pod_problem(client: &Client, deployment: &Value) -> Option<String> {
     let selector: k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector =
@@ -171,10 +179,10 @@ async fn pod_problem(client: &Client, deployment: &Value) -> Option<String> {
     let params = ListParams::default().labels_from(&selector.try_into().ok()?);
     let pods = Api::<Pod>::default_namespaced(client.clone()).list(&params).await.ok()?;
     let live = pods.iter().filter(|pod| pod.metadata.deletion_timestamp.is_none());
-    live.filter_map(|found| pod::problem(&json!(found))).min().map(|problem| format!("a pod {problem}"))
+    live.filter_map(pod::problem).min().map(|problem| format!("a pod {problem}"))
 }
 
-impl fmt::Display for Target {
+impl fmt::Display for KindAndName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.resource.api().kind.to_ascii_lowercase(), self.name)
     }

@@ -13,10 +13,7 @@ use hyper::Uri;
 use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder, MaybeHttpsStream};
 use hyper_util::{
     client::{
-        legacy::connect::{
-            HttpConnector,
-            proxy::{SocksV5, Tunnel},
-        },
+        legacy::connect::proxy::{SocksV5, Tunnel},
         proxy::matcher::Matcher,
     },
     rt::TokioIo,
@@ -28,6 +25,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tower::{BoxError, Service, ServiceExt, util::BoxCloneSyncService};
 
 use super::tls;
+use crate::runtime::client::tcp_connector;
 
 /// A load balancer may cut a connection that has been silent for 15 s.
 pub const MAX_IDLE: Duration = Duration::from_secs(10);
@@ -123,11 +121,8 @@ impl Service<Uri> for Connector {
     }
 }
 
-/// kube's own leaves Nagle's algorithm on, which can stall a port-forward for 40 ms.
 fn dialer(config: &Config, tls: rustls::ClientConfig) -> Result<Dialer> {
-    let mut tcp = HttpConnector::new();
-    tcp.enforce_http(false);
-    tcp.set_nodelay(true);
+    let tcp = tcp_connector();
     let Some(url) = &config.proxy_url else {
         return Ok(Dialer::new(tcp.map_response(FirstHop::Http).map_err(BoxError::from)));
     };

@@ -25,11 +25,15 @@ use self::{
     credentials::{Credentials, Urgency},
     transport::Transport,
 };
-use crate::runtime::cache::SILENCE_LIMIT;
+use crate::{api::Kind, runtime::cache::SILENCE_LIMIT};
 
 /// As often as kubectl follows `Retry-After`.
 const MAX_RETRIES: usize = 10;
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(10);
+/// A write of our kinds waits for two webhooks, each for up to 10 s, before the API server can say that one timed out.
+const WEBHOOK_TIME: Duration = Duration::from_secs(21);
+/// Each can meet a replica whose node has gone silent. Nothing is stored then, so the write is safe to repeat.
+const MAX_WEBHOOK_RETRIES: usize = 5;
 
 type Answer = Response<UnsyncBoxBody<Bytes, BoxError>>;
 
@@ -82,9 +86,14 @@ impl ApiServer {
         let mut may_sign_in = true;
         let mut may_reconnect = request.method().is_safe();
         let mut retries = 0..MAX_RETRIES;
+        let mut webhook_retries = 0..MAX_WEBHOOK_RETRIES;
+        let is_ours =
+            Kind::ALL.iter().any(|kind| request.uri().path().starts_with(&format!("/apis/{}/", kind.group())));
+        let is_admitted = is_ours && !request.method().is_safe();
+        let limit = if is_admitted { self.timeout.saturating_add(WEBHOOK_TIME) } else { self.timeout };
         loop {
             let transport = self.credentials.transport(urgency).await?;
-            let answer = match timeout(self.timeout, exchange(&transport, request.clone())).await {
+            let mut answer = match timeout(limit, exchange(&transport, request.clone())).await {
                 Ok(Ok(answer)) => answer,
                 failure => {
                     // The other connections have most likely died too, as after a laptop's sleep.
@@ -92,7 +101,7 @@ impl ApiServer {
                     match failure {
                         Ok(Err(_)) if std::mem::take(&mut may_reconnect) => continue,
                         Ok(Err(error)) => return Err(Error::of_request(&self.url, &*error).into()),
-                        _ => return Err(Error::TimedOut { url: self.url, timeout: self.timeout }.into()),
+                        _ => return Err(Error::TimedOut { url: self.url, timeout: limit }.into()),
                     }
                 }
             };
@@ -104,6 +113,13 @@ impl ApiServer {
                 return Err(Error::Unauthorized { url: self.url }.into());
             }
             transport.set_accepted(true);
+            if is_admitted && answer.status() == StatusCode::INTERNAL_SERVER_ERROR {
+                let body = answer.body_mut().collect().await?.to_bytes();
+                if is_webhook_timeout(&String::from_utf8_lossy(&body)) && webhook_retries.next().is_some() {
+                    continue;
+                }
+                *answer.body_mut() = Full::new(body).map_err(BoxError::from).boxed_unsync();
+            }
             match retry_after(&answer).filter(|_| retries.next().is_some()) {
                 Some(delay) => sleep(delay).await,
                 None => return Ok(answer),
@@ -124,6 +140,11 @@ async fn exchange(transport: &Transport, request: Request<Bytes>) -> Result<Answ
         Full::new(body.collect().await?.to_bytes()).map_err(BoxError::from).boxed_unsync()
     };
     Ok(Response::from_parts(head, body))
+}
+
+fn is_webhook_timeout(status: &str) -> bool {
+    let causes = ["deadline exceeded", "imeout exceeded", "i/o timeout", "no route to host"];
+    status.contains("failed calling webhook") && causes.iter().any(|cause| status.contains(cause))
 }
 
 fn retry_after(answer: &Answer) -> Option<Duration> {

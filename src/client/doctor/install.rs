@@ -19,7 +19,7 @@ use crate::{
     caches::ktunnels,
     client::{explain, forward::Forward, permissions},
     runtime::response::requests,
-    status::{conditions::is_ready, pod::problem},
+    status::pod::{is_cut_off, is_ready, problem},
 };
 
 const DEFAULT_NAMESPACE: &str = "tollgate-system";
@@ -30,6 +30,8 @@ struct Replicas {
     namespace: String,
     /// Each one's `/metrics`.
     metrics: Vec<String>,
+    /// A pod whose node is silent.
+    cut_off: Option<String>,
 }
 
 impl Doctor<'_> {
@@ -46,7 +48,13 @@ impl Doctor<'_> {
         self.note("webhooks", webhooks(client).await)?;
         self.note("certificate", with_replicas(Replicas::certificate))?;
         self.note("leader", with_replicas(Replicas::leader))?;
-        self.note("settings", with_replicas(Replicas::settings))
+        self.note("settings", with_replicas(Replicas::settings))?;
+        match replicas.ok().and_then(|replicas| replicas.cut_off) {
+            Some(pod) => {
+                self.note("nodes", Err(anyhow!("{pod} does not answer, and the other replicas serve; check that node")))
+            }
+            None => Ok(()),
+        }
     }
 }
 
@@ -81,16 +89,16 @@ impl Replicas {
         require_rights(client, &namespace, &permissions::PORT_FORWARD).await?;
         let pods = Api::<Pod>::namespaced(client.clone(), &namespace).list(&labelled()).await.map_err(explain)?;
         ensure!(found.is_some() || !pods.items.is_empty(), Forbidden("list validatingwebhookconfigurations".into()));
-        let ready = pods.iter().filter(|pod| is_ready(&json!(pod)) && pod.metadata.deletion_timestamp.is_none());
+        let ready = pods.iter().filter(|pod| is_ready(pod) && pod.metadata.deletion_timestamp.is_none());
         let metrics = try_join_all(ready.map(|pod| scrape(client, &namespace, pod))).await?;
         if metrics.is_empty() {
-            let cause = pods.iter().find_map(|pod| problem(&json!(pod))).map(|cause| format!(": a pod {cause}"));
+            let cause = pods.iter().find_map(problem).map(|cause| format!(": a pod {cause}"));
             bail!(
                 "Tollgate has no ready pod{}; see `kubectl -n {namespace} describe deployments`",
                 cause.unwrap_or_default()
             );
         }
-        Ok(Self { namespace, metrics })
+        Ok(Self { namespace, metrics, cut_off: pods.iter().find(|pod| is_cut_off(pod)).map(title) })
     }
 
     /// The value that each replica gives a metric without labels.
@@ -137,13 +145,18 @@ impl Replicas {
     }
 }
 
+fn title(pod: &Pod) -> String {
+    let node = pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref());
+    format!("pod {} on node {}", pod.name_any(), node.unwrap_or_default())
+}
+
 async fn scrape(client: &Client, namespace: &str, pod: &Pod) -> Result<String> {
     let mut ports = pod.spec.iter().flat_map(|spec| &spec.containers).flat_map(|container| &container.ports).flatten();
     let port = ports.find(|port| port.name.as_deref() == Some("metrics")).context("a pod has no metrics port")?;
     let name = pod.name_any();
     let text =
         async { Forward::open(client, namespace, &name, port.container_port.try_into()?).await?.get("/metrics").await };
-    text.await.map_err(|error| anyhow!("cannot read the metrics of pod {name}: {error}; check that its node is well"))
+    text.await.map_err(|error| anyhow!("cannot read the metrics of {}: {error}; check that node", title(pod)))
 }
 
 /// A dry run. Only `/mutate` annotates, and only `/validate` warns of a Tunnel whose Proxy is missing.

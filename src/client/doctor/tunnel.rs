@@ -16,7 +16,7 @@ use crate::{
         forward::Forward,
         permissions,
         session::{Held, Stream, Terms},
-        tunnel::{Diagnoser, Directory, ProxyPod, Target},
+        tunnel::{Diagnoser, Directory, ProxyPod, READY_TIMEOUT, ServedTunnel, is_usable},
     },
     model::session::CONNECT,
     status::{conditions, reason::Reason},
@@ -25,8 +25,7 @@ use crate::{
 /// For Envoy's close to arrive, after its connect timeout.
 const CLOSE_DELAY: Duration = Duration::from_secs(5);
 /// How long the Session for the check lasts if `doctor` is killed before it has ended it.
-const SESSION_DURATION: Duration = Duration::from_secs(60);
-const LOAD_TIMEOUT: Duration = Duration::from_secs(30);
+const SESSION_DURATION: Duration = Duration::from_secs(150);
 
 impl Doctor<'_> {
     pub(super) async fn check_tunnel(&mut self, server: &ApiServer, name: &str) -> Result<(), Stopped> {
@@ -39,7 +38,8 @@ impl Doctor<'_> {
         let (target, pod) = self.require("pods", pods(&directory, name, &proxy).await)?;
         let forward = diagnoser.stats(&pod).await.map(|_| format!("pod {} answers", pod.name)).map_err(|error| {
             anyhow!(
-                "{error}; check that the API server can reach the node, and that any proxy on the way allows WebSockets"
+                "{error}; check that the API server can reach node {}, and that any proxy on the way allows WebSockets",
+                pod.node
             )
         });
         self.note("port-forward", forward)?;
@@ -64,12 +64,12 @@ impl Doctor<'_> {
     }
 }
 
-async fn start_session(server: &ApiServer, target: &Target) -> Result<(Arc<Held>, String)> {
+async fn start_session(server: &ApiServer, target: &ServedTunnel) -> Result<(Arc<Held>, String)> {
     let longest = target.route.tunnel.sessions.and_then(|rules| rules.max_duration).unwrap_or(Duration::MAX);
     let terms = Terms { duration: Some(SESSION_DURATION.min(longest)), reason: Some("tollgate doctor".into()) };
     let session = Held::new(server, &target.route.name, &terms)?;
     session.start().await?;
-    session.wait_until_loaded(LOAD_TIMEOUT).await?;
+    session.wait_until_loaded(humantime::parse_duration(READY_TIMEOUT)?).await?;
     let message = format!("Session {} was started for this check, and is loaded", session.name);
     Ok((session, message))
 }
@@ -87,7 +87,7 @@ async fn tunnel(directory: &Directory, name: &str) -> Result<(String, String)> {
     };
     let [reason, message] = ["reason", "message"].map(|field| ready[field].as_str().unwrap_or_default());
     match &record.tunnel {
-        Some(tunnel) if record.stored.ready || reason == Reason::NoReadyPod.to_string() => {
+        Some(tunnel) if is_usable(&record.stored) || reason == Reason::NoReadyPod.to_string() => {
             let message = format!("{name} leads to {} through Proxy {proxy}", tunnel.destination);
             Ok((proxy, message))
         }
@@ -95,14 +95,18 @@ async fn tunnel(directory: &Directory, name: &str) -> Result<(String, String)> {
     }
 }
 
-async fn pods(directory: &Directory, name: &str, proxy: &str) -> Result<((Target, Arc<ProxyPod>), String)> {
+async fn pods(directory: &Directory, name: &str, proxy: &str) -> Result<((ServedTunnel, Arc<ProxyPod>), String)> {
     let remedy = format!("see `kubectl -n {} describe proxy {proxy}`", directory.namespace());
     let target = directory.target(name).await.map_err(|error| anyhow!("{error}; {remedy}"))?;
     let mut pods = directory.pods().await?;
     pods.retain(|pod| pod.proxy == proxy);
     let message = format!("{} of {} are ready", pods.iter().filter(|pod| pod.is_serving).count(), pods.len());
+    if let Some(ProxyPod { name, node, .. }) = pods.iter().find(|pod| pod.is_unreachable).map(Arc::as_ref) {
+        bail!("pod {name} on node {node} does not answer Tollgate, so `connect` uses only the others; check that node");
+    }
     let problem = pods.iter().find_map(|pod| Some(format!(": a pod {}", pod.problem.as_ref()?))).unwrap_or_default();
-    let pod = target.pick(pods).with_context(|| format!("Proxy {proxy} has no ready pod{problem}; {remedy}"))?;
+    let pod =
+        target.candidates(pods).pop().with_context(|| format!("Proxy {proxy} has no ready pod{problem}; {remedy}"))?;
     Ok(((target, pod), message))
 }
 
@@ -111,7 +115,7 @@ async fn destination(
     client: &Client,
     directory: &Directory,
     diagnoser: &Diagnoser,
-    target: &Target,
+    target: &ServedTunnel,
     pod: &ProxyPod,
     session: Option<&Held>,
 ) -> Result<String> {

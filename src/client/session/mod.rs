@@ -37,12 +37,12 @@ pub async fn open_tunnels(client: Client, all_namespaces: bool) -> Result<Vec<St
 }
 
 /// The Sessions of the client's namespace, or of all.
-pub struct Sessions {
+pub struct SessionApi {
     client: Client,
     api: Api<Session>,
 }
 
-impl Sessions {
+impl SessionApi {
     pub fn new(client: Client, all_namespaces: bool) -> Self {
         let api = if all_namespaces { Api::all(client.clone()) } else { Api::default_namespaced(client.clone()) };
         Self { client, api }

@@ -9,7 +9,7 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use super::{Directory, ProxyPod, Target};
+use super::{Directory, ProxyPod, ServedTunnel};
 use crate::{
     client::forward::{End, Forward, Outcome},
     model::proxy::ADMIN_PORT,
@@ -38,7 +38,7 @@ struct Counters {
 }
 
 impl Counters {
-    fn parse(stats: &str, target: &Target) -> Self {
+    fn parse(stats: &str, target: &ServedTunnel) -> Self {
         let prefix = format!("cluster.{}", target.route.cluster_prefix());
         let lines = || stats.lines().filter_map(|line| line.strip_prefix(&prefix)?.split_once('.')?.1.split_once(": "));
         let get = |wanted: &str| lines().find(|(name, _)| *name == wanted)?.1.parse().ok();
@@ -53,7 +53,7 @@ impl Counters {
 
     /// Why a connection that ended after `lasted` got nothing. Other clients move the counters too, so
     /// there can be more than one candidate.
-    fn cause(self, before: Self, lasted: Duration, target: &Target) -> Option<String> {
+    fn cause(self, before: Self, lasted: Duration, target: &ServedTunnel) -> Option<String> {
         let tunnel = &target.route.tunnel;
         let destination = &tunnel.destination;
         let connect_timeout = target.connect_timeout();
@@ -79,7 +79,7 @@ impl Counters {
     }
 }
 
-impl Target {
+impl ServedTunnel {
     pub fn connect_timeout(&self) -> Duration {
         self.route.tunnel.connect_timeout.unwrap_or(CONNECT_TIMEOUT)
     }
@@ -101,11 +101,14 @@ impl Diagnoser {
     }
 
     /// Reads the counters, so that failures from before the start are not taken for new ones.
-    pub async fn take_baseline(&self, directory: &Directory, targets: &[Target]) {
+    pub async fn take_baseline(&self, directory: &Directory, targets: &[ServedTunnel]) {
         let served_by = |pod: &ProxyPod| targets.iter().filter(|target| target.proxy == pod.proxy).collect::<Vec<_>>();
         let _ = timeout(BASELINE_TIMEOUT, async {
             let pods = directory.pods().await.unwrap_or_default();
-            let pods = pods.iter().filter(|pod| pod.is_serving && !served_by(pod).is_empty()).take(MAX_BASELINE_PODS);
+            let pods = pods
+                .iter()
+                .filter(|pod| pod.is_serving && !pod.is_unreachable && !served_by(pod).is_empty())
+                .take(MAX_BASELINE_PODS);
             join_all(pods.map(|pod| async {
                 let Ok(stats) = self.stats(pod).await else { return };
                 let sample = |target| (key(pod, target), (Counters::parse(&stats, target), Instant::now()));
@@ -120,7 +123,7 @@ impl Diagnoser {
     pub async fn explain(
         &self,
         directory: &Directory,
-        target: &Target,
+        target: &ServedTunnel,
         pod: &ProxyPod,
         outcome: &Outcome,
         opened: Instant,
@@ -131,6 +134,12 @@ impl Diagnoser {
         let lasted = opened.elapsed();
         let pods = directory.pods().await;
         let is_same = |now: &ProxyPod| now.name == pod.name && now.is_serving && now.restarts == pod.restarts;
+        if pods.iter().flatten().any(|now| now.name == pod.name && now.is_unreachable) {
+            return Some(format!(
+                "its pod {} on node {} does not answer; connect again to use another",
+                pod.name, pod.node
+            ));
+        }
         if pods.is_ok_and(|pods| !pods.iter().any(|now| is_same(now))) {
             return Some(format!("its pod {} went away; connect again to use another", pod.name));
         }
@@ -154,7 +163,7 @@ impl Diagnoser {
 
     async fn ask_envoy(
         &self,
-        target: &Target,
+        target: &ServedTunnel,
         pod: &ProxyPod,
         outcome: &Outcome,
         ended: Instant,
@@ -187,6 +196,6 @@ impl Diagnoser {
     }
 }
 
-fn key(pod: &ProxyPod, target: &Target) -> (String, String) {
+fn key(pod: &ProxyPod, target: &ServedTunnel) -> (String, String) {
     (pod.name.clone(), target.route.cluster_prefix())
 }

@@ -2,12 +2,13 @@
 
 mod diagnosis;
 pub mod listener;
+mod nodes;
 mod notices;
 mod route;
 
 use std::{sync::Arc, time::Duration};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use futures::{FutureExt, TryFutureExt};
 use kube::Client;
 use tokio::{
@@ -15,18 +16,20 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use self::notices::Notices;
 pub use self::{
     diagnosis::Diagnoser,
     notices::Notice,
-    route::{Directory, ProxyPod, Target},
+    route::{Directory, ProxyPod, ServedTunnel, is_usable},
 };
+use self::{nodes::Nodes, notices::Notices};
 use super::{
     api_server::ApiServer,
     forward::Forward,
     session::{Held, Stream},
 };
 
+/// How long to wait for a Tunnel or a Session by default. It is longer than the default `envoy.unconfirmedAfter`.
+pub const READY_TIMEOUT: &str = "2m";
 const RETRY: Duration = Duration::from_millis(250);
 
 /// A failure that waiting does not cure.
@@ -38,6 +41,7 @@ pub struct Dialer {
     client: Client,
     pub directory: Directory,
     diagnoser: Diagnoser,
+    nodes: Nodes,
     notices: Notices,
     /// How long to wait for a Tunnel to be ready.
     ready_timeout: Duration,
@@ -50,17 +54,18 @@ impl Dialer {
             directory: Directory::new(client.clone()),
             diagnoser: Diagnoser::new(client.clone()),
             client,
+            nodes: Nodes::default(),
             notices: Notices::new(show),
             ready_timeout,
         }
     }
 
-    pub async fn wait_until_ready(&self, name: &str) -> Result<Target> {
+    pub async fn wait_until_ready(&self, name: &str) -> Result<ServedTunnel> {
         self.retry(name, || self.directory.target(name), || true).await
     }
 
     /// Makes connections open faster, and their failures easier to explain. It reaches no destination.
-    pub async fn prepare(&self, server: &ApiServer, targets: &[Target]) {
+    pub async fn prepare(&self, server: &ApiServer, targets: &[ServedTunnel]) {
         tokio::spawn(server.clone().keep_warm());
         tokio::join!(self.directory.watch(server, targets), self.diagnoser.take_baseline(&self.directory, targets));
     }
@@ -101,7 +106,7 @@ impl Dialer {
         }
     }
 
-    async fn open(&self, name: &str, session: Option<&Held>) -> Result<(Target, Arc<ProxyPod>, Stream)> {
+    async fn open(&self, name: &str, session: Option<&Held>) -> Result<(ServedTunnel, Arc<ProxyPod>, Stream)> {
         ensure!(!session.is_some_and(Held::is_over), Final(format!("{name}: its Session is over")));
         let (target, pod, forward) = self.dial(name).await?;
         let stream = match (session, target.requires_sessions()) {
@@ -115,21 +120,17 @@ impl Dialer {
 
     /// No byte is relayed until the API server has said, after the client came, where the Tunnel leads:
     /// a watch can lag, and a port can go to another Tunnel. With a watch, that takes no extra round trip.
-    async fn dial(&self, name: &str) -> Result<(Target, Arc<ProxyPod>, Forward)> {
-        if let Some((expected, pod)) = self.directory.watched(name) {
-            let (target, forward) = tokio::join!(self.directory.target(name), self.forward(&expected, &pod));
-            if let (true, Ok(forward)) = (target? == expected, forward) {
+    async fn dial(&self, name: &str) -> Result<(ServedTunnel, Arc<ProxyPod>, Forward)> {
+        if let Some((expected, pods)) = self.directory.watched(name) {
+            let (target, forward) =
+                tokio::join!(self.directory.target(name), self.nodes.forward(&self.client, &expected, pods));
+            if let (true, Ok((pod, forward))) = (target? == expected, forward) {
                 return Ok((expected, pod, forward));
             }
         }
         let (target, pods) = tokio::try_join!(self.directory.target(name), self.directory.pods())?;
-        let pod = target.pick(pods).with_context(|| format!("Proxy {} has no ready pod", target.proxy))?;
-        let forward = self.forward(&target, &pod).await?;
+        let (pod, forward) = self.nodes.forward(&self.client, &target, pods).await?;
         Ok((target, pod, forward))
-    }
-
-    async fn forward(&self, target: &Target, pod: &ProxyPod) -> Result<Forward> {
-        Forward::open(&self.client, self.client.default_namespace(), &pod.name, target.route.port.number()).await
     }
 
     async fn retry<T, F: Future<Output = Result<T>>>(
@@ -150,5 +151,16 @@ impl Dialer {
             }
             sleep(RETRY).await;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::settings::Settings;
+
+    #[test]
+    fn the_default_wait_outlasts_the_kubelets_sync() {
+        assert!(humantime::parse_duration(READY_TIMEOUT).unwrap() > Settings::default().envoy.unconfirmed_after.0);
     }
 }

@@ -1,6 +1,9 @@
 //! Where a Tunnel leads, and which pods serve it.
 
-use std::sync::{Arc, OnceLock};
+use std::{
+    hash::{BuildHasher, RandomState},
+    sync::{Arc, OnceLock},
+};
 
 use anyhow::{Context, Result, anyhow};
 use k8s_openapi::api::core::v1::Pod;
@@ -8,11 +11,11 @@ use kube::{
     Api, Client, ResourceExt,
     api::{ApiResource, DynamicObject, ListParams},
 };
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::{
     api::{Kind, keys},
-    caches::records::TunnelRecord,
+    caches::{pods::summary, records::TunnelRecord, stored::Stored},
     client::{api_server::ApiServer, explain, permissions},
     model::{fault::closest, names::proxy_child, selector::LabelSelector, tunnel::Route},
     runtime::{
@@ -20,23 +23,23 @@ use crate::{
         cache::{Cache, Record, Selection},
         raw::RawObject,
     },
-    status::{self, conditions},
+    status::{self, conditions, reason::Reason},
 };
 
-/// A Tunnel that is Ready.
+/// A Tunnel that the ready pods of its Proxy serve.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Target {
+pub struct ServedTunnel {
     pub route: Route,
     pub proxy: String,
 }
 
-impl Target {
+impl ServedTunnel {
     /// Why the Tunnel cannot be used, if it cannot.
     fn of(record: &TunnelRecord) -> Result<Self> {
         let stored = &record.stored;
         let is_current = !stored.status_is_stale && !stored.is_terminating;
         match (&record.tunnel, record.current_grant()) {
-            (Some(tunnel), Some(grant)) if stored.ready && is_current => Ok(Self {
+            (Some(tunnel), Some(grant)) if is_current && is_usable(stored) => Ok(Self {
                 route: Route::new(stored.key.name.clone(), grant.port, tunnel.clone()),
                 proxy: grant.proxy.clone(),
             }),
@@ -53,12 +56,23 @@ impl Target {
         self.route.tunnel.sessions.is_some()
     }
 
-    /// Any ready pod of its Proxy, so that a retry can get past one whose node has died.
-    pub fn pick(&self, mut pods: Vec<Arc<ProxyPod>>) -> Option<Arc<ProxyPod>> {
-        pods.retain(|pod| pod.proxy == self.proxy && pod.is_serving);
-        let any = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().subsec_micros() as usize;
-        pods.get(any.checked_rem(pods.len())?).cloned()
+    /// The pods that may be used, in any order, and at most one on each node.
+    pub fn candidates(&self, mut pods: Vec<Arc<ProxyPod>>) -> Vec<Arc<ProxyPod>> {
+        pods.retain(|pod| pod.proxy == self.proxy && pod.is_serving && !pod.is_unreachable);
+        let order = RandomState::new();
+        pods.sort_by_cached_key(|pod| (order.hash_one(&pod.node), order.hash_one(&pod.name)));
+        pods.dedup_by(|a, b| a.node == b.node);
+        pods
     }
+}
+
+/// A connection explains a host that does not resolve, and never goes to a pod that has an earlier spec.
+pub fn is_usable(tunnel: &Stored) -> bool {
+    let has_reason = |reason: Reason| {
+        conditions::in_status(&tunnel.object().status, conditions::READY)
+            .is_some_and(|ready| ready["reason"] == reason.to_string())
+    };
+    tunnel.ready || has_reason(Reason::HostNotResolved) || has_reason(Reason::OldSpecServed)
 }
 
 #[derive(Debug, PartialEq)]
@@ -67,7 +81,10 @@ pub struct ProxyPod {
     pub proxy: String,
     /// Ready, and not terminating.
     pub is_serving: bool,
-    pub restarts: u64,
+    /// Whether Tollgate has lost touch with it, so that it may serve what has been withdrawn since.
+    pub is_unreachable: bool,
+    pub node: String,
+    pub restarts: i64,
     pub problem: Option<String>,
 }
 
@@ -77,13 +94,14 @@ impl ProxyPod {
         let proxy: String = pod.metadata.map("labels").get(keys::PROXY_SELECTOR)?;
         let replica_set = pod.controller().ok()??.name;
         replica_set.strip_prefix(&proxy_child(&proxy))?;
-        let summary = json!({"status": pod.fields.get::<Value>("status")});
-        let containers = summary["status"]["containerStatuses"].as_array().into_iter().flatten();
+        let summary = summary(pod);
         Some(Self {
             name: pod.key.name.to_string(),
             proxy,
-            is_serving: conditions::is_ready(&summary) && !pod.is_terminating(),
-            restarts: containers.filter_map(|container| container["restartCount"].as_u64()).sum(),
+            is_unreachable: !pod.metadata.map("annotations").text(keys::UNREACHABLE).is_empty(),
+            node: pod.fields.map("spec").get("nodeName").unwrap_or_default(),
+            is_serving: status::pod::is_ready(&summary) && !pod.is_terminating(),
+            restarts: status::pod::statuses(&summary).map(|status| i64::from(status.restart_count)).sum(),
             problem: status::pod::problem(&summary),
         })
     }
@@ -135,8 +153,8 @@ impl Directory {
     }
 
     /// From the API server.
-    pub async fn target(&self, name: &str) -> Result<Target> {
-        Target::of(&self.record(name).await?.context("it does not exist")?)
+    pub async fn target(&self, name: &str) -> Result<ServedTunnel> {
+        ServedTunnel::of(&self.record(name).await?.context("it does not exist")?)
     }
 
     /// From the API server.
@@ -151,14 +169,14 @@ impl Directory {
     }
 
     /// What the watches expect `target` and `pods` to give.
-    pub fn watched(&self, name: &str) -> Option<(Target, Arc<ProxyPod>)> {
+    pub fn watched(&self, name: &str) -> Option<(ServedTunnel, Vec<Arc<ProxyPod>>)> {
         let Watches { tunnels, pods } = self.watches.get()?;
-        let target = Target::of(&*tunnels.get(&Key::new(self.namespace(), name))?).ok()?;
-        target.pick(pods.all()).map(|pod| (target, pod))
+        let target = ServedTunnel::of(&*tunnels.get(&Key::new(self.namespace(), name))?).ok()?;
+        Some((target, pods.all()))
     }
 
     /// Starts the watches, if the user may.
-    pub async fn watch(&self, server: &ApiServer, targets: &[Target]) {
+    pub async fn watch(&self, server: &ApiServer, targets: &[ServedTunnel]) {
         let missing = permissions::missing(&self.client, self.namespace(), &permissions::WATCH).await;
         if !missing.is_ok_and(|missing| missing.is_empty()) {
             return;

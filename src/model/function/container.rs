@@ -9,8 +9,8 @@ use crate::{
         destination::tcp_port,
         fault::{Cause, Faults, quote},
         names,
+        pod::resources,
         proxy::DRAIN_TIMEOUTS,
-        resources,
         span::Span,
     },
 };

@@ -12,13 +12,15 @@ pub use self::{
     source::BuildSource,
 };
 use super::{
-    decode::decode,
     fault::{Cause, Faults},
-    image::Image,
+    input::decode::decode,
     names,
+    pod::{
+        image::Image,
+        resources::{Resources, check_pod_metadata, pull_secrets},
+    },
     policy::{Policy, Violation},
     proxy::POOL_FIELD,
-    resources::{Resources, check_pod_metadata, pull_secrets},
 };
 use crate::api::{
     self, Map,
@@ -32,7 +34,7 @@ const DEFAULT_KEDA_MAX: i32 = 10;
 /// What a Function asks for.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Function {
-    pub pod: Pod,
+    pub pod: FunctionPod,
     pub resources: Resources,
     pub runtime: Option<String>,
     pub deployer: Deployer,
@@ -43,7 +45,7 @@ pub struct Function {
 
 /// What the pods run, run as, and can read.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Pod {
+pub struct FunctionPod {
     pub image: Option<Image>,
     pub source: Option<BuildSource>,
     pub node_pool: Option<String>,
@@ -81,7 +83,7 @@ impl Function {
         let runtime = spec.runtime.filter(|runtime| !runtime.is_empty());
         runtime.as_deref().map(|runtime| faults.check("spec.runtime", names::label_value(runtime)));
         Self {
-            pod: Pod {
+            pod: FunctionPod {
                 source: spec.source.and_then(|given| BuildSource::check(given, faults)),
                 node_pool: names::optional(POOL_FIELD, spec.node_pool, faults),
                 image: spec.image.and_then(|image| faults.check("spec.image", image.try_into())),

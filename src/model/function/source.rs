@@ -7,10 +7,9 @@ use crate::{
     model::{
         destination::{Destination, Host, Resolution},
         fault::{Cause, Faults},
-        image::Image,
         names,
+        pod::{image::Image, resources::Resources},
         policy::{Attempt, Policy, Violation},
-        resources::Resources,
     },
 };
 

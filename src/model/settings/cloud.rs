@@ -3,8 +3,8 @@ use serde::Deserialize;
 
 use crate::model::{
     domain::Domain,
-    image::{Image, ImagePrefix, Registry},
     names::Name,
+    pod::image::{Image, ImagePrefix, Registry},
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]

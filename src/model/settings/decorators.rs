@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::{
     api::{Kind, Map, keys},
-    model::{fault::quote, names, rule::NamespacePattern, selector::LabelSelector},
+    model::{fault::quote, names, policy::rule::NamespacePattern, selector::LabelSelector},
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]

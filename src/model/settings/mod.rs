@@ -11,7 +11,13 @@ use std::{num::NonZeroU32, time::Duration};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{decode, empty_keys, fault::Faults, image::Image, policy::Policy, rule::Rule, span::Span, yaml};
+use super::{
+    fault::Faults,
+    input::{decode, empty_keys, yaml},
+    pod::image::Image,
+    policy::{Policy, rule::Rule},
+    span::Span,
+};
 
 pub const DEFAULT_ENVOY_IMAGE: &str = "docker.io/envoyproxy/envoy:distroless-v1.39.3";
 
@@ -21,7 +27,7 @@ pub struct Settings {
     /// Which destinations and images may be used.
     pub policy: Policy,
     /// How long Sessions last.
-    pub sessions: sessions::Sessions,
+    pub sessions: sessions::SessionSettings,
     /// Labels and annotations for objects and their children.
     pub decorators: decorators::Decorators,
     /// What every Proxy's pods share.
@@ -40,9 +46,17 @@ pub struct Settings {
     pub certificate: Certificate,
     /// What is watched and how hard it is worked on. A change here needs a restart.
     pub runtime: runtime::Runtime,
+    /// The Proxies' scope in a reloaded file, which waits for that restart.
+    #[serde(skip)]
+    pub next_scope: Option<runtime::Scope>,
 }
 
 impl Settings {
+    /// Whether the Proxy stays in scope at the next restart. Nothing could end its Sessions after that.
+    pub fn will_cover(&self, namespace: &str, proxy: &str) -> bool {
+        self.next_scope.as_ref().is_none_or(|scope| scope.covers_name(namespace, proxy))
+    }
+
     pub fn parse(bytes: &[u8]) -> Result<Self, yaml::Error> {
         let mut documents = yaml::read(bytes)?.into_iter();
         let Some(mut document) = documents.next() else { return Ok(Self::default()) };

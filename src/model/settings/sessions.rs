@@ -3,13 +3,16 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::model::{session::MIN_DURATION, session_rules::SessionRules, span::Span};
+use crate::model::{
+    session::{MIN_DURATION, rules::SessionRules},
+    span::Span,
+};
 
 const HOUR: u64 = 3600;
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-pub struct Sessions {
+pub struct SessionSettings {
     /// The length of a Session that asks for none, cut to the longest that is allowed. Defaults to 8h.
     pub default_duration: Span,
     /// The longest Session. Defaults to 12h.
@@ -20,7 +23,7 @@ pub struct Sessions {
     pub retain: Span,
 }
 
-impl Default for Sessions {
+impl Default for SessionSettings {
     fn default() -> Self {
         Self {
             default_duration: Span::seconds(8 * HOUR),
@@ -31,7 +34,7 @@ impl Default for Sessions {
     }
 }
 
-impl Sessions {
+impl SessionSettings {
     /// The longest Session on a Tunnel, and the field that says so.
     pub fn limit(&self, tunnel: SessionRules) -> (Duration, &'static str) {
         match tunnel.max_duration {

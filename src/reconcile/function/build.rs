@@ -5,7 +5,7 @@ use crate::{
     api::function::FunctionStatus,
     model::{
         function::{BuildSource, Function},
-        image::Image,
+        pod::image::Image,
     },
     plan::{
         Verdict,

@@ -9,12 +9,12 @@ use crate::{
         keys,
     },
     model::{function::Function, names::hex_digest},
-    plan::function::{Live, Scaling},
+    plan::function::{HandOver, Live, Scaling},
     reconcile::{failure, object::OwnObject},
     runtime::{
         cache::{Cache, State},
         child::Child,
-        write::{self, Target},
+        write::{self, ApiObject},
     },
     status::{rollout::Rollout, workload::AtZeroReplicas},
 };
@@ -76,7 +76,7 @@ impl FunctionController {
         let Pass { object, record, is_scaled_by_keda, children: Some(_), .. } = pass else { return Ok(()) };
         let function = &record.function;
         let deployments = &self.context.caches.deployments.cache;
-        let target = Target::new(&self.context.client, &deployments.resource, &object.key);
+        let target = ApiObject::new(&self.context.client, &deployments.resource, &object.key);
         let live = value(deployments, object);
         let annotations = &live["metadata"]["annotations"];
         let leaves_keda = function.deployer == Deployer::Raw
@@ -88,18 +88,14 @@ impl FunctionController {
         if leaves_keda && replicas.is_some() {
             replicas = target.get(|live| live.fields.map("spec").get("replicas")).await?.flatten();
         }
-        let leaves_fixed_scale = function.scale.is_some() && annotations[keys::FIXED_SCALE].is_string();
-        // KEDA restores the count that it first saw, and can do so again after its objects are gone.
-        let enters_keda = function.deployer == Deployer::Keda && !keda_remains;
-        let needs_a_pod = |replicas: &i64| (leaves_keda || enters_keda) && *replicas == 0;
-        let is_due =
-            |replicas: &i64| function.fixed_replicas().is_none() && (leaves_fixed_scale || needs_a_pod(replicas));
-        if let Some(replicas) = replicas.filter(is_due) {
+        let was_fixed = annotations[keys::FIXED_SCALE].is_string();
+        let hand_over = replicas.map(|replicas| HandOver { replicas, was_fixed, leaves_keda, keda_remains });
+        if let Some(replicas) = hand_over.and_then(|hand_over| hand_over.replicas_to_keep(function)) {
             let shared = json!({
                 "apiVersion": "apps/v1",
                 "kind": "Deployment",
                 "metadata": {"name": object.key.name, "uid": live["metadata"]["uid"]},
-                "spec": {"replicas": replicas.max(function.scale.map_or(0, |scale| scale.min.into())).max(1)},
+                "spec": {"replicas": replicas},
             });
             target.apply_as("tollgate-handover", &shared).await?;
         }

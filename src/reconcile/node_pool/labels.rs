@@ -10,7 +10,7 @@ use crate::{
     reconcile::Context,
     runtime::{
         Key,
-        write::{self, Target},
+        write::{self, ApiObject},
     },
 };
 
@@ -32,7 +32,7 @@ pub(super) async fn sync(
         if !changes.is_empty() {
             let key = Key::new("", &node.name);
             let patch = json!({"metadata": {"labels": changes}});
-            let patched = Target::new(&context.client, &cache.resource, &key).merge(&patch).await?;
+            let patched = ApiObject::new(&context.client, &cache.resource, &key).merge(&patch).await?;
             cache.caught_up(&key, patched).await;
         }
     }

@@ -2,7 +2,7 @@
 //!
 //! No connection is kept: a pod's address is reused, and a kept connection would outlive a new NetworkPolicy.
 
-use std::{io::ErrorKind, time::Duration};
+use std::{io::ErrorKind, net::IpAddr, time::Duration};
 
 use http_body_util::{BodyExt, Empty, Limited};
 use hyper::{Request, body::Bytes, header::HOST};
@@ -15,58 +15,75 @@ use tokio::{
 use tower::BoxError;
 
 use crate::{
-    caches::pods::PodRecord,
+    delivery::{Answer, PodFacts, Report, Silence},
     model::{
         proxy::{ADMIN_PORT, CONTROL_PORT},
-        session_keys::Identity,
+        session::keys::SessionKeys,
     },
     tls::pinned::Connector,
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+/// For a pod that was silent last time, while something waits for the others.
+const HURRIED_CONNECT_TIMEOUT: Duration = Duration::from_millis(150);
 /// Envoy answers from the thread that also loads the configuration.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
-/// A full Proxy answers with a fifth of this.
+/// A full Proxy answers with a third of this.
 const MAX_ANSWER_BYTES: usize = 1 << 20;
 /// With `MAX_ANSWER_BYTES`, this bounds the memory that one Proxy's answers take.
 pub const PODS_AT_ONCE: usize = 8;
 
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("refuses connections on port {0}")]
-    Refused(u16),
-    #[error("does not answer on port {0}")]
-    NoAnswer(u16),
-    #[error("cannot be stopped, as Tollgate has no key for its control port")]
-    NoKey,
-}
-
-pub async fn stats(pod: &PodRecord, path: &str) -> Result<String, Error> {
-    let stream = connect(pod, ADMIN_PORT).await?;
-    within_time(ADMIN_PORT, exchange(stream, Request::get(path))).await
-}
-
-pub async fn control(pod: &PodRecord, tollgate: &Identity, name: &str, path: &str) -> Result<(), Error> {
-    let stream = connect(pod, CONTROL_PORT).await?;
-    let request = async {
-        let stream = Connector::new(tollgate)?.connect(name, stream).await?;
-        exchange(stream, Request::post(path)).await
-    };
-    within_time(CONTROL_PORT, request).await.map(drop)
-}
-
-async fn connect(pod: &PodRecord, port: u16) -> Result<TcpStream, Error> {
-    let address = pod.address.ok_or(Error::NoAnswer(port))?;
-    match timeout(CONNECT_TIMEOUT, TcpStream::connect((address, port))).await {
-        Ok(Ok(stream)) => stream.set_nodelay(true).map(|()| stream).map_err(|_| Error::NoAnswer(port)),
-        Ok(Err(error)) if error.kind() == ErrorKind::ConnectionRefused => Err(Error::Refused(port)),
-        _ => Err(Error::NoAnswer(port)),
+pub async fn ask(pod: &PodFacts, is_hurried: bool) -> Answer {
+    let limit = if is_hurried { HURRIED_CONNECT_TIMEOUT } else { CONNECT_TIMEOUT };
+    let mut earlier: Option<Report> = None;
+    loop {
+        let report = match report(pod, limit, earlier.is_some()).await {
+            Ok(report) => report,
+            Err(silence) => return Answer::None(silence),
+        };
+        if report.is_settled(earlier.as_ref()) {
+            return Answer::Report(report);
+        }
+        if earlier.replace(report).is_some() {
+            return Answer::Loading;
+        }
     }
 }
 
-async fn within_time(port: u16, request: impl Future<Output = Result<String, BoxError>>) -> Result<String, Error> {
+async fn report(pod: &PodFacts, limit: Duration, with_listeners: bool) -> Result<Report, Silence> {
+    let stream = connect(pod.address, ADMIN_PORT, limit).await?;
+    let stats = within_time(exchange(stream, Request::get(Report::path(with_listeners)))).await?;
+    Report::parse(&stats).ok_or(Silence::Busy)
+}
+
+/// The error follows the pod's name in a message.
+pub async fn control(pod: &PodFacts, keys: Option<&SessionKeys>, name: &str, path: &str) -> Result<(), String> {
+    let keys = keys.ok_or("cannot be stopped, as Tollgate has no key for its control port")?;
+    let no_answer = |_| format!("does not answer on port {CONTROL_PORT}");
+    let stream = connect(pod.address, CONTROL_PORT, CONNECT_TIMEOUT).await.map_err(no_answer)?;
+    let request = async {
+        let stream = Connector::new(&keys.control)?.connect(name, stream).await?;
+        exchange(stream, Request::post(path)).await
+    };
+    within_time(request).await.map(drop).map_err(no_answer)
+}
+
+/// Nothing listens on that port of a node, and a refusal shows that the node is there.
+pub async fn node_answers(address: IpAddr) -> bool {
+    !matches!(connect(Some(address), ADMIN_PORT, HURRIED_CONNECT_TIMEOUT).await, Err(Silence::Unreachable))
+}
+
+async fn connect(address: Option<IpAddr>, port: u16, limit: Duration) -> Result<TcpStream, Silence> {
+    match timeout(limit, TcpStream::connect((address.ok_or(Silence::Unreachable)?, port))).await {
+        Ok(Ok(stream)) => stream.set_nodelay(true).map(|()| stream).map_err(|_| Silence::Busy),
+        Ok(Err(error)) if error.kind() == ErrorKind::ConnectionRefused => Err(Silence::Refused),
+        _ => Err(Silence::Unreachable),
+    }
+}
+
+async fn within_time(request: impl Future<Output = Result<String, BoxError>>) -> Result<String, Silence> {
     let answer = timeout(ANSWER_TIMEOUT, request).await.unwrap_or_else(|elapsed| Err(elapsed.into()));
-    answer.inspect_err(|error| tracing::debug!(port, %error, "no answer from a pod")).map_err(|_| Error::NoAnswer(port))
+    answer.inspect_err(|error| tracing::debug!(%error, "no answer from a pod")).map_err(|_| Silence::Busy)
 }
 
 async fn exchange(

@@ -1,24 +1,19 @@
 //! Applies a Proxy's ConfigMap, NetworkPolicy, Deployment and disruption budget, and writes its status.
 
-mod abandoned;
-mod delivery;
+mod config_map;
 mod envoy_client;
+mod pods;
 mod takeover;
-mod withdrawal;
 
 use std::{
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use futures::FutureExt;
+use futures::{FutureExt, future::BoxFuture};
 use k8s_openapi::jiff::Timestamp;
 
-pub use self::{
-    abandoned::AbandonedController,
-    delivery::{Deliveries, DeliveryController},
-    withdrawal::{WithdrawalController, Withdrawals},
-};
+pub use self::pods::{Deliveries, PodsController};
 use super::{
     Context,
     failure::{self, DECORATE},
@@ -26,18 +21,18 @@ use super::{
     session,
 };
 use crate::{
-    api::Kind,
-    caches::{owner, pods::PodRecord, records::ProxyRecord, registry::Reader},
-    model::{proxy::IMAGE_FIELD, session::SessionId, tunnel::Route},
+    api::{Kind, proxy::ProxyStatus},
+    caches::{owner, records::ProxyRecord, registry, registry::Reader},
+    delivery::Delivery,
+    model::{names::proxy_child, proxy::IMAGE_FIELD},
     plan::{
         Verdict, Wanted,
-        proxy::{self as plan, Applied, Children, Routes, Snapshot},
+        proxy::{self as plan, Applied, Children, Snapshot},
     },
     runtime::{
         Key,
-        children::ForeignFields,
         controller::{Failure, Flow, Outcome, Reconciler, Requeue, Step, Why},
-        write::{self, Retry},
+        write,
     },
     status::reason::Reason,
 };
@@ -46,166 +41,171 @@ pub struct ProxyController {
     pub(super) context: Arc<Context>,
 }
 
-pub struct Pass {
+/// Pods and Sessions can outlast their Proxy, so each of these has a pass.
+pub enum Pass {
+    Reconciled(Box<Reconciled>),
+    Gone(Key),
+    OutOfScope(Key),
+}
+
+pub struct Reconciled {
     object: OwnObject,
     record: Arc<ProxyRecord>,
     snapshot: Snapshot,
-    /// Planned in the first step, which reads the routes.
     children: Children,
-    /// The Sessions that had ended when the routes were read.
-    ended: Vec<SessionId>,
+}
+
+impl Pass {
+    fn if_reconciled<'a>(
+        &'a mut self,
+        step: impl FnOnce(&'a mut Reconciled) -> BoxFuture<'a, Outcome>,
+    ) -> BoxFuture<'a, Outcome> {
+        match self {
+            Self::Reconciled(pass) => step(pass),
+            Self::Gone(_) | Self::OutOfScope(_) => async { Ok(Flow::Continue) }.boxed(),
+        }
+    }
 }
 
 impl Reconciler for ProxyController {
     const NAME: &str = "proxy";
     const STEPS: &[Step<Self>] = &[
-        ("config-map", |this, pass| this.config_map(pass).boxed()),
-        ("caches", |_, pass| pass.object.check_caches().boxed()),
-        ("network-policy", |this, pass| this.network_policy(pass).boxed()),
-        ("deployment", |this, pass| this.deployment(pass).boxed()),
-        ("disruption-budget", |this, pass| {
-            pass.object.sync(&this.context.caches.disruption_budgets, &pass.children.disruption_budget).boxed()
+        ("config-map", |this, pass| match pass {
+            Pass::Reconciled(pass) => this.config_map(pass).boxed(),
+            Pass::Gone(proxy) => this.empty_config_map(proxy).boxed(),
+            Pass::OutOfScope(proxy) => this.drop_sessions(proxy).boxed(),
         }),
-        (DECORATE, |this, pass| pass.object.write_metadata(&this.context.caches.proxies).boxed()),
+        ("caches", |_, pass| pass.if_reconciled(|pass| pass.object.check_caches().boxed())),
+        ("network-policy", |this, pass| pass.if_reconciled(|pass| this.network_policy(pass).boxed())),
+        ("deployment", |this, pass| pass.if_reconciled(|pass| this.deployment(pass).boxed())),
+        ("disruption-budget", |this, pass| {
+            let budgets = &this.context.caches.disruption_budgets;
+            pass.if_reconciled(|pass| pass.object.sync(budgets, &pass.children.disruption_budget).boxed())
+        }),
+        (DECORATE, |this, pass| {
+            pass.if_reconciled(|pass| pass.object.write_metadata(&this.context.caches.proxies).boxed())
+        }),
     ];
     type Pass = Pass;
 
     fn read(&self, key: &Key) -> Result<Pass, Why> {
         let context = &self.context;
         let caches = &context.caches;
-        let Some(record) = caches.proxies.get(key).filter(|record| !caches.is_terminating(&record.stored)) else {
-            context.deliveries.forget(key);
-            // If the Proxy is created again, its Services also select the old one's terminating pods.
-            if caches.pods.count(owner(Kind::Proxy, key).index()) == 0 {
-                context.grants.forget(key);
-            }
-            context.events.forget(Kind::Proxy, key);
-            return Err("it is gone, terminating or out of scope");
-        };
-        let pool = record.proxy.node_pool.as_deref();
+        let record = caches.proxies.get(key);
+        let pool = record.as_ref().and_then(|record| record.proxy.node_pool.as_deref());
         if caches.registry.is_loading(Reader::Controller(Kind::Proxy), &key.namespace)
             || context.awaits_pools(pool)
             || caches.sessions_are_loading(&key.namespace)
+            || caches.replicas.is_loading()
         {
             return Err("a cache is loading");
         }
         if !caches.tunnels.is_installed() {
             return Err("the Tunnel CRD is missing, so its ConfigMap would be empty");
         }
+        let Some(record) = record.clone().filter(|record| !caches.is_terminating(&record.stored)) else {
+            return self.read_remains(key, record.as_deref());
+        };
+        self.start_delivery(key, Some(&record));
         let settings = context.settings();
         let violation = record.proxy.image.as_ref().and_then(|image| settings.policy.judge_image(IMAGE_FIELD, image));
         let snapshot = Snapshot {
             proxy: record.proxy.clone(),
             verdict: Verdict::of_faults(&record.stored.faults).and(|| Verdict::of_violation(violation, Reason::Denied)),
             settings,
-            epoch: context.current_epoch(pool),
+            epoch: context.current_epoch(record.proxy.node_pool.as_deref()),
             ipv6_cluster: context.ipv6,
-            tollgate_namespace: context.own_namespace.clone(),
-            routes: None,
+            tollgate_namespace: (!caches.uses_host_network()).then(|| context.own_namespace.clone()),
             min_ready_seconds: takeover::min_ready_seconds(caches, key),
+            has_valid_name: !record.stored.faults.touches("metadata.name"),
         };
         let object = OwnObject::new(context, Kind::Proxy, &record.stored);
-        Ok(Pass { object, record, snapshot, children: Children::default(), ended: Vec::new() })
+        let children = plan::children(&object.parent(), &snapshot);
+        Ok(Pass::Reconciled(Reconciled { object, record, snapshot, children }.into()))
     }
 
     async fn report(&self, pass: Pass, failure: Option<&Failure>) -> Result<Option<Requeue>, write::Error> {
-        let Pass { mut object, snapshot, .. } = pass;
         let context = &self.context;
-        let applied = Applied { failure: failure::of_step(failure), workload: context.proxy_workload(&object.key) };
-        let report = plan::status(&object.key.name, &snapshot, applied, object.status(), object.conditions());
+        let Reconciled { mut object, snapshot, .. } = match pass {
+            Pass::Reconciled(pass) => *pass,
+            Pass::Gone(proxy) => {
+                let sessions = context.caches.sessions_of(&proxy);
+                let expiries = sessions.iter().filter_map(|record| record.session.as_ref()?.expiry());
+                let next = expiries.filter(|expiry| *expiry > Timestamp::now().as_second()).min();
+                return Ok(next.map(|expiry| Requeue { after: session::until(expiry), why: "a Session expires" }));
+            }
+            Pass::OutOfScope(_) => return Ok(None),
+        };
+        let key = &object.key.clone();
+        let of_pods =
+            |delivery: &mut Delivery| (delivery.pods().cloned().collect(), delivery.silent_pods(Instant::now()));
+        let (pods, silent_pods) = context.deliveries.with(key, of_pods).unwrap_or_default();
+        let applied =
+            Applied { failure: failure::of_step(failure), workload: context.proxy_workload(key), pods, silent_pods };
+        let report = plan::status(&key.name, &snapshot, applied, object.status(), object.conditions());
         let problem = report.ready.as_ref().filter(|ready| !ready.is_true).map(|ready| ready.message.clone());
-        context.deliveries.with(&object.key, |delivery| delivery.problem = problem);
-        context.wake.proxy_reconciled(&object.key);
+        context.deliveries.with(key, |delivery| delivery.problem = problem);
+        context.wake.proxy_reconciled(key);
         object.write_status(&context.caches.proxies, report).await
     }
 }
 
 impl ProxyController {
-    async fn config_map(&self, pass: &mut Pass) -> Outcome {
-        let context = &self.context;
-        pass.snapshot.routes = self.read_routes(pass).await?;
-        pass.children = plan::children(&pass.object.parent(), &pass.snapshot);
-        let Pass { object, snapshot, children, ended, .. } = pass;
-        let (Some(config), Some(Routes { routes, accesses, .. })) = (children.config.take(), &snapshot.routes) else {
-            return Ok(Flow::Continue);
-        };
-        // ktunnels' pods read their own keys of the ConfigMap until the last of them is replaced.
-        let is_rolled_out = context.proxy_workload(&object.key).is_some_and(|workload| workload.rollout.is_complete());
-        let foreign = if is_rolled_out { ForeignFields::Remove } else { ForeignFields::Keep };
-        let written = context.caches.config_maps.apply_with(&object.owner, config.config_map, foreign).await?;
-
-        let now = Instant::now();
-        let (sessions_left_out, tunnels_left_out) = context.deliveries.with(&object.key, |delivery| {
-            let sessions = delivery.sessions.publish(accesses, &config.sessions, ended, now);
-            (sessions, delivery.publish(&config.version, routes, config.routes, now))
-        });
-        context.wake.routes_changed(&object.key, &tunnels_left_out);
-        context.wake.sessions_changed(&object.key, &sessions_left_out);
-        context.wake.proxy_reconciled(&object.key);
-        // The pods are nudged meanwhile, and the pass goes on even if the cache lags.
-        context.caches.config_maps.settle(written).await;
-        // ktunnels' ConfigMap is first seen when it is adopted here.
-        if context.caches.is_taking_over(&object.key) != snapshot.min_ready_seconds.is_some() {
-            return Err(Retry::Outdated("a takeover from ktunnels has begun or ended").into());
+    /// The pass for a Proxy that is gone, terminating or out of scope, if anything is left of it.
+    fn read_remains(&self, key: &Key, record: Option<&ProxyRecord>) -> Result<Pass, Why> {
+        let Context { caches, deliveries, grants, events, .. } = &*self.context;
+        events.forget(Kind::Proxy, key);
+        registry::check(&*caches.proxy_names, &key.namespace).map_err(|_| "the cache of Proxies is not loaded")?;
+        let is_in_scope = caches.covers(key);
+        if is_in_scope && record.is_none() && caches.proxy_names.get(key).is_some_and(|proxy| !proxy.is_terminating) {
+            return Err("the cache does not show the Proxy yet");
         }
-        Ok(Flow::Continue)
+        // If the Proxy is created again, its Services also select the old one's terminating pods.
+        let has_pods = caches.pods.count(owner(Kind::Proxy, key).index()) > 0
+            || deliveries.with(key, |delivery| delivery.pods().next().is_some()) == Some(true);
+        if !has_pods {
+            grants.forget(key);
+        }
+        let has_config_map = caches.config_maps.cache.get(&key.sibling(&proxy_child(&key.name))).is_some();
+        let sessions = caches.sessions_of(key);
+        let has_remains = match is_in_scope {
+            true => has_pods || has_config_map || sessions.iter().any(|session| session.has_ended()),
+            false => sessions.iter().any(|session| self.context.is_signed(session)),
+        };
+        if !has_remains {
+            self.context.wake.delivery_changed(key, &deliveries.forget(key));
+            return Err("nothing is left of the Proxy, or it is out of scope");
+        }
+        self.start_delivery(key, record);
+        deliveries.with(key, |delivery| delivery.problem = None);
+        Ok(if is_in_scope { Pass::Gone(key.clone()) } else { Pass::OutOfScope(key.clone()) })
     }
 
-    /// `None` if the ConfigMap must not change in this pass.
-    async fn read_routes(
-        &self,
-        Pass { object, record: proxy, snapshot, ended, .. }: &mut Pass,
-    ) -> Result<Option<Routes>, write::Error> {
-        let context = &self.context;
-        let key = object.key.clone();
-        if proxy.stored.faults.touches("metadata.name") {
-            return Ok(None);
-        }
-        context.caches.check_routes(&key.namespace)?;
-        context.caches.load_port_history(&key).await?;
-        if context.deliveries.with(&key, |delivery| delivery.is_busy(Instant::now())) {
-            object.requeue(Duration::from_millis(20), "its pods are still loading the last ConfigMap");
-            return Ok(None);
-        }
-        if context.would_lose_a_host(&key) {
-            return Err(Retry::Outdated("a host that is served has not been looked up yet").into());
-        }
-        let (mut records, history) = context.grants.record(&key, &context.caches, Timestamp::now().as_second());
-        // The oldest first, so that a new Tunnel never pushes another out of a full ConfigMap.
-        records.sort_by(|a, b| a.stored.creation_order().cmp(&b.stored.creation_order()));
-        let route = |record: &Arc<_>| context.route(record, Some(&proxy.proxy), &snapshot.settings);
-        let routes: Vec<Route> = records.iter().filter_map(route).collect();
-
-        if context.caches.sessions_may_yet_load(&key) {
-            return Err(write::Retry::CacheLoading(context.caches.sessions.name()).into());
-        }
-        let keys = context.caches.session_keys();
-        let mut sessions = context.sessions_to_serve(&key, keys.as_deref());
-        sessions.active.retain(|access| routes.iter().any(|route| *route.name == access.session.request.tunnel));
-        if let Some(expiry) = sessions.active.iter().filter_map(|access| access.session.expiry()).min() {
-            object.requeue(session::until(expiry), "a Session expires");
-        }
-        *ended = sessions.ended;
-        let is_marked_for_sessions = context.caches.is_marked_for_sessions(&key);
-        Ok(Some(Routes { routes, history, keys, accesses: sessions.active, is_marked_for_sessions }))
+    /// A new leader starts from the pods in the Proxy's status, as some may be in no cache.
+    fn start_delivery(&self, key: &Key, record: Option<&ProxyRecord>) {
+        self.context.deliveries.start(key, || {
+            let mut delivery = Delivery::default();
+            let status = record.map(|record| record.stored.object().status).unwrap_or_default();
+            let recorded = serde_json::from_value::<ProxyStatus>(status).ok().and_then(|status| status.pods);
+            recorded.iter().flatten().for_each(|pod| delivery.recall(plan::recalled(pod), Instant::now()));
+            delivery
+        });
     }
 
     /// The listeners open only once the policy exists, and it stays until no pod can have such a listener.
-    async fn network_policy(&self, Pass { object, children, .. }: &mut Pass) -> Outcome {
+    async fn network_policy(&self, Reconciled { object, children, .. }: &mut Reconciled) -> Outcome {
         let Context { caches, deliveries, .. } = &*self.context;
-        if matches!(children.network_policy, Wanted::Absent) && caches.has_network_policy(&object.key) {
-            let is_behind = |pod: &PodRecord| !deliveries.with(&object.key, |delivery| delivery.is_loaded_by(&pod.uid));
-            let pods = caches.pods.find(object.owner.index());
-            if pods.iter().any(|pod| !pod.has_ended && (pod.is_terminating || (caches.owns_pod(pod) && is_behind(pod))))
-            {
-                object.requeue(Duration::from_secs(1), "a pod may still listen for the peers of allowFrom");
-                return Ok(Flow::Continue);
-            }
+        if matches!(children.network_policy, Wanted::Absent)
+            && caches.has_network_policy(&object.key)
+            && deliveries.with(&object.key, |delivery| delivery.is_closed_everywhere()) != Some(true)
+        {
+            object.requeue(Duration::from_secs(1), "a pod may still listen for the peers of allowFrom");
+            return Ok(Flow::Continue);
         }
         object.sync(&caches.network_policies, &children.network_policy).await
     }
 
-    async fn deployment(&self, pass: &mut Pass) -> Outcome {
+    async fn deployment(&self, pass: &mut Reconciled) -> Outcome {
         match &pass.children.deployment {
             Some(deployment) => self.context.apply_deployment(&pass.object, deployment).await,
             None => Ok(Flow::Continue),

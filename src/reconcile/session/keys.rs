@@ -8,13 +8,13 @@ use serde_json::{Value, json};
 
 use crate::{
     caches::sessions::KeysRecord,
-    model::session_keys::SigningKey,
+    model::session::keys::SigningKey,
     reconcile::Context,
     runtime::{
         Key,
         cache::State,
         controller::{Failure, Flow, Outcome, Reconciler, Requeue, Step, Why},
-        write::{self, Target},
+        write::{self, ApiObject},
     },
     tls::pinned::new_identity,
 };
@@ -55,7 +55,7 @@ impl KeysController {
         }
         let data = new_keys().ok_or_else(|| fail("the system gives no random numbers"))?;
         let manifest = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": secret.name}, "immutable": true, "data": data});
-        let version = Target::new(client, &caches.keys.resource, secret).create(manifest).await?;
+        let version = ApiObject::new(client, &caches.keys.resource, secret).create(manifest).await?;
         caches.keys.caught_up(secret, version).await;
         tracing::info!(%secret, "made the keys for Sessions");
         Ok(Flow::Continue)

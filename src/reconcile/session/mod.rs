@@ -10,15 +10,16 @@ use k8s_openapi::jiff::Timestamp;
 use kube::runtime::events::EventType;
 use parking_lot::Mutex;
 
-pub use self::keys::KeysController;
+pub use self::{keys::KeysController, standing::ToServe};
 use super::{Context, object::OwnObject};
 use crate::{
+    admission::rights::on_tunnel,
     api::{
         Kind,
         session::{SessionState, SessionStatus},
     },
     caches::{registry::Reader, sessions::SessionRecord},
-    delivery::RouteState,
+    delivery::{Delivery, RouteState},
     model::{
         fault::quote,
         session::{Session, time_text},
@@ -27,7 +28,7 @@ use crate::{
     runtime::{
         Key, access,
         controller::{Failure, Flow, Outcome, Reconciler, Requeue, Step, Why},
-        write::{self, Retry, Target},
+        write::{self, ApiObject, Retry},
     },
     status::reason::Reason,
 };
@@ -77,17 +78,22 @@ impl Reconciler for SessionController {
             return Err("a cache is loading");
         }
         let standing = context.standing(&record, &*caches.session_keys().ok_or("there are no keys to verify it with")?);
-        let is_signed = !matches!(&standing, Standing::Ends(why, _) if why.reason == Reason::NotSigned);
-        if !is_signed && record.proxy.as_ref().is_some_and(|proxy| !caches.covers(proxy)) {
+        let is_signed = context.is_signed(&record);
+        if !is_signed
+            && record.state != Some(SessionState::Ended)
+            && record.proxy.as_ref().is_some_and(|proxy| !caches.covers(proxy))
+        {
             return Err("it may be another Tollgate's");
         }
         let session = record.session.as_ref().filter(|_| is_signed);
         // No pod ever had a Session that has not started.
         let served_by = record.proxy.as_ref().filter(|_| session.is_none_or(|session| session.start().is_some()));
+        let of_pods = |delivery: &mut Delivery| (delivery.session_state(&record.id), delivery.objections(&record.id));
+        let (route, objections) = served_by.and_then(|proxy| context.deliveries.with(proxy, of_pods)).unzip();
         let snapshot = Snapshot {
             span: session.and_then(|session| session.start().zip(session.expiry())),
-            route: served_by.map_or(RouteState::Unknown, |proxy| context.deliveries.session_state(proxy, &record.id)),
-            unconfirmed: served_by.map_or(Some(Vec::new()), |proxy| context.withdrawals.unconfirmed(proxy, &record.id)),
+            route: route.unwrap_or(RouteState::Unknown),
+            unconfirmed: served_by.map_or(Some(Vec::new()), |_| objections.flatten()),
             standing,
         };
         Ok(Pass { object: OwnObject::new(context, Kind::Session, &record.stored), record, snapshot })
@@ -145,8 +151,9 @@ impl SessionController {
     /// A review that gives no answer changes nothing.
     async fn has_lost_access(&self, key: &Key, session: &Session) -> bool {
         let Session { stamp, request } = session;
-        let verb =
-            access::verb_on_tunnel(&self.context.client, &stamp.user, &key.namespace, &request.tunnel, session.verbs());
+        let verb = access::first_verb(&self.context.client, &stamp.user, session.verbs(), |verb| {
+            on_tunnel(verb, &key.namespace, &request.tunnel)
+        });
         matches!(verb.await.inspect_err(|error| tracing::warn!(%error, "cannot review a Session's holder")), Ok(None))
     }
 
@@ -158,7 +165,7 @@ impl SessionController {
         if Timestamp::now().as_second() < due {
             object.requeue(until(due), "its time on record ends");
         } else {
-            Target::new(&self.context.client, &self.context.caches.sessions.resource, &object.key)
+            ApiObject::new(&self.context.client, &self.context.caches.sessions.resource, &object.key)
                 .delete(&object.uid)
                 .await?;
         }

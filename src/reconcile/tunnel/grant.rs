@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 
 use crate::{
     caches::{Caches, records::TunnelRecord},
-    model::{
+    model::tunnel::{
         port_history::PortHistory,
         transit_port::{Grant, TransitPort},
     },
@@ -126,7 +126,7 @@ mod tests {
 
     use super::*;
     use crate::{
-        model::port_history::{Holder, MAX_PORTS},
+        model::tunnel::port_history::{Holder, MAX_PORTS},
         runtime::raw::RawObject,
     };
 
@@ -140,7 +140,7 @@ mod tests {
 
     #[test]
     fn a_resting_port_goes_only_to_its_last_name_even_when_the_proxy_is_out_of_ports() {
-        let holder = |name, port| Holder { port: TransitPort::new(port).unwrap(), name, destination: None };
+        let holder = |name, port| Holder { port: TransitPort::new(port).unwrap(), name, tunnel: None };
         let granted = |history: &PortHistory, index, proposed_port| {
             let grant = Ports::default().reserve(&tunnel(index, proposed_port, None), |_| Vec::new(), history, 0);
             grant.map(|grant| grant.port.number())

@@ -2,7 +2,6 @@
 
 mod grant;
 mod lookup;
-mod old_listener;
 mod policy;
 mod snapshot;
 
@@ -83,7 +82,8 @@ impl Reconciler for TunnelController {
         {
             return Err("a cache is loading");
         }
-        let lacks_history = caches.port_history_is_skipped(&record.proxy);
+        let lacks_history =
+            caches.port_history_is_skipped(&record.proxy) && caches.proxies.get(&record.proxy).is_some();
         let object = OwnObject::new(context, Kind::Tunnel, &record.stored);
         let snapshot = snapshot::read(context, &record, &object.decorated.spec)?;
         let children = plan::children(&object.parent(), &snapshot);
@@ -108,7 +108,7 @@ impl TunnelController {
         if *lacks_history {
             return Err(write::Retry::Outdated("another pass has loaded the port history").into());
         }
-        if snapshot.port.grant().is_some() || snapshot.verdict.refusal().is_some() {
+        if !matches!(snapshot.port, Port::NotGranted) || snapshot.verdict.refusal().is_some() {
             grants.release(&object.key);
             return Ok(if record.stored.is_terminating { Flow::Stop("it is terminating") } else { Flow::Continue });
         }
@@ -122,11 +122,8 @@ impl TunnelController {
         Ok(Flow::Stop("the port goes into the status before a Service uses it"))
     }
 
-    async fn service(&self, Pass { object, snapshot, children, .. }: &mut Pass) -> Outcome {
+    async fn service(&self, Pass { object, children, .. }: &mut Pass) -> Outcome {
         let services = &self.context.caches.services;
-        if matches!(snapshot.port, Port::OldListener { .. }) {
-            object.requeue(Duration::from_secs(1), "a pod may still have the old listener");
-        }
         match &children.service {
             Some(service) => services.apply(&object.owner, service).await?,
             None => services.remove_all(&object.owner).await?,

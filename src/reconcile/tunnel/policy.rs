@@ -3,13 +3,12 @@
 use crate::{
     caches::records::TunnelRecord,
     model::{
-        clients::Clients,
         destination::Resolution,
-        image::Image,
+        pod::image::Image,
         policy::{Attempt, Policy},
         proxy::Proxy,
         settings::Settings,
-        tunnel::Route,
+        tunnel::{Route, clients::Clients},
     },
     plan::Verdict,
     reconcile::Context,

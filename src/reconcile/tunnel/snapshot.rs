@@ -1,12 +1,14 @@
 //! Reads what a Tunnel's plan depends on.
 
+use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 
-use super::{grant, old_listener};
+use super::grant;
 use crate::{
-    caches::records::TunnelRecord,
+    api::{Kind, keys},
+    caches::{owner, records::TunnelRecord},
     delivery::RouteState,
-    model::{transit_port::Grant, tunnel::Route},
+    model::tunnel::{Route, transit_port::Grant},
     plan::{
         Verdict,
         tunnel::{HostnameClaim, Port, ProxyState, Snapshot},
@@ -34,14 +36,22 @@ pub(super) fn read(context: &Context, record: &TunnelRecord, spec: &Value) -> Re
 
     let held = grant::held(record, &context.caches.tunnels);
     let route = held.map_or(RouteState::Unknown, |grant| route_state(context, record, grant));
-    let port =
-        held.cloned().map_or(Port::NotGranted, |grant| match old_listener::pod(context, record, &grant, &route) {
-            Some(pod) => Port::OldListener { grant, pod },
-            None => Port::Held(grant),
-        });
+    let port = match held {
+        Some(grant) if may_be_misled(context, record, grant, &route) => Port::Redirected(grant.clone()),
+        Some(grant) => Port::Held(grant.clone()),
+        None if proxy.is_none() && context.caches.port_history_is_skipped(&record.proxy) => {
+            Port::AwaitsProxy(record.proxy.name.to_string())
+        }
+        None => Port::NotGranted,
+    };
+    let is_served = matches!(route, RouteState::Loaded(_) | RouteState::Unconfirmed);
+    let moved = is_served.then(|| context.deliveries.objection_to_move(&record.stored.key.name, &record.proxy));
+    let route = moved.flatten().map_or(route, |why| RouteState::OldRoute { why: why.into(), is_inherited: true });
     let proxy = match proxy {
         None => ProxyState::Missing,
-        Some(_) if context.deliveries.is_taking_over(&record.proxy) => ProxyState::TakingOver,
+        Some(_) if context.deliveries.with(&record.proxy, |delivery| delivery.is_taking_over) == Some(true) => {
+            ProxyState::TakingOver
+        }
         Some(_) => ProxyState::Present,
     };
     Ok(Snapshot {
@@ -60,7 +70,25 @@ pub(super) fn read(context: &Context, record: &TunnelRecord, spec: &Value) -> Re
 
 pub(super) fn route_state(context: &Context, record: &TunnelRecord, grant: &Grant) -> RouteState {
     let Some(tunnel) = record.tunnel.clone() else { return RouteState::Unknown };
-    context.deliveries.state(&record.proxy, &Route::new(record.stored.key.name.clone(), grant.port, tunnel))
+    let route = Route::new(record.stored.key.name.clone(), grant.port, tunnel);
+    context.deliveries.with(&record.proxy, |delivery| delivery.state(&route)).unwrap_or(RouteState::Unknown)
+}
+
+/// Whether a new Tunnel's Service could reach a pod that sends its port to another destination.
+fn may_be_misled(context: &Context, record: &TunnelRecord, grant: &Grant, route: &RouteState) -> bool {
+    let key = &record.stored.key;
+    // An edit of its destination keeps the Tunnel's Service.
+    let has_service = || {
+        let service = context.caches.services.owned(&owner(Kind::Tunnel, key), key).map(|service| service.value());
+        service.is_some_and(|service| {
+            service["metadata"]["ownerReferences"][0]["uid"] == *record.stored.uid
+                && service["spec"]["selector"][keys::PROXY_SELECTOR] == *grant.proxy
+                && service["spec"]["ports"][0]["targetPort"] == grant.port.number()
+        })
+    };
+    !matches!(route, RouteState::Loaded(_) | RouteState::Unconfirmed)
+        && context.grants.redirected(record, grant.port, &context.caches, Timestamp::now().as_second()).is_some()
+        && !has_service()
 }
 
 fn hostname_claim(context: &Context, record: &TunnelRecord) -> HostnameClaim {

@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::{listen_address, tls};
+use super::{SERVING_PATH, listen_address, route::LISTENER, tls};
 use crate::model::{
     proxy::{ADMIN_PORT, CONTROL_PORT},
-    session_keys::Pin,
+    session::keys::Pin,
 };
 
 /// An abstract Unix socket. A TCP port would be open to any port-forward, and to any Tunnel
@@ -14,22 +14,20 @@ pub const SOCKET: &str = "@envoy-admin";
 const CLUSTER: &str = "envoy_admin";
 
 /// Anyone may read readiness and statistics.
+///
+/// The admin interface answers from the thread that loads the configuration, which can be busy for long. A worker
+/// answers `SERVING_PATH` by itself.
 pub fn public_listener(ipv6: bool) -> Value {
-    let wait_for_dns = json!({
-        "name": "ready",
-        "typed_config": {
-            "@type": "type.googleapis.com/envoy.extensions.filters.http.lua.v3.Lua",
-            "default_source_code": {"inline_string": include_str!("ready.lua")},
-        },
-    });
-    listener(CLUSTER, ADMIN_PORT, ipv6, "GET", &["/ready", "/stats", "/stats/prometheus"], Some(wait_for_dns))
+    let mut routes = admin_routes("GET", &["/ready", "/stats", "/stats/prometheus"]);
+    routes.push(json!({"match": {"path": SERVING_PATH}, "direct_response": {"status": 200}}));
+    http_listener(CLUSTER, listen_address(ADMIN_PORT, ipv6), routes, Some(include_str!("ready.lua")))
 }
 
 /// Only Tollgate may close the Tunnels' listeners, or stop Envoy.
 pub fn control_listener(ipv6: bool, name: &str, tollgate: &Pin) -> Value {
-    let mut listener =
-        listener("envoy_control", CONTROL_PORT, ipv6, "POST", &["/drain_listeners", "/quitquitquit"], None);
-    listener["@type"] = "type.googleapis.com/envoy.config.listener.v3.Listener".into();
+    let routes = admin_routes("POST", &["/drain_listeners", "/quitquitquit"]);
+    let mut listener = http_listener("envoy_control", listen_address(CONTROL_PORT, ipv6), routes, None);
+    listener["@type"] = LISTENER.into();
     listener["listener_filters"] = tls::inspector();
     listener["filter_chains"][0]["filter_chain_match"] = json!({"server_names": [name]});
     listener["filter_chains"][0]["transport_socket"] = tls::transport_socket(tollgate);
@@ -37,21 +35,34 @@ pub fn control_listener(ipv6: bool, name: &str, tollgate: &Pin) -> Value {
     listener
 }
 
-fn listener(name: &str, port: u16, ipv6: bool, method: &str, paths: &[&str], filter: Option<Value>) -> Value {
+fn admin_routes(method: &str, paths: &[&str]) -> Vec<Value> {
     let route = |path| {
         json!({
             "match": {"path": path, "headers": [{"name": ":method", "string_match": {"exact": method}}]},
             "route": {"cluster": CLUSTER},
         })
     };
-    let routes: Vec<Value> = paths.iter().map(route).collect();
+    paths.iter().map(route).collect()
+}
+
+/// `script` is Lua that sees each request first.
+pub fn http_listener(name: &str, address: Value, routes: Vec<Value>, script: Option<&str>) -> Value {
+    let script = script.map(|script| {
+        json!({
+            "name": "script",
+            "typed_config": {
+                "@type": "type.googleapis.com/envoy.extensions.filters.http.lua.v3.Lua",
+                "default_source_code": {"inline_string": script},
+            },
+        })
+    });
     let router = json!({
         "name": "router",
         "typed_config": {"@type": "type.googleapis.com/envoy.extensions.filters.http.router.v3.Router"},
     });
     json!({
         "name": name,
-        "address": listen_address(port, ipv6),
+        "address": address,
         // A pod that is refusing new clients must still answer probes and Tollgate.
         "bypass_overload_manager": true,
         "filter_chains": [{"filters": [{
@@ -60,7 +71,7 @@ fn listener(name: &str, port: u16, ipv6: bool, method: &str, paths: &[&str], fil
                 "@type": "type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager",
                 "stat_prefix": name,
                 "route_config": {"virtual_hosts": [{"name": "admin", "domains": ["*"], "routes": routes}]},
-                "http_filters": Vec::from_iter(filter.into_iter().chain([router])),
+                "http_filters": Vec::from_iter(script.into_iter().chain([router])),
             },
         }]}],
     })

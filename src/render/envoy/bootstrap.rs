@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
-use super::{CLUSTERS_FILE, DIRECTORY, LISTENERS_FILE, Pod, admin};
-use crate::model::decode::drop_nulls;
+use super::{CLUSTERS_FILE, DIRECTORY, LISTENERS_FILE, PodOptions, admin};
+use crate::model::input::decode::drop_nulls;
 
 /// Envoy keeps over a hundred statistics for each Tunnel, and they are most of its memory.
 const KEPT_PREFIXES: [&str; 4] = ["server.", "overload.", "cluster_manager.", "listener_manager."];
@@ -25,7 +25,7 @@ const KEPT_SUFFIXES: [&str; 17] = [
     ".dns_address_filter_out",
 ];
 
-pub fn bootstrap(Pod { ipv6, memory, .. }: Pod) -> Value {
+pub fn bootstrap(PodOptions { ipv6, memory, .. }: PodOptions) -> Value {
     let prefixes = KEPT_PREFIXES.iter().map(|prefix| json!({"prefix": prefix}));
     let suffixes = KEPT_SUFFIXES.iter().map(|suffix| json!({"suffix": suffix}));
     let mut bootstrap = json!({

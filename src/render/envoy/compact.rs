@@ -111,7 +111,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::{model::decode::drop_nulls, testing};
+    use crate::{model::input::decode::drop_nulls, testing};
 
     proptest! {
         #![proptest_config(testing::seeded())]

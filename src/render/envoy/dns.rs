@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use serde_json::{Value, json};
 
 use super::route::format_string;
-use crate::model::{address_filter::AddressFilter, names::hex_digest, tunnel::Route};
+use crate::model::{names::hex_digest, policy::address_filter::AddressFilter, tunnel::Route};
 
 /// A name that is dropped for disuse is never looked up again.
 const TEN_YEARS: &str = "315360000s";

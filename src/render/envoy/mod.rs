@@ -4,6 +4,7 @@ mod admin;
 mod bootstrap;
 mod compact;
 mod dns;
+mod expiry;
 mod memory;
 mod route;
 mod session;
@@ -13,7 +14,10 @@ use serde_json::{Value, json};
 
 pub use self::memory::Memory;
 use crate::model::{
-    address_filter::AddressFilter, names::hex_digest, session::Access, session_keys::SessionKeys, tunnel::Route,
+    names::hex_digest,
+    policy::address_filter::AddressFilter,
+    session::{Access, keys::SessionKeys},
+    tunnel::Route,
 };
 
 pub const DIRECTORY: &str = "/etc/envoy";
@@ -22,21 +26,21 @@ pub const BOOTSTRAP_FILE: &str = "envoy.json";
 pub const CLUSTERS_FILE: &str = "clusters.yaml";
 pub const LISTENERS_FILE: &str = "listeners.yaml";
 pub const IDENTITY_FILE: &str = "identity.yaml";
-/// In the listeners' file, those that require Sessions follow this line.
-const SESSIONS_HEADING: &str = "# Tunnels that require Sessions\n";
+/// On the admin port. It succeeds once Envoy takes connections.
+pub const SERVING_PATH: &str = "/serving";
 
-/// A ConfigMap holds 1 MiB. The rest is left for the bootstrap, the control listener, Envoy's key and the headers.
+/// A ConfigMap holds 1 MiB. The rest is left for the bootstrap, Envoy's own listeners and key and the headers.
 const MAX_ROUTE_BYTES: usize = (1 << 20) - (16 << 10);
 
 /// What the configuration depends on, apart from the routes.
 #[derive(Clone, Copy, Debug)]
-pub struct Pod {
+pub struct PodOptions {
     pub ipv6: bool,
     pub memory: Memory,
 }
 
 #[derive(Clone, Copy)]
-pub struct Sessions<'a> {
+pub struct SessionConfig<'a> {
     pub keys: &'a SessionKeys,
     pub control_name: &'a str,
     /// The oldest first.
@@ -61,18 +65,19 @@ pub struct Config {
 
 impl Config {
     /// Without `sessions`, the Tunnels that require them admit nobody.
-    pub fn new(routes: &[Route], filter: Filter<'_>, sessions: Option<Sessions<'_>>, pod: Pod) -> Self {
-        let Lines { clusters, open_listeners, routes } = Lines::of_routes(routes, filter, pod);
+    pub fn new(routes: &[Route], filter: Filter<'_>, sessions: Option<SessionConfig<'_>>, pod: PodOptions) -> Self {
+        let Lines { mut clusters, open_listeners, routes } = Lines::of_routes(routes, filter, pod);
         let room = MAX_ROUTE_BYTES - clusters.len() - open_listeners.len();
-        let (session_listeners, fitted) =
+        let ([session_listeners, session_clusters], fitted) =
             fit_sessions(routes, sessions.map_or(&[], |sessions| sessions.accesses), room, pod);
+        clusters += &session_clusters;
 
         let keys = sessions.map(|sessions| sessions.keys);
-        let control = sessions.map(|Sessions { keys, control_name, .. }| {
+        let control = sessions.map(|SessionConfig { keys, control_name, .. }| {
             compact::List::new(&[]).item(&admin::control_listener(pod.ipv6, control_name, &keys.control_pin))
         });
-        let heading = if session_listeners.is_empty() { "" } else { SESSIONS_HEADING };
-        let listeners = control.unwrap_or_default() + &open_listeners + heading + &session_listeners;
+        let clock = (!session_listeners.is_empty()).then(|| compact::List::new(&[]).item(&expiry::clock_listener()));
+        let listeners = control.unwrap_or_default() + &open_listeners + &session_listeners + &clock.unwrap_or_default();
         let version = hex_digest(hex_digest(&clusters) + &hex_digest(&listeners));
         let file = |lines: &str| {
             format!("version_info: \"v{version}\"\nresources:{}\n{lines}", if lines.is_empty() { " []" } else { "" })
@@ -87,6 +92,11 @@ impl Config {
             sessions: fitted,
         }
     }
+
+    /// The files of a Proxy without Tunnels.
+    pub fn empty() -> Self {
+        Self::new(&[], &|_| AddressFilter::Deny(Vec::new()), None, PodOptions { ipv6: false, memory: Memory(None) })
+    }
 }
 
 /// The routes that fit, before any Session is added.
@@ -97,7 +107,7 @@ struct Lines<'a> {
 }
 
 impl<'a> Lines<'a> {
-    fn of_routes(routes: &'a [Route], filter: Filter<'_>, pod: Pod) -> Self {
+    fn of_routes(routes: &'a [Route], filter: Filter<'_>, pod: PodOptions) -> Self {
         let mut clusters = compact::List::new(&route::SHARED_CLUSTER_FIELDS);
         let mut open_listeners = compact::List::new(&route::SHARED_LISTENER_FIELDS);
         let mut session_listeners = compact::List::new(&session::SHARED_FIELDS);
@@ -108,7 +118,7 @@ impl<'a> Lines<'a> {
             let cluster = clusters.item(&route::cluster(route, &name, &filter(route), pod));
             let listener = match route.tunnel.sessions {
                 None => open_listeners.item(&route::open_listener(route, &name, pod)),
-                Some(_) => session_listeners.item(&session::listener(route, &name, &[], pod)),
+                Some(_) => session_listeners.item(&session::listener(route, &[], pod)),
             };
             bytes += cluster.len() + listener.len();
             if bytes > MAX_ROUTE_BYTES {
@@ -121,33 +131,31 @@ impl<'a> Lines<'a> {
     }
 }
 
-/// The listeners that require Sessions, and how many of `accesses` they have room for.
-fn fit_sessions(routes: &[Route], accesses: &[&Access], room: usize, pod: Pod) -> (String, usize) {
-    let lines_with = |count: usize| -> String {
-        let mut list = compact::List::new(&session::SHARED_FIELDS);
-        let routes = routes.iter().filter(|route| route.tunnel.sessions.is_some());
-        routes.map(|route| list.item(&session::listener(route, &route.cluster(), &accesses[..count], pod))).collect()
+/// The listeners and the clusters for Sessions, and how many of `accesses` they have room for.
+fn fit_sessions(routes: &[Route], accesses: &[&Access], room: usize, pod: PodOptions) -> ([String; 2], usize) {
+    let lines_with = |count: usize| {
+        let mut listeners = compact::List::new(&session::SHARED_FIELDS);
+        let mut clusters = compact::List::new(&expiry::SHARED_CLUSTER_FIELDS);
+        let mut lines = [String::new(), String::new()];
+        let guarded = || routes.iter().filter(|route| route.tunnel.sessions.is_some());
+        lines[0].extend(guarded().map(|route| listeners.item(&session::listener(route, &accesses[..count], pod))));
+        for access in &accesses[..count] {
+            let Some(route) = guarded().find(|route| *route.name == access.session.request.tunnel) else { continue };
+            lines[0] += &listeners.item(&expiry::listener(route, access, pod));
+            lines[1] += &clusters.item(&expiry::cluster(access, pod));
+        }
+        lines
     };
+    let fits = |lines: &[String; 2]| lines[0].len() + lines[1].len() <= room;
     let all = lines_with(accesses.len());
-    if all.len() <= room {
+    if fits(&all) {
         return (all, accesses.len());
     }
-    let count = Vec::from_iter(1..accesses.len()).partition_point(|count| lines_with(*count).len() <= room);
+    let count = Vec::from_iter(1..accesses.len()).partition_point(|count| fits(&lines_with(*count)));
     (lines_with(count), count)
 }
 
-/// A listeners' file without those that require Sessions, if it has any. No other listener uses their anchors.
-pub fn without_sessions(listeners: &str) -> Option<String> {
-    listeners.split_once(&format!("\n{SESSIONS_HEADING}")).map(|(others, _)| format!("{others}\n"))
-}
-
-/// The listeners' file and the clusters' file of a Proxy without Tunnels.
-pub fn empty_files() -> Value {
-    let empty = Config::new(&[], &|_| AddressFilter::Deny(Vec::new()), None, Pod { ipv6: false, memory: Memory(None) });
-    json!({LISTENERS_FILE: empty.listeners, CLUSTERS_FILE: empty.clusters})
-}
-
-pub fn bootstrap(pod: Pod) -> String {
+pub fn bootstrap(pod: PodOptions) -> String {
     format!("{:#}\n", bootstrap::bootstrap(pod))
 }
 

@@ -9,9 +9,15 @@ use std::{
 use ipnet::IpNet;
 use serde_json::{Value, json};
 
-use super::{Pod, dns, listen_address};
-use crate::model::{address_filter::AddressFilter, clients::Clients, destination::Host, tunnel::Route};
+use super::{PodOptions, dns, listen_address};
+use crate::model::{
+    destination::Host,
+    policy::address_filter::AddressFilter,
+    tunnel::{Route, clients::Clients},
+};
 
+pub const LISTENER: &str = "type.googleapis.com/envoy.config.listener.v3.Listener";
+pub const CLUSTER: &str = "type.googleapis.com/envoy.config.cluster.v3.Cluster";
 pub const SHARED_LISTENER_FIELDS: [&str; 5] =
     ["@type", "access_log", "filter_chain_match", "object_key", "tcp_keepalive"];
 pub const SHARED_CLUSTER_FIELDS: [&str; 7] = [
@@ -65,10 +71,8 @@ pub fn access_log(keys: &[(&str, &str)]) -> Value {
 }
 
 /// The listener of a Tunnel that needs no Session.
-pub fn open_listener(route: &Route, cluster: &str, pod: Pod) -> Value {
-    let choose_host =
-        dns::chosen_host(route).map(|host| set_filter_state("host", json!({"on_new_connection": [host]})));
-    let filters = Vec::from_iter(choose_host.into_iter().chain([tcp_proxy(route, cluster, &ACCESS_LOG)]));
+pub fn open_listener(route: &Route, cluster: &str, pod: PodOptions) -> Value {
+    let filters = filters(route, tcp_proxy(route, cluster, &ACCESS_LOG));
     let mut chain = json!({"name": route.name, "filters": filters});
     if let Clients::Ranges(ranges) = &route.clients {
         // Envoy refuses a range that is listed twice.
@@ -78,7 +82,14 @@ pub fn open_listener(route: &Route, cluster: &str, pod: Pod) -> Value {
     listener(&route.port.to_string(), route, vec![chain], pod)
 }
 
-pub fn listener(name: &str, route: &Route, chains: Vec<Value>, pod: Pod) -> Value {
+/// The filters that lead to the destination.
+pub fn filters(route: &Route, tcp_proxy: Value) -> Vec<Value> {
+    let choose_host =
+        dns::chosen_host(route).map(|host| set_filter_state("host", json!({"on_new_connection": [host]})));
+    choose_host.into_iter().chain([tcp_proxy]).collect()
+}
+
+pub fn listener(name: &str, route: &Route, chains: Vec<Value>, pod: PodOptions) -> Value {
     let port = route.port.number();
     // Under another name, the listener that was open to more is removed even if Envoy refuses this one.
     let (name, address) = match route.clients {
@@ -88,7 +99,7 @@ pub fn listener(name: &str, route: &Route, chains: Vec<Value>, pod: Pod) -> Valu
         Clients::Ranges(_) | Clients::Any => (name.into(), listen_address(port, pod.ipv6)),
     };
     json!({
-        "@type": "type.googleapis.com/envoy.config.listener.v3.Listener",
+        "@type": LISTENER,
         "name": name,
         "address": address,
         "traffic_direction": INBOUND,
@@ -121,11 +132,11 @@ pub fn tcp_proxy(route: &Route, cluster: &str, access_log: &Value) -> Value {
     })
 }
 
-pub fn cluster(route: &Route, name: &str, filter: &AddressFilter, pod: Pod) -> Value {
+pub fn cluster(route: &Route, name: &str, filter: &AddressFilter, pod: PodOptions) -> Value {
     let tunnel = &route.tunnel;
     let port = tunnel.destination.port;
     let mut cluster = json!({
-        "@type": "type.googleapis.com/envoy.config.cluster.v3.Cluster",
+        "@type": CLUSTER,
         "name": name,
         "connect_timeout": tunnel.connect_timeout.map(seconds),
         "circuit_breakers": tunnel.max_connections.map(|max| json!({"thresholds": [{"max_connections": max}]})),

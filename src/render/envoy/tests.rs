@@ -10,13 +10,12 @@ use crate::{
         policy::{Attempt, Policy},
         proxy::MAX_TUNNELS,
         session::{MAX_PER_PROXY, MAX_USERNAME_BYTES, Session, SessionId},
-        transit_port::TransitPort,
-        tunnel::Tunnel,
+        tunnel::{Tunnel, transit_port::TransitPort},
     },
     testing::{PUBLIC_KEY, seeded, session_keys, value},
 };
 
-const POD: Pod = Pod { ipv6: false, memory: Memory(None) };
+const POD: PodOptions = PodOptions { ipv6: false, memory: Memory(None) };
 
 fn filter(route: &Route) -> AddressFilter {
     let destination = &route.tunnel.destination;
@@ -56,7 +55,7 @@ fn config_of(routes: &[Route], username: &str) -> Config {
     let config = Config::new(
         routes,
         &filter,
-        Some(Sessions { keys: &session_keys(), control_name: "c", accesses: &Vec::from_iter(&accesses) }),
+        Some(SessionConfig { keys: &session_keys(), control_name: "c", accesses: &Vec::from_iter(&accesses) }),
         POD,
     );
     assert!(config.bootstrap.len() + config.clusters.len() + config.listeners.len() < (1 << 20) - 4096);
@@ -73,7 +72,10 @@ fn routes_that_would_overflow_the_config_map_are_left_out() {
     let config = config_of(&routes(2 * MAX_TUNNELS, 63, 6), "alice");
     assert!((800..2 * MAX_TUNNELS).contains(&config.routes));
     let items = |file: &str| file.lines().filter(|line| line.starts_with('-')).count();
-    assert_eq!([items(&config.clusters), items(&config.listeners)], [config.routes, config.routes + 1]);
+    assert_eq!(
+        [items(&config.clusters), items(&config.listeners)],
+        [config.routes + config.sessions, config.routes + config.sessions + 2]
+    );
 }
 
 #[test]
@@ -94,12 +96,12 @@ proptest! {
     fn any_user_name_stays_one_text_and_the_chain_keeps_its_pin(username in "[\\PC\n\t\x00\x7f\u{85}\u{2028}\u{feff}%\"*&#]{0,30}") {
         let spec = json!({"tunnel": "t0", "publicKey": PUBLIC_KEY, "stamp": {"user": {"username": username}}});
         let access = Access { id: SessionId::of_uid("1"), name: "a".into(), session: Session::read("a", &spec).unwrap().into() };
-        let sessions = Sessions { keys: &session_keys(), control_name: "c", accesses: &[&access] };
+        let sessions = SessionConfig { keys: &session_keys(), control_name: "c", accesses: &[&access] };
         let listeners = Config::new(&routes(2, 2, 1), &filter, Some(sessions), POD).listeners;
-        let chain = &value(&listeners)["resources"][2]["filter_chains"][1];
-        prop_assert_eq!(&chain["metadata"]["filter_metadata"]["tollgate"]["user"], &json!(username));
+        let listeners = &value(&listeners)["resources"];
+        let chain = &listeners[2]["filter_chains"][1];
+        prop_assert_eq!(&listeners[3]["filter_chains"][0]["metadata"]["filter_metadata"]["tollgate"]["user"], &json!(username));
         let tls = &chain["transport_socket"]["typed_config"]["common_tls_context"];
         prop_assert_eq!(&tls["validation_context"]["verify_certificate_spki"], &json!([access.session.request.pin.as_str()]));
-        prop_assert_eq!(value(&without_sessions(&listeners).unwrap())["resources"].as_array().unwrap().len(), 2);
     }
 }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{IDENTITY_FILE, bootstrap::watched};
-use crate::model::session_keys::{Identity, Pin};
+use crate::model::session::keys::{Identity, Pin};
 
 const SECRET: &str = "proxy";
 

@@ -14,8 +14,8 @@ use crate::{
     api::function::{Env, EnvFrom},
     model::{
         function::{CONTAINER, DEFAULT_PORT, Function, Probes, VolumeSource},
-        image::Image,
         names::hex_digest,
+        pod::image::Image,
     },
     render::{pod, unless_empty},
 };

@@ -21,9 +21,8 @@ use crate::{
     model::{
         decoration::Decoration,
         function::{CONTAINER, Function, Scale},
-        image::Image,
         node_pool::EpochId,
-        placement::Placement,
+        pod::{image::Image, placement::Placement},
         settings::Settings,
     },
 };
@@ -87,9 +86,10 @@ pub fn deployment(
     let drain_seconds = pod::drain_seconds(function.pod.container.drain) as i32;
     let (strategy, wait_seconds) =
         if has_single_node_volume { (recreate, drain_seconds) } else { (pod::rolling_update(0), 0) };
+    let spec = pod_spec(function, image, epoch, settings);
     let template = PodTemplateSpec {
         metadata: Some(ObjectMeta { labels: Some(labels), annotations: Some(annotations), ..ObjectMeta::default() }),
-        spec: Some(pod_spec(function, image, epoch, settings)),
+        spec: Some(if has_single_node_volume { spec } else { pod::spread(matching(parent.owner_labels()), spec) }),
     };
     let spec = DeploymentSpec {
         // Absent unless the scale is fixed, so that an autoscaler's choice is never undone.

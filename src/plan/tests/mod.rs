@@ -1,0 +1,3 @@
+mod children;
+mod session;
+mod status;
