@@ -21,12 +21,13 @@ neighbours:
 bench:
 	@benches/run
 
-# Try the upgrade from the latest release, and the image and the installs that a release ships.
+# Try the upgrade from the latest release, the Windows binary, and the image and the installs that a release ships.
 release-check:
 	cargo test --locked --test check_tree -- --ignored
 	@e2e/run large_objects
 	@e2e/run exclusive::volume
 	@e2e/upgrade/run
+	@e2e/windows/run
 	@e2e/release
 
 lint:

@@ -26,3 +26,4 @@ mod tenants;
 mod traffic;
 mod upgrade;
 mod verdicts;
+mod windows;

@@ -5,10 +5,8 @@ use std::{
     process::Stdio,
 };
 
+use super::UNUSED_PORTS;
 use crate::support::{net::*, *};
-
-/// Below the ports that the kernel and `connect` choose, so that no other test has them on loopback.
-const UNUSED_PORTS: [u16; 2] = [15401, 15402];
 
 #[test]
 fn the_listener_outlives_resets_cancelled_downloads_pod_restarts_and_moves() {
@@ -54,17 +52,19 @@ fn ports_are_chosen_and_named_and_a_command_gets_them() {
 
     let script =
         "echo $TOLLGATE_FIRST_ADDRESS; head -n 1 </dev/tcp/$TOLLGATE_SECOND_DB_HOST/$TOLLGATE_SECOND_DB_PORT; exit 7";
-    let output = run(&sandbox.tollgate(&format!("connect --all --timeout 120s -- bash -c '{script}'")));
+    let output = run(&sandbox.tollgate(&format!("connect first second-db:0 --timeout 120s -- bash -c '{script}'")));
     assert_eq!((output.code, output.stdout), (7, format!("127.0.0.1:{port}\nsecond\n")), "{}", output.stderr);
-    let row = format!("first       127.0.0.1:{port}   {NODE}:{port}\n");
-    assert_contains(
-        &output.stderr,
-        &["waiting: first: ", &format!("port {port} is not available, so second-db is on port "), &row],
-    );
+    let row = format!("first       127.0.0.1:{port}   {NODE}:{port}     kubernetes-");
+    assert_contains(&output.stderr, &["waiting: first: ", &row]);
     assert!(!output.stderr.contains('\x1b'), "no colour without a terminal");
 
-    let selected = run(&sandbox.tollgate("connect -l team=a -- env")).ok();
-    assert!(selected.contains("TOLLGATE_SECOND_DB_PORT=") && !selected.contains("TOLLGATE_FIRST"));
+    let both = run(&sandbox.tollgate("connect --all -- echo ran"));
+    assert_eq!((both.code, &*both.stdout), (1, ""));
+    let remedy = "so it was not run; write second-db:0, and have it read TOLLGATE_SECOND_DB_PORT";
+    assert_contains(&both.stderr, &["/first in context kubernetes-", remedy]);
+
+    let selected = run(&sandbox.tollgate("connect -l team!=a -- env")).ok();
+    assert!(selected.contains("TOLLGATE_FIRST_PORT=") && !selected.contains("TOLLGATE_SECOND"));
     let taken = database_at("127.0.0.1", 0, "local");
     assert_contains(
         &run(&sandbox.tollgate(&format!("connect first:{taken}"))).refusal(),
@@ -87,7 +87,7 @@ fn a_missing_permission_is_named_with_the_role_that_grants_it_also_as_a_kubectl_
     let plugin = format!("env PATH={path}:{} kubectl tollgate", std::env::var("PATH").unwrap());
     let connect = || {
         run(&format!(
-            "{plugin} connect db --kubeconfig {path}/config --context dev -- bash -c 'head -n 1 </dev/tcp/127.0.0.1/$TOLLGATE_DB_PORT'"
+            "{plugin} connect db:0 --kubeconfig {path}/config --context dev -- bash -c 'head -n 1 </dev/tcp/127.0.0.1/$TOLLGATE_DB_PORT'"
         ))
     };
 
@@ -106,7 +106,7 @@ fn a_missing_permission_is_named_with_the_role_that_grants_it_also_as_a_kubectl_
 }
 
 #[test]
-fn a_taken_port_moves_to_the_same_other_one_and_a_terminal_is_asked_first() {
+fn a_taken_port_moves_to_the_same_other_one_and_a_command_runs_only_if_a_terminal_agrees() {
     let sandbox = Sandbox::new("taken");
     let port = UNUSED_PORTS[1];
     sandbox.apply(&(proxy("default", "{}") + &tunnel("db", NODE, port)));
@@ -114,9 +114,15 @@ fn a_taken_port_moves_to_the_same_other_one_and_a_terminal_is_asked_first() {
     // `localhost` may mean either address.
     let [ipv4, ipv6] = ["127.0.0.1", "::1"].map(|address| {
         let _local = std::net::TcpListener::bind((address, port)).unwrap();
-        run(&sandbox.tollgate("connect db -- printenv TOLLGATE_DB_PORT")).ok()
+        let output = run(&sandbox.tollgate("connect db -- echo ran"));
+        assert_eq!((output.code, &*output.stdout), (1, ""));
+        output.stderr
     });
-    assert!(ipv4 == ipv6 && ipv4.trim() != port.to_string(), "{ipv4} {ipv6}");
+    assert_eq!(ipv4, ipv6);
+    assert_contains(
+        &ipv4,
+        &["so db is on port 2", &format!("echo may reach something else on port {port}, so it was not")],
+    );
 
     database_at("127.0.0.1", port, "local");
     for (keys, runs) in [("y\n", true), ("\n", false), ("\x03", false)] {

@@ -43,6 +43,10 @@ fn each_cause_is_named_once_and_a_clients_own_close_is_not() {
         let doctor = run(&format!("{TOLLGATE} doctor {name} {config}"));
         assert_eq!(doctor.code, 1);
         assert_contains(&doctor.stdout, &["ok       port-forward", &format!("FAULT    destination   {cause}")]);
+        let port = format!("TOLLGATE_{}_PORT", name.to_uppercase());
+        let script = laptop.write("client", format!("head -n 1 </dev/tcp/127.0.0.1/${port}"));
+        let said = run(&format!("{TOLLGATE} connect {name}:0 {config} -- bash {script}")).refusal();
+        assert_contains(&said, &[&format!("warning: {name}: {cause}"), " (context dev)\n"]);
         let connect = connect(name);
         std::thread::scope(|scope| {
             (0..10).for_each(|_| drop(scope.spawn(|| assert!(Connection::open(&connect.address).is_err()))))
@@ -63,8 +67,8 @@ fn each_cause_is_named_once_and_a_clients_own_close_is_not() {
     let connect = connect("mute");
     let mut leaves = TcpStream::connect(&connect.address).unwrap();
     leaves.write_all(b"QUIT").unwrap();
-    drop(leaves);
-    drop(mute.accept().unwrap());
+    let accepted = mute.accept().unwrap();
+    drop((leaves, accepted));
     let mut stays = TcpStream::connect(&connect.address).unwrap();
     let (mut database, _) = mute.accept().unwrap();
     database.write_all(b"hello").unwrap();

@@ -13,6 +13,7 @@ use crate::support::{laptop::*, relay::*, *};
 struct Comparison {
     laptop: Laptop,
     proxy_uses: Arc<AtomicUsize>,
+    refreshes: Arc<AtomicUsize>,
     failures: Vec<String>,
     sandbox: Sandbox,
 }
@@ -22,14 +23,15 @@ impl Comparison {
         let sandbox = Sandbox::new(name);
         sandbox.kubectl("create deployment marker --image localhost/hello:1 --replicas 0").ok();
         let laptop = Laptop::new(&sandbox, "--clusterrole view");
-        Self { laptop, proxy_uses: Arc::default(), failures: Vec::new(), sandbox }
+        Self { laptop, proxy_uses: Arc::default(), refreshes: Arc::default(), failures: Vec::new(), sandbox }
     }
 
     /// With `config` in the file `config`. `fault` is what Tollgate's one line must hold, if both must fail.
     fn compare(&mut self, config: &dyn ToString, env: &str, flags: &str, fault: &[&str]) {
         let home = self.laptop.path("");
         let [theirs, ours] = ["kubectl get", &format!("{TOLLGATE} rollout status")].map(|program| {
-            // kubectl rewrites the file when it refreshes a token.
+            // Each rewrites the file when it refreshes a token.
+            self.refreshes.store(0, SeqCst);
             self.laptop.write("config", config.to_string());
             let output =
                 run(&format!("env -C / HOME={home} KUBECONFIG={home}config {env} {program} deployment/marker {flags}"));
@@ -86,6 +88,13 @@ fn files_and_contexts_are_found_as_kubectl_finds_them() {
     it.compare(&good, "", "--request-timeout 0", &[]);
     it.compare(&format!("\u{feff}{}", serde_saphyr::to_string(&good).unwrap().replace('\n', "\r\n")), "", "", &[]);
     it.compare(&good.to_string().replace(r#""cluster":"c""#, r#""cluster":"x""#), "", "", &["no cluster x"]);
+    let mut unused = good.clone();
+    let contexts = [json!({"name": "none", "context": {"user": "u"}}), json!({"name": "null", "context": null})];
+    unused["contexts"].as_array_mut().unwrap().extend(contexts);
+    it.compare(&unused, "", "", &[]);
+    it.compare(&unused, "", "--context none", &["context none in", "it names no cluster"]);
+    let utf16 = Vec::from_iter(format!("\u{feff}{good}").encode_utf16().flat_map(u16::to_le_bytes));
+    it.compare(&"", "", &format!("--kubeconfig {}", it.laptop.write("utf16", utf16)), &[]);
     it.laptop.write(".kube/config", good.to_string());
     it.compare(&"", "KUBECONFIG=", "", &[]);
     it.compare(&"", "KUBECONFIG=/absent", "", &["cannot find a cluster in /absent"]);
@@ -224,13 +233,39 @@ fn users_sign_in_as_they_do_with_kubectl() {
     it.user(user, &[]);
     it.user(it.laptop.plugin("cat token; exit"), &["printed no ExecCredential"]);
 
-    let (url, certificate) = issuer(token);
+    let (url, certificate) = issuer(token, it.refreshes.clone());
     let trust = format!("SSL_CERT_FILE={}", it.laptop.write("issuer.crt", certificate));
     let expired = format!("e30.{}.e30", BASE64_URL_SAFE_NO_PAD.encode(r#"{"exp": 1}"#));
-    let config = json!({"idp-issuer-url": url, "client-id": "a", "id-token": expired, "refresh-token": "r"});
+    let config = json!({"idp-issuer-url": url, "client-id": "a", "id-token": expired, "refresh-token": "r0"});
     let mut user = json!({"token": null, "auth-provider": {"name": "oidc", "config": config}});
     it.patched(json!({}), user.clone(), &trust, &[]);
     user["auth-provider"]["config"]["refresh-token"] = Value::Null;
     it.patched(json!({}), user, &trust, &["auth-provider gives no token", "sign in again"]);
     it.finish();
+}
+
+#[test]
+fn the_curve_p521_is_named() {
+    let laptop = Laptop::new(&Sandbox::new("curve"), "--clusterrole view");
+    let openssl = format!("env -C {} /usr/bin/openssl", laptop.path(""));
+    for (name, curve, signer) in [("ca", "P-521", ""), ("leaf", "P-256", "-CA ca.crt -CAkey ca.key")] {
+        let key = format!("-newkey ec -pkeyopt ec_paramgen_curve:{curve} -nodes -keyout {name}.key");
+        let extensions = "-addext subjectAltName=IP:127.0.0.1";
+        let basic = if signer.is_empty() { "" } else { "-addext basicConstraints=CA:false" };
+        run(&format!("{openssl} req -x509 {key} -subj /CN={name} {extensions} {basic} {signer} -out {name}.crt")).ok();
+    }
+    let refusal = |cluster, user| {
+        let config = laptop.write("config", laptop.kubeconfig(cluster, user).to_string());
+        run(&format!("{TOLLGATE} connect db --kubeconfig {config}")).refusal()
+    };
+    let user = json!({"token": null, "client-certificate": "ca.crt", "client-key": "ca.key"});
+    assert_contains(&refusal(json!({}), user), &["client-key has the curve P-521", "ask for one with RSA"]);
+    for served in ["leaf", "ca"] {
+        let mut server = Background::start(&format!(
+            "{openssl} s_server -www -accept 127.0.0.1:0 -cert {served}.crt -key {served}.key"
+        ));
+        let url = server.line_with("ACCEPT ").replace("ACCEPT ", "https://");
+        let cluster = json!({"server": url, "certificate-authority": "ca.crt"});
+        assert_contains(&refusal(cluster, json!({})), &["as with the curve P-521; ask for one with RSA"]);
+    }
 }

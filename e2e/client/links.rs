@@ -2,7 +2,7 @@
 
 use std::{
     io::{Read, Write},
-    net::{Shutdown, TcpListener, TcpStream},
+    net::{TcpListener, TcpStream},
     time::Duration,
 };
 
@@ -29,7 +29,7 @@ fn pings_keep_a_silent_connection_and_find_a_dead_link() {
     let mut doomed = connect.connect();
     network.freeze();
     // Its own wait is the 30 s that Tollgate promises.
-    assert_eq!(doomed.say("hello").unwrap_err().kind(), std::io::ErrorKind::UnexpectedEof);
+    assert_eq!(doomed.say("hello").unwrap_err().kind(), std::io::ErrorKind::ConnectionReset);
     laptop.is_told("db: the link to the API server was lost");
     assert_eq!(connect.connect().greeting, "db");
 
@@ -39,35 +39,7 @@ fn pings_keep_a_silent_connection_and_find_a_dead_link() {
 }
 
 #[test]
-fn a_client_that_stops_sending_gets_its_reply_and_then_the_connection_ends() {
-    let sandbox = Sandbox::new("half-close");
-    let server = TcpListener::bind((NODE, 0)).unwrap();
-    sandbox.apply(&(proxy("default", "{}") + &tunnel("db", NODE, server.local_addr().unwrap().port())));
-    let connect = sandbox.connect("db");
-    let open = || {
-        let client = tcp("127.0.0.1", connect.address.rsplit_once(':').unwrap().1.parse().unwrap()).unwrap();
-        let (database, _) = server.accept().unwrap();
-        database.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
-        (client, database)
-    };
-    let (mut client, mut database) = open();
-    client.write_all(b"query").unwrap();
-    client.shutdown(Shutdown::Write).unwrap();
-    database.read_exact(&mut [0; 5]).unwrap();
-
-    // The query takes as long as it takes for a client that has had its answer to be let go.
-    let (mut answered, mut never_closes) = open();
-    never_closes.write_all(b"a").unwrap();
-    answered.read_exact(&mut [0]).unwrap();
-    drop(answered);
-    assert_eq!(never_closes.read(&mut [0]).unwrap(), 0);
-
-    std::thread::spawn(move || database.write_all(&[b'r'; 1 << 20]));
-    assert_eq!(std::io::read_to_string(client).unwrap().len(), 1 << 20);
-}
-
-#[test]
-fn nothing_is_dialled_early_or_served_from_memory_with_or_without_the_right_to_watch() {
+fn nothing_is_dialled_early_and_no_edit_of_the_destination_is_followed_with_or_without_the_right_to_watch() {
     let sandbox = Sandbox::new("memory");
     let server = TcpListener::bind((NODE, 0)).unwrap();
     server.set_nonblocking(true).unwrap();
@@ -87,10 +59,14 @@ fn nothing_is_dialled_early_or_served_from_memory_with_or_without_the_right_to_w
     let audit = tollgate::Audit::from_now();
     let connect = || laptop.connect(&format!("db:0 {}", laptop.through(&api_server())));
     let with_watch = connect();
-    sandbox.apply(&tunnel("db", NODE, database("second")));
+    let second = database("second");
+    sandbox.apply(&tunnel("db", NODE, second));
     // Any sooner, the watch may still name the old listener, and `connect` would open a forward there and drop it.
     sandbox.ready("tunnel/db");
-    assert_eq!(with_watch.connect().greeting, "second");
+    assert!(Connection::open(&with_watch.address).is_err());
+    let first = server.local_addr().unwrap();
+    laptop.is_told(&format!("db now leads to {NODE}:{second}, and no longer to {first}; run `tollgate connect` again"));
+    let with_watch = connect();
 
     // The role as it was released. The watch ends and is refused, so its copy of the Tunnel goes stale.
     set_role(&[]);
@@ -105,8 +81,10 @@ fn nothing_is_dialled_early_or_served_from_memory_with_or_without_the_right_to_w
     assert_eq!(greetings(), ["second"; 2]);
     assert!(server.accept().is_err(), "no client came while the Tunnel led here");
     sandbox.kubectl("delete tunnel/db").ok();
+    sandbox.apply(&tunnel_on("other", "db", NODE, second));
+    assert_eq!(greetings(), ["second"; 2]);
     sandbox.apply(&tunnel_on("other", "db", NODE, database("third")));
-    assert_eq!(greetings(), ["third"; 2]);
+    assert!([with_watch, without_watch].iter().all(|connect| Connection::open(&connect.address).is_err()));
 }
 
 #[test]

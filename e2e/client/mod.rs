@@ -6,4 +6,11 @@ mod doctor;
 mod failures;
 mod kubeconfigs;
 mod links;
+mod local_ports;
+mod oidc;
+mod replies;
 mod servers;
+mod signals;
+
+/// Below the ports that the kernel and `connect` choose, so that no other test has them on loopback.
+const UNUSED_PORTS: [u16; 3] = [15401, 15402, 15403];

@@ -51,8 +51,9 @@ pub fn https(
         let head = read_head(&mut tls)?;
         let length =
             head.to_lowercase().split("content-length: ").nth(1).and_then(|rest| rest.lines().next()?.parse().ok());
-        tls.read_exact(&mut vec![0; length.unwrap_or(0)])?;
-        tls.write_all(answer(&url, &head)?.as_bytes())?;
+        let mut body = vec![0; length.unwrap_or(0)];
+        tls.read_exact(&mut body)?;
+        tls.write_all(answer(&url, &(head + &String::from_utf8_lossy(&body)))?.as_bytes())?;
         tls.conn.send_close_notify();
         tls.flush()
     });
@@ -72,10 +73,22 @@ pub fn pass_on(upstream: &str, head: &str) -> io::Result<String> {
     io::read_to_string(server)
 }
 
-/// An OIDC issuer that gives `token` for any refresh token.
-pub fn issuer(token: String) -> (String, String) {
-    https(false, move |url, _| {
-        let body = json!({"token_endpoint": format!("{url}/token"), "id_token": token, "access_token": "a", "token_type": "Bearer"});
-        Ok(response("200 OK", &body))
+/// An OIDC issuer that gives `token` once for each of the refresh tokens r0, r1 and so on, and counts them.
+pub fn issuer(token: String, refreshes: Arc<AtomicUsize>) -> (String, String) {
+    https(false, move |url, request| {
+        if request.starts_with("GET /.well-known/openid-configuration ") {
+            return Ok(response("200 OK", &json!({"token_endpoint": format!("{url}/token")})));
+        }
+        let is_current = |count: usize| request.contains(&format!("refresh_token=r{count}")).then_some(count + 1);
+        Ok(match refreshes.fetch_update(SeqCst, SeqCst, is_current) {
+            Ok(used) => {
+                let next = format!("r{}", used + 1);
+                response(
+                    "200 OK",
+                    &json!({"id_token": token, "refresh_token": next, "access_token": "a", "token_type": "Bearer"}),
+                )
+            }
+            Err(_) => response("400 Bad Request", &json!({"error": "invalid_grant"})),
+        })
     })
 }

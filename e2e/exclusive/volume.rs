@@ -40,7 +40,7 @@ fn a_burst_of_a_thousand_tunnels_leaves_ten_proxies_ready() {
     let tunnel = |index: u16| tunnel_on(&format!("p{}", index % 10), &format!("t{index}"), NODE, 1000 + index);
     create_in_parallel(&sandbox, &(0..1000).map(tunnel).collect::<Vec<_>>(), 8);
     sandbox.all_ready(1000);
-    assert_eq!(ready_since(), before);
+    assert_eq!(ready_since(), before, "{}", sandbox.kubectl("events --types Warning").stdout);
     run(&format!("kubectl delete namespace {} --timeout 300s", sandbox.name)).ok();
 }
 

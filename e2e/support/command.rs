@@ -48,12 +48,12 @@ impl Output {
 
 /// Splits `line` at spaces, except within single quotes.
 pub fn command(line: &str) -> Command {
-    cluster_dir();
+    let state = cluster_dir().join(format!("state-{}", std::process::id()));
     let parts = line.split('\'').enumerate();
     let mut words =
         parts.flat_map(|(index, part)| if index % 2 == 1 { vec![part] } else { part.split_whitespace().collect() });
     let mut command = Command::new(words.next().unwrap());
-    command.args(words);
+    command.args(words).env("XDG_STATE_HOME", state);
     command
 }
 

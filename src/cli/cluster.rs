@@ -60,7 +60,8 @@ impl Flags {
 
     /// The API server, and where it was found.
     pub fn api_server(&self) -> Result<(ApiServer, String)> {
-        let Loaded { config, origin } = self.load()?;
-        Ok((ApiServer::new(config, self.request_timeout), origin))
+        let loaded = self.load()?;
+        let origin = loaded.origin.clone();
+        Ok((ApiServer::new(loaded, self.request_timeout), origin))
     }
 }

@@ -10,6 +10,7 @@ mod reference;
 mod rollout;
 mod serve;
 mod session;
+mod signals;
 mod terminal;
 
 use std::{
@@ -22,6 +23,7 @@ use std::{
 use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
+use self::signals::stoppable;
 use crate::{
     api::{self, Kind},
     model::{input::yaml::STACK_BYTES, span::Span},
@@ -91,9 +93,9 @@ fn run_command() -> ExitCode {
         Command::Serve(args) => serve::run(args, &cluster),
         Command::Check(args) => Ok(check::run(&args, cluster.namespace.as_deref().unwrap_or("default"))),
         Command::Connect(args) => block_on(connect::run(args, &cluster)),
-        Command::Session(command) => block_on(session::run(command, &cluster)),
-        Command::Doctor(args) => block_on(doctor::run(args, &cluster)),
-        Command::Rollout(command) => block_on(rollout::run(command, &cluster)),
+        Command::Session(command) => block_on(stoppable(session::run(command, &cluster))),
+        Command::Doctor(args) => block_on(stoppable(doctor::run(args, &cluster))),
+        Command::Rollout(command) => block_on(stoppable(rollout::run(command, &cluster))),
         Command::Manifests(args) => {
             manifests::render(&args, cluster.namespace.as_deref()).and_then(|objects| print_yaml(&objects))
         }

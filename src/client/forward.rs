@@ -16,6 +16,7 @@ use tokio::{
 use tokio_tungstenite::{WebSocketStream, tungstenite::Message};
 
 use super::{api_server, explain};
+use crate::platform::client_socket::SocketState;
 
 const PING_INTERVAL: Duration = Duration::from_secs(5);
 /// A link that answers no ping for this long is dead.
@@ -24,11 +25,13 @@ const SILENCE_LIMIT: Duration = Duration::from_secs(20);
 const STALL_BYTES: u64 = 16 << 10;
 /// Envoy ends a connection that is stalled for this long, so a longer silence is a dead link after all.
 const MAX_STALL: Duration = Duration::from_secs(300);
-/// A port-forward cannot pass on a half-close, and TCP does not tell one from a close. A client that
-/// has shut down its sending side is served until the destination has been silent for this long.
+/// A port-forward cannot pass on a half-close. A client that has shut down its sending side is served until the
+/// destination has been silent for this long.
 const REPLY_WAIT: Duration = Duration::from_secs(30);
-/// The same, if the destination spoke last. That client has most likely closed.
+/// The same, if the destination spoke last and the system cannot tell whether the client has closed. Most have.
 const ANSWERED_WAIT: Duration = Duration::from_secs(2);
+/// How often to look whether a client that has stopped sending has closed since.
+pub const CLOSE_INTERVAL: Duration = Duration::from_millis(500);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
 pub const BUFFER_BYTES: usize = 64 << 10;
 const MAX_HTTP_BYTES: usize = 8 << 20;
@@ -45,9 +48,11 @@ pub struct Forward {
 #[derive(Clone, Debug, PartialEq)]
 pub enum End {
     ByClient,
+    /// The client had stopped sending and may still be reading, but nothing came for this long.
+    AfterHalfClose(Duration),
     ByPod,
     /// The container runtime could not connect to the port, or lost it.
-    PodError(String),
+    PodError,
     LinkLost,
 }
 
@@ -76,11 +81,16 @@ struct Traffic {
     sent_bytes: u64,
     /// How many of them the pod's end has read. Each ping carries the count, and its pong returns it.
     confirmed_bytes: u64,
-    /// Set once the client has stopped sending: how long the destination may then be silent.
-    wait: Option<Duration>,
+    /// Set once the client has stopped sending.
+    stopped: Option<Stopped>,
     /// When the destination's silence began. `None` while the client is being written to.
     silent_since: Option<Instant>,
     last_byte: Option<Instant>,
+}
+
+struct Stopped {
+    was_answered: bool,
+    state: SocketState,
 }
 
 impl Traffic {
@@ -101,14 +111,22 @@ impl Traffic {
         self.sent_bytes.saturating_sub(self.confirmed_bytes) > STALL_BYTES
     }
 
-    fn note_client_closed(&mut self) {
-        self.wait = Some(if self.is_answered { ANSWERED_WAIT } else { REPLY_WAIT });
-        self.silent_since = self.silent_since.map(|_| Instant::now());
+    fn note_client_stopped(&mut self, state: SocketState) {
+        if self.stopped.is_none() {
+            self.silent_since = self.silent_since.map(|_| Instant::now());
+        }
+        self.stopped.get_or_insert(Stopped { was_answered: self.is_answered, state }).state = state;
     }
 
-    /// How much longer a client that has stopped sending is served.
-    fn time_left(&self) -> Option<Duration> {
-        Some(self.wait?.saturating_sub(self.silent_since.map_or(Duration::ZERO, |since| since.elapsed())))
+    /// Whether it is time to end the connection of a client that has stopped sending.
+    fn end(&self) -> Option<End> {
+        let Stopped { was_answered, state } = *self.stopped.as_ref()?;
+        let limit = if was_answered && state == SocketState::Unknown { ANSWERED_WAIT } else { REPLY_WAIT };
+        let is_silent = self.silent_since.is_some_and(|since| since.elapsed() >= limit);
+        match state {
+            SocketState::Closed => (is_silent || self.confirmed_bytes == self.sent_bytes).then_some(End::ByClient),
+            SocketState::Open | SocketState::Unknown => is_silent.then_some(End::AfterHalfClose(limit)),
+        }
     }
 }
 
@@ -127,14 +145,14 @@ impl Forward {
         Err(error)
     }
 
-    /// Copies both ways until either side ends.
-    pub async fn relay(self, local: impl AsyncRead + AsyncWrite) -> Outcome {
+    /// Copies both ways until either side ends. `client_state` is asked once `local` has nothing more to send.
+    pub async fn relay(self, local: impl AsyncRead + AsyncWrite, client_state: impl Fn() -> SocketState) -> Outcome {
         let (from_local, to_local) = tokio::io::split(local);
         let (mut sink, mut stream) = self.socket.split();
         let opened = Instant::now();
         let traffic = Mutex::new(Traffic { silent_since: Some(opened), ..Traffic::default() });
         let end = tokio::select! {
-            end = upload(from_local, &mut sink, &traffic) => end,
+            end = upload(from_local, &mut sink, &traffic, client_state) => end,
             end = download(&mut stream, to_local, &traffic, &self.client) => end,
         };
         if end != End::LinkLost {
@@ -143,8 +161,8 @@ impl Forward {
                 tokio::join!(sink.close(), stream.take_while(|next| std::future::ready(next.is_ok())).count())
             }));
         }
-        let Traffic { has_received, wait, last_byte, .. } = traffic.into_inner();
-        Outcome { end, has_received, client_had_closed: wait.is_some(), idle: last_byte.unwrap_or(opened).elapsed() }
+        let Traffic { has_received, stopped, last_byte, .. } = traffic.into_inner();
+        Outcome { end, has_received, client_had_closed: stopped.is_some(), idle: last_byte.unwrap_or(opened).elapsed() }
     }
 
     /// The body of an HTTP GET to the port.
@@ -159,7 +177,7 @@ impl Forward {
             let body = Limited::new(response.into_body(), MAX_HTTP_BYTES).collect().await;
             Ok(String::from_utf8_lossy(&body.map_err(anyhow::Error::from_boxed)?.to_bytes()).into())
         };
-        tokio::spawn(self.relay(theirs));
+        tokio::spawn(self.relay(theirs, || SocketState::Closed));
         timeout(CLOSE_TIMEOUT, exchange).await.ok().context("the pod does not answer")?
     }
 }
@@ -168,21 +186,27 @@ async fn upload(
     mut local: impl AsyncRead + Unpin,
     sink: &mut (impl SinkExt<Message> + Unpin),
     traffic: &Mutex<Traffic>,
+    client_state: impl Fn() -> SocketState,
 ) -> End {
     let mut pings = interval_at(Instant::now() + PING_INTERVAL, PING_INTERVAL);
     pings.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut buffer = vec![DATA; 1 + BUFFER_BYTES];
     loop {
-        let time_left = traffic.lock().time_left();
-        if time_left == Some(Duration::ZERO) {
-            return End::ByClient;
+        if let Some(end) = traffic.lock().end() {
+            return end;
         }
+        let has_stopped = traffic.lock().stopped.is_some();
         let message = tokio::select! {
             _ = pings.tick() => Message::Ping(Bytes::copy_from_slice(&traffic.lock().sent_bytes.to_be_bytes())),
-            () = sleep(time_left.unwrap_or_default()), if time_left.is_some() => continue,
-            read = local.read(&mut buffer[1..]), if time_left.is_none() => match read {
+            () = sleep(CLOSE_INTERVAL), if has_stopped => {
+                traffic.lock().note_client_stopped(client_state());
+                continue;
+            }
+            read = local.read(&mut buffer[1..]), if !has_stopped => match read {
                 Ok(0) => {
-                    traffic.lock().note_client_closed();
+                    traffic.lock().note_client_stopped(client_state());
+                    // Its pong tells that the last bytes have arrived.
+                    pings.reset_immediately();
                     continue;
                 }
                 Ok(length) => {
@@ -214,8 +238,12 @@ async fn download(
             Some(Message::Binary(message)) => message,
             Some(Message::Close(_)) => return End::ByPod,
             Some(Message::Pong(count)) => {
-                traffic.lock().confirmed_bytes = count[..].try_into().map_or(0, u64::from_be_bytes);
-                continue;
+                let mut traffic = traffic.lock();
+                traffic.confirmed_bytes = count[..].try_into().map_or(0, u64::from_be_bytes);
+                match traffic.end() {
+                    Some(end) => return end,
+                    None => continue,
+                }
             }
             Some(_) => continue,
             None => return End::LinkLost,
@@ -225,7 +253,7 @@ async fn download(
             continue;
         }
         if channel != DATA {
-            return End::PodError(String::from_utf8_lossy(bytes).into());
+            return End::PodError;
         }
         traffic.lock().note_received();
         if local.write_all(bytes).await.is_err() {

@@ -4,6 +4,7 @@ pub mod api_server;
 pub mod doctor;
 mod forward;
 pub mod kubeconfig;
+pub mod local;
 pub mod permissions;
 pub mod session;
 pub mod tunnel;

@@ -2,7 +2,7 @@ use std::{
     ffi::OsString,
     io,
     os::{fd::AsRawFd, unix::process::ExitStatusExt},
-    process::ExitStatus,
+    process::{Command, ExitStatus},
 };
 
 use parking_lot::Mutex;
@@ -32,14 +32,26 @@ pub fn terminations() -> io::Result<unix::Signal> {
     unix::signal(SignalKind::terminate())
 }
 
-/// The terminal has gone.
-pub fn hangups() -> io::Result<unix::Signal> {
-    unix::signal(SignalKind::hangup())
+/// The terminal has gone. `None` under nohup, where that must stay ignored.
+pub fn hangups() -> io::Result<Option<unix::Signal>> {
+    // Reading a signal's disposition takes unsafe code, but a child inherits it.
+    let mut child = Command::new("/bin/sh");
+    let is_ignored = child.args(["-c", "kill -HUP $$"]).env_clear().output().is_ok_and(|child| child.status.success());
+    (!is_ignored).then(|| unix::signal(SignalKind::hangup())).transpose()
 }
 
 pub fn terminate(child: &mut Child) -> io::Result<()> {
+    send(child, Signal::TERM)
+}
+
+/// A shell ignores the second signal, and a server takes the first as a request to reload.
+pub fn hang_up(child: &mut Child) -> io::Result<()> {
+    send(child, Signal::HUP).and_then(|()| terminate(child))
+}
+
+fn send(child: &Child, signal: Signal) -> io::Result<()> {
     let pid = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
-    Ok(pid.map_or(Ok(()), |pid| kill_process(pid, Signal::TERM))?)
+    Ok(pid.map_or(Ok(()), |pid| kill_process(pid, signal))?)
 }
 
 /// As a shell reports it, also after a death by signal.

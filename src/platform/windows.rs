@@ -15,12 +15,16 @@ pub fn terminations() -> io::Result<windows::CtrlClose> {
     windows::ctrl_close()
 }
 
-pub fn hangups() -> io::Result<windows::CtrlLogoff> {
-    windows::ctrl_logoff()
+pub fn hangups() -> io::Result<Option<windows::CtrlLogoff>> {
+    windows::ctrl_logoff().map(Some)
 }
 
 pub fn terminate(child: &mut Child) -> io::Result<()> {
     child.start_kill()
+}
+
+pub fn hang_up(child: &mut Child) -> io::Result<()> {
+    terminate(child)
 }
 
 pub fn exit_code(status: ExitStatus) -> Option<i32> {

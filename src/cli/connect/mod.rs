@@ -1,34 +1,39 @@
 //! `tollgate connect`: local ports that lead to Tunnels, and outlive whatever is behind them.
 
 mod command;
+mod local;
 mod sessions;
-mod signals;
 
-use std::{collections::HashSet, ffi::OsString, net::SocketAddr, process::ExitCode, sync::Arc, time::Duration};
+use std::{collections::HashSet, ffi::OsString, io::Write, process::ExitCode, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use futures::{
     FutureExt,
-    future::{OptionFuture, join_all, pending, try_join_all},
+    future::{OptionFuture, join_all, try_join_all},
 };
 
-use self::sessions::HeldSessions;
-use super::{cluster, terminal};
+use self::{local::Local, sessions::HeldSessions};
+use super::{
+    cluster,
+    signals::{Signal, Signals},
+    terminal,
+};
 use crate::{
     client::{
         api_server::ApiServer,
+        local::{Listeners, TunnelId},
         permissions,
-        session::{Held, Terms},
-        tunnel::{Dialer, Directory, Notice, READY_TIMEOUT, ServedTunnel, listener::Listeners},
+        session::Terms,
+        tunnel::{Dialer, Directory, Notice, READY_TIMEOUT, ServedTunnel},
     },
-    model::{destination::Destination, names, selector::LabelSelector, tunnel::Route},
+    model::{names, selector::LabelSelector},
     platform,
 };
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("which").required(true), after_help = command::HELP)]
 pub struct Args {
-    /// Tunnels. Each listens on its spec.port if that is free, and otherwise on a fixed port that is printed.
+    /// Tunnels. Each listens on its spec.port, or on a fixed port that is printed if that one is taken or another Tunnel's.
     #[arg(group = "which", value_name = "NAME[:LOCAL_PORT]", value_parser = Wanted::parse)]
     tunnels: Vec<Wanted>,
     /// Every Tunnel in the namespace.
@@ -46,6 +51,8 @@ pub struct Args {
     /// Why you need the Session, for its approver and the record.
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
+    #[command(flatten)]
+    local: local::Flags,
     /// A command to run with the addresses in its environment.
     #[arg(last = true)]
     command: Vec<OsString>,
@@ -67,15 +74,6 @@ impl Wanted {
     }
 }
 
-struct Local {
-    name: String,
-    address: SocketAddr,
-    destination: Destination,
-    /// A port that the user expects to lead to the Tunnel, and that may lead elsewhere.
-    misleading_port: Option<u16>,
-    has_session: bool,
-}
-
 /// A Tunnel that is ready, with the port that the user chose for it.
 type Ready = (ServedTunnel, Option<Listeners>);
 
@@ -84,18 +82,29 @@ pub async fn run(args: Args, cluster: &cluster::Flags) -> Result<ExitCode> {
         terminal::warn(&format!("cannot raise the limit on open files: {error}"));
     }
     let (server, _) = cluster.api_server()?;
-    permissions::check(&server.client()).await?;
-    let dialer = Arc::new(Dialer::new(&server, args.timeout, |notice| match notice {
+    connect(&args, &server).await.with_context(|| format!("context {}", server.context))
+}
+
+async fn connect(args: &Args, server: &ApiServer) -> Result<ExitCode> {
+    let mut signals = Signals::catch()?;
+    let context = server.context.clone();
+    let dialer = Arc::new(Dialer::new(server, args.timeout, move |notice| match notice {
         Notice::Waiting(text) => terminal::waiting(&text),
-        Notice::Warning(text) => terminal::warn(&text),
+        Notice::Warning(text) => terminal::warn(&format!("{text} (context {context})")),
     }));
-    let ready = wait_until_ready(&args, &dialer).await?;
-    let sessions = HeldSessions::new(&server, Terms { duration: args.duration, reason: args.reason.clone() });
-    let result = serve(&args, &server, &dialer, &sessions, ready).await;
+    let terms = Terms { duration: args.duration, reason: args.reason.clone() };
+    let sessions = HeldSessions::new(server, terms);
+    let result = match signals.interrupt(open(args, server, &dialer, &sessions)).await {
+        Ok(Ok(locals)) => serve(args, server, &dialer, &sessions, &locals, &mut signals).await,
+        Ok(Err(error)) => Err(error),
+        Err(signal) => Ok(signal.into()),
+    };
+    // A terminal that closes sends more than one hangup.
+    let is_interrupted = async { while signals.next().await != Signal::Interrupt {} };
     tokio::select! {
         biased;
         () = sessions.end_all() => {}
-        _ = tokio::signal::ctrl_c() => terminal::warn("a Session may be left; see `tollgate session list`"),
+        () = is_interrupted => terminal::warn("a Session may be left; see `tollgate session list`"),
     }
     result
 }
@@ -113,14 +122,14 @@ impl Args {
     }
 }
 
-async fn wait_until_ready(args: &Args, dialer: &Dialer) -> Result<Vec<Ready>> {
+async fn wait_until_ready(args: &Args, server: &ApiServer, dialer: &Dialer) -> Result<Vec<Ready>> {
+    permissions::check(&server.client()).await?;
     let wanted = choose(args, &dialer.directory).await?;
     // Explicit ports first: a mistake shows before any wait, and no default can take one.
     let mut explicit = Vec::new();
     for Wanted { name, port } in &wanted {
-        let listeners = OptionFuture::from(port.map(Listeners::on)).await.transpose();
-        let port = port.unwrap_or_default();
-        explicit.push(listeners.with_context(|| format!("cannot listen on port {port} for {name}; choose another"))?);
+        let tunnel = TunnelId::new(server, name);
+        explicit.push(OptionFuture::from(port.map(|port| args.local.listen_on(port, &tunnel))).await.transpose()?);
     }
     let readiness = join_all(wanted.iter().map(|wanted| dialer.wait_until_ready(&wanted.name))).await;
     let mut ready = Vec::new();
@@ -133,51 +142,47 @@ async fn wait_until_ready(args: &Args, dialer: &Dialer) -> Result<Vec<Ready>> {
 async fn serve(
     args: &Args,
     server: &ApiServer,
-    dialer: &Arc<Dialer>,
+    dialer: &Dialer,
     sessions: &HeldSessions,
-    ready: Vec<Ready>,
+    locals: &[Local],
+    signals: &mut Signals,
 ) -> Result<ExitCode> {
-    let uses_sessions = ready.iter().any(|(target, _)| target.requires_sessions());
-    if !uses_sessions && (args.duration.is_some() || args.reason.is_some()) {
-        terminal::warn("--for and --reason have no effect, as none of these Tunnels requires a Session");
-    }
-    let mut signal = if uses_sessions { signals::first()? } else { pending().boxed() };
-    let locals = tokio::select! {
-        locals = open(args, server, dialer, sessions, ready) => locals?,
-        status = &mut signal => return Ok(status),
-    };
+    let table = local::table(locals, &server.context);
     let Some((program, arguments)) = args.command.split_first() else {
-        let mut interrupts = platform::interrupts()?;
-        super::print(&table(&locals))?;
+        super::print(&table)?;
         return Ok(tokio::select! {
             biased;
-            _ = interrupts.recv() => ExitCode::SUCCESS,
-            // `signal` hears Ctrl-C too, and wins if it comes between the two polls.
-            status = signal => if status == ExitCode::from(130) { ExitCode::SUCCESS } else { status },
+            signal = signals.next() => if signal == Signal::Interrupt { ExitCode::SUCCESS } else { signal.into() },
             () = sessions.all_over(), if locals.iter().all(|local| local.has_session) => ExitCode::FAILURE,
         });
     };
     // Standard output is the command's.
-    eprint!("{}", table(&locals));
-    if let Some(port) = locals.iter().find_map(|local| local.misleading_port) {
-        let question = format!("{} may reach something else on port {port}. Run it anyway?", program.display());
-        let answer = tokio::select! {
-            answer = tokio::task::spawn_blocking(move || terminal::confirm(&question)) => answer?,
-            status = &mut signal => return Ok(status),
+    let _ = std::io::stderr().write_all(table.as_bytes());
+    if let Some((name, port)) = locals.iter().find_map(|local| Some((&local.name, local.misleading_port?))) {
+        let risk = format!("{} may reach something else on port {port}", program.display());
+        let question = format!("{risk}. Run it anyway?");
+        let answer = match signals.interrupt(tokio::task::spawn_blocking(move || terminal::confirm(&question))).await {
+            Ok(answer) => answer?,
+            Err(signal) => return Ok(signal.into()),
         };
-        ensure!(answer != Some(false), "nothing was run; choose a free port with NAME:PORT");
+        ensure!(
+            answer == Some(true),
+            "{risk}, so it was not run; write {name}:0, and have it read {}_PORT",
+            command::variable_prefix(name)
+        );
     }
-    command::run(program, arguments, &locals, uses_sessions).await
+    let status = command::run(program, arguments, locals, signals).await;
+    let _ = signals.interrupt(dialer.finish()).await;
+    status
 }
 
-/// Starts the Sessions, and then listens.
-async fn open(
-    args: &Args,
-    server: &ApiServer,
-    dialer: &Arc<Dialer>,
-    sessions: &HeldSessions,
-    ready: Vec<Ready>,
-) -> Result<Vec<Local>> {
+/// Waits for the Tunnels, starts the Sessions, and then listens.
+async fn open(args: &Args, server: &ApiServer, dialer: &Arc<Dialer>, sessions: &HeldSessions) -> Result<Vec<Local>> {
+    let ready = wait_until_ready(args, server, dialer).await?;
+    let uses_sessions = ready.iter().any(|(target, _)| target.requires_sessions());
+    if !uses_sessions && (args.duration.is_some() || args.reason.is_some()) {
+        terminal::warn("--for and --reason have no effect, as none of these Tunnels requires a Session");
+    }
     let targets = Vec::from_iter(ready.iter().map(|(target, _)| target.clone()));
     let start = async |target| args.or_leave_out(sessions.start(target, !args.tunnels.is_empty(), args.timeout).await);
     let (started, ()) =
@@ -185,10 +190,11 @@ async fn open(
     let mut locals = Vec::new();
     for ((target, listeners), started) in ready.into_iter().zip(started) {
         if let Some(session) = started {
-            locals.push(listen(dialer, &target.route, listeners, session).await?);
+            locals.push(args.local.serve(server, dialer, &target.route, listeners, session).await?);
         }
     }
     ensure!(!locals.is_empty(), "no Tunnel is ready");
+    args.local.warn_if_exposed();
     Ok(locals)
 }
 
@@ -205,46 +211,4 @@ async fn choose(args: &Args, directory: &Directory) -> Result<Vec<Wanted>> {
         ensure!(existing.contains(name), directory.no_such_tunnel(name, &existing));
     }
     Ok(args.tunnels.clone())
-}
-
-async fn listen(
-    dialer: &Arc<Dialer>,
-    route: &Route,
-    explicit: Option<Listeners>,
-    session: Option<Arc<Held>>,
-) -> Result<Local> {
-    let name = route.name.to_string();
-    let destination = route.tunnel.destination.clone();
-    let expected = explicit.as_ref().map_or(destination.port, |listeners| listeners.address.port());
-    let Listeners { address, sockets, is_shared } = match explicit {
-        Some(listeners) => listeners,
-        None => {
-            Listeners::near(expected, dialer.directory.namespace(), &name).await.context("cannot listen on any port")?
-        }
-    };
-    let has_moved = address.port() != expected;
-    if has_moved {
-        terminal::warn(&format!("port {expected} is not available, so {name} is on port {}", address.port()));
-    } else if is_shared {
-        terminal::warn(&format!(
-            "another program has port {expected} on ::1; write 127.0.0.1 for {name}, not localhost"
-        ));
-    }
-    sockets
-        .into_iter()
-        .for_each(|socket| drop(tokio::spawn(dialer.clone().serve(name.clone(), session.clone(), socket))));
-    Ok(Local {
-        name,
-        address,
-        destination,
-        misleading_port: (has_moved || is_shared).then_some(expected),
-        has_session: session.is_some(),
-    })
-}
-
-fn table(locals: &[Local]) -> String {
-    let head = ["TUNNEL", "LOCAL", "DESTINATION"].map(String::from).to_vec();
-    let rows =
-        locals.iter().map(|local| vec![local.name.clone(), local.address.to_string(), local.destination.to_string()]);
-    terminal::table(&Vec::from_iter([head].into_iter().chain(rows)))
 }

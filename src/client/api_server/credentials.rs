@@ -11,10 +11,11 @@ use kube::{Config, config::AuthInfo};
 use tokio::sync::Mutex;
 
 use super::{
-    Error,
+    Error, oidc,
     plugin::{self, Stderr},
     transport::Transport,
 };
+use crate::client::kubeconfig::UserEntry;
 
 /// Between attempts that give nothing that the API server accepts.
 const BACKOFF: Duration = Duration::from_secs(3);
@@ -30,6 +31,7 @@ pub enum Urgency {
 
 pub struct Credentials {
     config: Config,
+    user: Option<UserEntry>,
     /// Locked while a plugin runs, so that only one does.
     last: Arc<Mutex<Option<Attempt>>>,
 }
@@ -53,8 +55,8 @@ impl Attempt {
 }
 
 impl Credentials {
-    pub fn new(config: Config) -> Self {
-        Self { config, last: Arc::default() }
+    pub fn new(config: Config, user: Option<UserEntry>) -> Self {
+        Self { config, user, last: Arc::default() }
     }
 
     /// The transport in use, unless a sign-in is under way or has failed.
@@ -67,11 +69,11 @@ impl Credentials {
         if let Some(attempt) = last.as_ref().filter(|attempt| !attempt.should_repeat(urgency)) {
             return attempt.result.clone();
         }
-        let config = self.config.clone();
+        let (config, user) = (self.config.clone(), self.user.clone());
         // In a task of its own, so that a sign-in outlives the request that started it.
         let attempt = tokio::spawn(async move {
             let has_failed = last.as_ref().is_some_and(|attempt| attempt.result.is_err());
-            let result = sign_in(config, if has_failed { Stderr::OnlyPrompts } else { Stderr::Shown }).await;
+            let result = sign_in(config, user, if has_failed { Stderr::OnlyPrompts } else { Stderr::Shown }).await;
             let result = result.map(Arc::new);
             *last = Some(Attempt { result: result.clone(), ended: Instant::now(), is_first: last.is_none() });
             result
@@ -80,8 +82,8 @@ impl Credentials {
     }
 }
 
-/// Replaces a token file or a plugin with what it gives. The order of precedence is kubectl's.
-async fn sign_in(mut config: Config, stderr: Stderr) -> Result<Transport, Error> {
+/// Replaces a token file, a plugin or an OIDC provider with what it gives. The order of precedence is kubectl's.
+async fn sign_in(mut config: Config, entry: Option<UserEntry>, stderr: Stderr) -> Result<Transport, Error> {
     let user = &mut config.auth_info;
     let exec = user.exec.take().filter(|_| !has_static_credentials(user));
     let mut expiry = None;
@@ -101,9 +103,12 @@ async fn sign_in(mut config: Config, stderr: Stderr) -> Result<Transport, Error>
         let encode = |pem: Option<String>| pem.filter(|pem| !pem.is_empty()).map(|pem| BASE64_STANDARD.encode(pem));
         user.client_certificate_data = encode(credential.client_certificate_data);
         user.client_key_data = encode(credential.client_key_data).map(Into::into);
-    } else if let Some(provider) = &mut user.auth_provider {
-        // kube wants a secret even of a public OIDC client.
-        provider.config.entry("client-secret".into()).or_default();
+    } else if let Some(entry) = entry
+        && user.auth_provider.take_if(|provider| provider.name == "oidc").is_some()
+    {
+        let token = oidc::id_token(&entry).await.map_err(|error| Error::without_token(&format!("{error:#}")))?;
+        expiry = oidc::expiry(&token);
+        user.token = Some(token.into());
     }
     Transport::new(config, expiry)
 }

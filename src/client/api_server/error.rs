@@ -2,7 +2,9 @@
 
 use std::{error::Error as StdError, io, time::Duration};
 
-use rustls::CertificateError;
+use rustls::{AlertDescription, CertificateError};
+
+pub(super) const KEYS: &str = "ask for one with RSA, P-256, P-384 or Ed25519";
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
@@ -38,9 +40,17 @@ impl Error {
                     CertificateError::NotValidForNameContext { .. } => {
                         (problem.to_string(), "set tls-server-name in the kubeconfig to one of those")
                     }
+                    CertificateError::UnsupportedSignatureAlgorithmContext { .. }
+                    | CertificateError::UnsupportedSignatureAlgorithmForPublicKeyContext { .. } => {
+                        ("its certificate is signed in a way that Tollgate lacks, as with the curve P-521".into(), KEYS)
+                    }
                     _ => (problem.to_string(), "check this machine's clock, or get a new kubeconfig"),
                 };
                 Self::Untrusted { url, cause, remedy }
+            }
+            Some(rustls::Error::AlertReceived(AlertDescription::HandshakeFailure)) => {
+                let cause = "it has no cipher or kind of key in common with Tollgate, as with the curve P-521".into();
+                Self::Untrusted { url, cause, remedy: KEYS }
             }
             Some(rustls::Error::AlertReceived(_)) => Self::Unauthorized { url },
             _ => Self::Unreachable { url, cause: chain.last().map(ToString::to_string).unwrap_or_default() },
@@ -53,6 +63,10 @@ impl Error {
             kube::client::AuthError::AuthExecRun { cmd, out } => format!("{cmd} ended with {}", out.status),
             other => other.to_string(),
         };
+        Self::without_token(&cause)
+    }
+
+    pub(super) fn without_token(cause: &str) -> Self {
         Self::Credentials(format!("the kubeconfig's auth-provider gives no token: {cause}; sign in again"))
     }
 }

@@ -3,6 +3,7 @@
 mod connector;
 mod credentials;
 mod error;
+mod oidc;
 mod plugin;
 mod tls;
 mod transport;
@@ -16,7 +17,7 @@ use hyper::{
     body::Bytes,
     header::{RETRY_AFTER, UPGRADE},
 };
-use kube::{Client, Config, client::Body};
+use kube::{Client, client::Body};
 use tokio::time::{sleep, timeout};
 use tower::BoxError;
 
@@ -25,7 +26,8 @@ use self::{
     credentials::{Credentials, Urgency},
     transport::Transport,
 };
-use crate::{api::Kind, runtime::cache::SILENCE_LIMIT};
+use super::kubeconfig::Loaded;
+use crate::{api::Kind, model::names::hex_digest, runtime::cache::SILENCE_LIMIT};
 
 /// As often as kubectl follows `Retry-After`.
 const MAX_RETRIES: usize = 10;
@@ -41,17 +43,24 @@ type Answer = Response<UnsyncBoxBody<Bytes, BoxError>>;
 pub struct ApiServer {
     credentials: Arc<Credentials>,
     pub url: String,
-    namespace: String,
+    pub context: String,
+    /// Of the server's address and of its certificate authority.
+    pub cluster_digest: String,
+    pub namespace: String,
     /// For each request. A sign-in is not part of it.
     timeout: Duration,
 }
 
 impl ApiServer {
-    pub fn new(config: Config, timeout: Duration) -> Self {
+    pub fn new(Loaded { config, context, user, .. }: Loaded, timeout: Duration) -> Self {
+        let url = config.cluster_url.to_string().trim_end_matches('/').to_string();
+        let authority = config.root_cert.iter().flatten().flatten().copied();
         Self {
-            url: config.cluster_url.to_string().trim_end_matches('/').into(),
+            cluster_digest: hex_digest(Vec::from_iter(url.bytes().chain(authority))),
+            url,
+            context,
             namespace: config.default_namespace.clone(),
-            credentials: Credentials::new(config).into(),
+            credentials: Credentials::new(config, user).into(),
             timeout,
         }
     }

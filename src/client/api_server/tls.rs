@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use kube::{Config, client::ConfigExt, config::AuthInfo};
 use rustls::{
@@ -18,6 +18,11 @@ use rustls::{
     sign::{CertifiedKey, SingleCertAndKey},
 };
 use secrecy::ExposeSecret;
+
+use super::error::KEYS;
+
+/// The curve's object identifier, in DER.
+const P_521: &[u8] = &[0x06, 0x05, 0x2b, 0x81, 0x04, 0x00, 0x23];
 
 pub fn client_config(config: &Config) -> Result<ClientConfig> {
     let mut anonymous = config.clone();
@@ -46,6 +51,10 @@ fn identity(user: &AuthInfo, provider: &CryptoProvider) -> Result<Option<Certifi
     let chain = CertificateDer::pem_slice_iter(&certificate).collect::<Result<Vec<_>, _>>().ok();
     let chain = chain.filter(|chain| !chain.is_empty()).context("client-certificate holds no PEM certificate")?;
     let key = PrivateKeyDer::from_pem_slice(&key).ok().context("client-key holds no PEM key")?;
+    ensure!(
+        memchr::memmem::find(key.secret_der(), P_521).is_none(),
+        "client-key has the curve P-521, which Tollgate lacks; {KEYS}"
+    );
     let key = provider.key_provider.load_private_key(key).context("client-key")?;
     Ok(Some(CertifiedKey::new(chain, key)))
 }

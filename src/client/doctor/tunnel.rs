@@ -16,9 +16,10 @@ use crate::{
         forward::Forward,
         permissions,
         session::{Held, Stream, Terms},
-        tunnel::{Diagnoser, Directory, ProxyPod, READY_TIMEOUT, ServedTunnel, is_usable},
+        tunnel::{Diagnoser, Directory, ProxyPod, READY_TIMEOUT, ServedTunnel, Verdict, is_usable},
     },
     model::session::CONNECT,
+    platform::client_socket::SocketState,
     status::{conditions, reason::Reason},
 };
 
@@ -128,13 +129,13 @@ async fn destination(
     };
     let (mut ours, theirs) = tokio::io::duplex(1);
     let outcome = tokio::select! {
-        outcome = stream.relay(theirs) => Some(outcome),
+        outcome = stream.relay(theirs, || SocketState::Open) => Some(outcome),
         Ok(_) = ours.read_u8() => None,
         // Many databases wait for the client to speak first.
         () = sleep(target.connect_timeout() + CLOSE_DELAY) => None,
     };
     if let Some(outcome) = outcome
-        && let Some(problem) = diagnoser.explain(directory, target, pod, &outcome, opened).await
+        && let Verdict::Failed(Some(problem)) = diagnoser.explain(directory, target, pod, &outcome, opened).await
     {
         bail!(problem);
     }

@@ -2,13 +2,15 @@
 
 use std::{
     pin::pin,
-    sync::{Arc, OnceLock},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
 use anyhow::{Context, Result, bail};
 use futures::StreamExt;
-use k8s_openapi::jiff::Timestamp;
 use kube::{
     Api, ResourceExt,
     api::{Patch, PatchParams, PostParams},
@@ -20,7 +22,7 @@ use tokio::{
     time::{Instant, sleep, timeout_at},
 };
 
-use super::Stream;
+use super::{Stream, clock::Clock};
 use crate::{
     api::session::{Session, SessionSpec, SessionState},
     client::{api_server::ApiServer, explain, forward::Forward},
@@ -35,7 +37,6 @@ use crate::{
 
 /// Seconds before the expiry.
 const WARNING: i64 = 300;
-/// Timers stand still while a laptop sleeps, so the clock is read instead.
 const CLOCK_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Default)]
@@ -64,6 +65,7 @@ pub struct Held {
     connector: Connector,
     id: OnceLock<SessionId>,
     phase: watch::Sender<Phase>,
+    is_at_expiry: AtomicBool,
 }
 
 impl Held {
@@ -83,6 +85,7 @@ impl Held {
             server: server.clone(),
             id: OnceLock::new(),
             phase: watch::Sender::new(Phase::Loading(NOT_SEEN.into())),
+            is_at_expiry: false.into(),
         }))
     }
 
@@ -96,10 +99,10 @@ impl Held {
         let created = self.api().create(&PostParams::default(), &session).await.map_err(explain)?;
         let stamp = created.spec.stamp.as_ref();
         let stamp = stamp.context("Tollgate's webhook did not see the Session; run `tollgate doctor`")?;
-        let skew = stamp.time.saturating_sub(Timestamp::now().as_second());
+        let clock = Clock::starting_at(stamp.time);
         self.id.get_or_init(|| SessionId::of_uid(&created.uid().unwrap_or_default()));
-        self.advance(Some(&created), skew);
-        tokio::spawn(self.clone().follow(created, skew));
+        self.advance(Some(&created), clock.now());
+        tokio::spawn(self.clone().follow(created, clock));
         Ok(())
     }
 
@@ -125,6 +128,11 @@ impl Held {
         matches!(*self.phase.borrow(), Phase::Over(_))
     }
 
+    /// Whether Envoy may be closing its connections. At the expiry, it can do so a moment before `is_over`.
+    pub fn is_ending(&self) -> bool {
+        self.is_over() || self.is_at_expiry.load(Relaxed)
+    }
+
     /// A failure means that nothing has reached the destination, so it is safe to try again.
     pub async fn secure(&self, forward: Forward) -> Result<Stream> {
         let id = self.id.get().context("its Session has not started")?;
@@ -146,8 +154,9 @@ impl Held {
         }
     }
 
-    async fn follow(self: Arc<Self>, created: Session, skew: i64) {
-        let api = Api::<Session>::default_namespaced(self.server.background_client());
+    async fn follow(self: Arc<Self>, created: Session, mut clock: Clock) {
+        let client = self.server.background_client();
+        let api = Api::<Session>::default_namespaced(client.clone());
         let mut changes = pin!(watch_object(api, &self.name).default_backoff());
         let uid = created.uid();
         let mut session = Some(created);
@@ -156,21 +165,27 @@ impl Held {
                 Some(Ok(changed)) = changes.next() => session = changed.filter(|changed| changed.uid() == uid),
                 () = sleep(CLOCK_INTERVAL) => {}
             }
-            self.advance(session.as_ref(), skew);
+            clock.correct(&client).await;
+            self.advance(session.as_ref(), clock.now());
         }
     }
 
-    /// `skew` is how many seconds the cluster's clock is ahead.
-    fn advance(&self, session: Option<&Session>, skew: i64) {
+    fn advance(&self, session: Option<&Session>, now: i64) {
+        let expiry = session.and_then(read).and_then(|session| session.expiry());
+        self.is_at_expiry.store(expiry.is_some_and(|expiry| now >= expiry - 1), Relaxed);
         self.phase.send_if_modified(|phase| {
             let was_loaded = matches!(phase, Phase::Active(_) | Phase::Expiring(_));
-            let next = phase_of(session, was_loaded, Timestamp::now().as_second().saturating_add(skew));
+            let next = phase_of(session, was_loaded, now);
             std::mem::replace(phase, next) != *phase
         });
     }
 }
 
 const NOT_SEEN: &str = "Tollgate has not seen it yet";
+
+fn read(object: &Session) -> Option<session::Session> {
+    session::Session::read(&object.name_any(), &json!(object.spec))
+}
 
 /// An end and an expiry are read from the spec, so that they are noticed while Tollgate is down.
 fn phase_of(object: Option<&Session>, was_loaded: bool, now: i64) -> Phase {
@@ -182,7 +197,7 @@ fn phase_of(object: Option<&Session>, was_loaded: bool, now: i64) -> Phase {
     if status.state.is_some_and(SessionState::has_ended) {
         return Phase::Over(message);
     }
-    let Some(session) = session::Session::read(&object.name_any(), &json!(object.spec)) else {
+    let Some(session) = read(object) else {
         return Phase::Loading(message);
     };
     match (&session.stamp.end, session.expiry()) {

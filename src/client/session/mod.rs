@@ -1,5 +1,6 @@
 //! Sessions as a user sees them: holding one, reading the record, approving and ending.
 
+mod clock;
 mod held;
 mod stream;
 mod summary;

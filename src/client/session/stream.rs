@@ -5,13 +5,14 @@ use std::{io, time::Duration};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream},
     task::JoinHandle,
-    time::{Instant, timeout},
+    time::{Instant, sleep, timeout},
 };
 use tokio_rustls::client::TlsStream;
 
 use crate::{
-    client::forward::{BUFFER_BYTES, End, Forward, Outcome},
+    client::forward::{BUFFER_BYTES, CLOSE_INTERVAL, End, Forward, Outcome},
     model::session::SessionId,
+    platform::client_socket::SocketState,
     tls::pinned::Connector,
 };
 
@@ -20,22 +21,30 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub enum Stream {
     Bare(Box<Forward>),
-    Tls { tls: Box<TlsStream<DuplexStream>>, forward: JoinHandle<Outcome> },
+    Tls {
+        tls: Box<TlsStream<DuplexStream>>,
+        forward: JoinHandle<Outcome>,
+        /// TLS passes a half-close on, so the port-forward sees no end until this is dropped.
+        in_use: DuplexStream,
+    },
 }
 
 impl Stream {
     pub(super) async fn with_tls(forward: Forward, connector: &Connector, id: &SessionId) -> io::Result<Self> {
         let (ours, theirs) = tokio::io::duplex(4 * BUFFER_BYTES);
-        let forward = tokio::spawn(forward.relay(theirs));
+        let (in_use, until_dropped) = tokio::io::duplex(1);
+        let (reader, writer) = tokio::io::split(theirs);
+        let theirs = tokio::io::join(reader.chain(until_dropped), writer);
+        let forward = tokio::spawn(forward.relay(theirs, || SocketState::Closed));
         let tls = timeout(HANDSHAKE_TIMEOUT, connector.connect(id.as_str(), ours)).await??;
-        Ok(Self::Tls { tls: tls.into(), forward })
+        Ok(Self::Tls { tls: tls.into(), forward, in_use })
     }
 
     /// Copies both ways until either side ends.
-    pub async fn relay(self, local: impl AsyncRead + AsyncWrite) -> Outcome {
-        let (tls, forward) = match self {
-            Self::Bare(forward) => return forward.relay(local).await,
-            Self::Tls { tls, forward } => (tls, forward),
+    pub async fn relay(self, local: impl AsyncRead + AsyncWrite, client_state: impl Fn() -> SocketState) -> Outcome {
+        let (tls, forward, in_use) = match self {
+            Self::Bare(forward) => return forward.relay(local, client_state).await,
+            Self::Tls { tls, forward, in_use } => (tls, forward, in_use),
         };
         let (from_pod, mut to_pod) = tokio::io::split(tls);
         let (from_local, to_local) = tokio::io::split(local);
@@ -43,9 +52,14 @@ impl Stream {
         let (mut last_sent, mut last_received) = (None, None);
         let mut client_had_closed = false;
         let upload = async {
-            client_had_closed = copy(from_local, &mut to_pod, &mut last_sent).await == Side::Reader;
+            let stop = copy(from_local, &mut to_pod, &mut last_sent).await;
+            client_had_closed = stop != Stop::WriteFailed;
             let _ = to_pod.shutdown().await;
-            std::future::pending().await
+            // The download ends when the destination closes, which may be never.
+            while stop != Stop::ReadFailed && client_state() != SocketState::Closed {
+                sleep(CLOSE_INTERVAL).await;
+            }
+            Stop::WriteFailed
         };
         let ended = tokio::select! {
             ended = upload => ended,
@@ -54,19 +68,22 @@ impl Stream {
         let idle = last_sent.max(last_received).unwrap_or(opened).elapsed();
         // Envoy keeps a connection until both sides have closed it.
         let _ = timeout(HANDSHAKE_TIMEOUT, to_pod.shutdown()).await;
-        drop(to_pod);
-        let end = match ended {
-            Side::Writer => End::ByClient,
-            Side::Reader => forward.await.map_or(End::LinkLost, |outcome| outcome.end),
+        drop((to_pod, in_use));
+        let end = match (ended, forward.await.map_or(End::LinkLost, |outcome| outcome.end)) {
+            (Stop::WriteFailed, _) => End::ByClient,
+            (Stop::Closed, _) => End::ByPod,
+            (Stop::ReadFailed, End::LinkLost) => End::LinkLost,
+            (Stop::ReadFailed, _) => End::PodError,
         };
         Outcome { end, has_received: last_received.is_some(), client_had_closed, idle }
     }
 }
 
 #[derive(PartialEq)]
-enum Side {
-    Reader,
-    Writer,
+enum Stop {
+    Closed,
+    ReadFailed,
+    WriteFailed,
 }
 
 /// Gives the side that ended first, which `tokio::io::copy` does not tell.
@@ -74,13 +91,17 @@ async fn copy(
     mut from: impl AsyncRead + Unpin,
     mut to: impl AsyncWrite + Unpin,
     last_copy: &mut Option<Instant>,
-) -> Side {
+) -> Stop {
     let mut buffer = vec![0; BUFFER_BYTES];
-    while let Ok(length @ 1..) = from.read(&mut buffer).await {
+    loop {
+        let length = match from.read(&mut buffer).await {
+            Ok(0) => return Stop::Closed,
+            Ok(length) => length,
+            Err(_) => return Stop::ReadFailed,
+        };
         *last_copy = Some(Instant::now());
         if to.write_all(&buffer[..length]).await.is_err() || to.flush().await.is_err() {
-            return Side::Writer;
+            return Stop::WriteFailed;
         }
     }
-    Side::Reader
 }

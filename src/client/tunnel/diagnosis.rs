@@ -13,6 +13,7 @@ use super::{Directory, ProxyPod, ServedTunnel};
 use crate::{
     client::forward::{End, Forward, Outcome},
     model::proxy::ADMIN_PORT,
+    render::envoy::SERVING_PATH,
 };
 
 const STATS_PATH: &str = "/stats?filter=(membership_.*%7Cupstream_cx_.*)$";
@@ -85,6 +86,13 @@ impl ServedTunnel {
     }
 }
 
+pub enum Verdict {
+    /// The client or the destination ended the connection.
+    Whole,
+    /// With the cause and the next step, unless they have just been given.
+    Failed(Option<String>),
+}
+
 pub struct Diagnoser {
     client: Client,
     /// The last counters read, by pod and Envoy cluster, and when. The lock lets one connection ask at a time.
@@ -97,7 +105,11 @@ impl Diagnoser {
     }
 
     pub async fn stats(&self, pod: &ProxyPod) -> anyhow::Result<String> {
-        Forward::open(&self.client, self.client.default_namespace(), &pod.name, ADMIN_PORT).await?.get(STATS_PATH).await
+        self.get(pod, STATS_PATH).await
+    }
+
+    async fn get(&self, pod: &ProxyPod, path: &str) -> anyhow::Result<String> {
+        Forward::open(&self.client, self.client.default_namespace(), &pod.name, ADMIN_PORT).await?.get(path).await
     }
 
     /// Reads the counters, so that failures from before the start are not taken for new ones.
@@ -119,7 +131,6 @@ impl Diagnoser {
         .await;
     }
 
-    /// The cause and the next step, unless the connection ended normally or the cause has just been given.
     pub async fn explain(
         &self,
         directory: &Directory,
@@ -127,37 +138,42 @@ impl Diagnoser {
         pod: &ProxyPod,
         outcome: &Outcome,
         opened: Instant,
-    ) -> Option<String> {
-        if outcome.end == End::ByClient || (outcome.has_received && outcome.client_had_closed) {
-            return None;
-        }
+    ) -> Verdict {
         let lasted = opened.elapsed();
-        let pods = directory.pods().await;
-        let is_same = |now: &ProxyPod| now.name == pod.name && now.is_serving && now.restarts == pod.restarts;
-        if pods.iter().flatten().any(|now| now.name == pod.name && now.is_unreachable) {
-            return Some(format!(
-                "its pod {} on node {} does not answer; connect again to use another",
-                pod.name, pod.node
-            ));
-        }
-        if pods.is_ok_and(|pods| !pods.iter().any(|now| is_same(now))) {
-            return Some(format!("its pod {} went away; connect again to use another", pod.name));
-        }
-        let asked = self.ask_envoy(target, pod, outcome, opened + lasted, lasted);
+        let failed = |problem: String| Verdict::Failed(Some(problem));
+        let without_reply = self.ask_envoy(target, pod, outcome, opened + lasted, lasted);
+        let is_idle = |timeout: &Duration| outcome.was_idle_for(*timeout);
         match &outcome.end {
-            End::LinkLost if outcome.has_received => Some(LINK_LOST.into()),
-            End::LinkLost => timeout(QUICK_STATS, asked).await.unwrap_or_else(|_| Some(LINK_LOST.into())),
-            End::ByPod
-                if let Some(timeout) =
-                    target.route.tunnel.idle_timeout.filter(|timeout| outcome.was_idle_for(*timeout)) =>
-            {
-                let timeout = humantime::format_duration(timeout);
-                Some(format!(
-                    "a connection was closed after the Tunnel's idleTimeout of {timeout} without traffic; raise or remove that"
-                ))
+            End::ByClient => Verdict::Whole,
+            End::AfterHalfClose(silence) => failed(format!(
+                "reset a connection whose client had stopped sending, as nothing came for {silence:?}; \
+                 a port-forward passes on no half-close, so have the client keep its side open"
+            )),
+            End::ByPod if let Some(timeout) = target.route.tunnel.idle_timeout.filter(is_idle) => failed(format!(
+                "a connection was closed after the Tunnel's idleTimeout of {} without traffic; raise or remove that",
+                humantime::format_duration(timeout)
+            )),
+            End::ByPod if outcome.has_received => {
+                let problems = tokio::join!(pod_problem(directory, pod), self.cause_of_cut(directory, target, pod));
+                problems.0.or(problems.1).map_or(Verdict::Whole, failed)
             }
-            _ if outcome.has_received => None,
-            _ => asked.await,
+            _ if let Some(problem) = pod_problem(directory, pod).await => failed(problem),
+            End::LinkLost if outcome.has_received => failed(LINK_LOST.into()),
+            End::LinkLost => timeout(QUICK_STATS, without_reply).await.unwrap_or_else(|_| failed(LINK_LOST.into())),
+            End::PodError if outcome.has_received => failed(format!("its pod {} reset a connection", pod.name)),
+            End::ByPod | End::PodError => without_reply.await,
+        }
+    }
+
+    /// What, other than the destination, may have closed a connection in the middle of a reply.
+    async fn cause_of_cut(&self, directory: &Directory, target: &ServedTunnel, pod: &ProxyPod) -> Option<String> {
+        // The pod's status is seconds behind a crash.
+        let is_serving = timeout(QUICK_STATS, self.get(pod, SERVING_PATH));
+        match tokio::join!(directory.target(&target.route.name), is_serving) {
+            (Err(error), _) => Some(format!("a connection was closed, and the Tunnel is not ready: {error}")),
+            (Ok(now), _) if now != *target => Some("a connection was closed, as the Tunnel was changed".into()),
+            (_, Ok(Ok(_))) => None,
+            _ => Some(went_away(pod)),
         }
     }
 
@@ -168,32 +184,54 @@ impl Diagnoser {
         outcome: &Outcome,
         ended: Instant,
         lasted: Duration,
-    ) -> Option<String> {
+    ) -> Verdict {
         let mut samples = self.samples.lock().await;
         let last = samples.get(&key(pod, target)).copied();
         if last.is_some_and(|(_, taken)| taken > ended) {
-            return None;
+            return Verdict::Failed(None);
         }
         // Closing with unread bytes resets a connection, so these two ends may be the destination's fault after all.
         let doctor = format!("run `tollgate doctor {}`", target.route.name);
         let reset = match outcome.end {
             End::LinkLost => Some(LINK_LOST.into()),
-            End::PodError(_) => Some(format!("its pod {} does not take the connection; {doctor}", pod.name)),
-            End::ByClient | End::ByPod => None,
+            End::PodError => Some(format!("its pod {} does not take the connection; {doctor}", pod.name)),
+            End::ByClient | End::AfterHalfClose(_) | End::ByPod => None,
         };
         let Ok(stats) = self.stats(pod).await else {
-            return reset.or_else(|| Some(format!("its pod {} closed the connection; {doctor}", pod.name)));
+            return Verdict::Failed(
+                reset.or_else(|| Some(format!("its pod {} closed the connection; {doctor}", pod.name))),
+            );
         };
         let now = Counters::parse(&stats, target);
         samples.insert(key(pod, target), (now, Instant::now()));
         let cause = now.cause(last.map(|(before, _)| before).unwrap_or_default(), lasted, target);
-        cause.or(reset).or_else(|| {
-            // A sample that was taken while the connection was open may already have counted its failure.
-            let is_certain = !outcome.client_had_closed && last.is_none_or(|(_, taken)| taken + lasted < ended);
-            let destination = &target.route.tunnel.destination;
-            is_certain.then(|| format!("{destination} closed the connection without a reply; see the database's log"))
-        })
+        match cause.or(reset) {
+            Some(problem) => Verdict::Failed(Some(problem)),
+            // An upload needs no reply.
+            None if outcome.client_had_closed => Verdict::Whole,
+            None => {
+                // A sample that was taken while the connection was open may already have counted its failure.
+                let is_certain = last.is_none_or(|(_, taken)| taken + lasted < ended);
+                let destination = &target.route.tunnel.destination;
+                let problem = format!("{destination} closed the connection without a reply; see the database's log");
+                Verdict::Failed(is_certain.then_some(problem))
+            }
+        }
     }
+}
+
+async fn pod_problem(directory: &Directory, pod: &ProxyPod) -> Option<String> {
+    match directory.pods().await.ok()?.iter().find(|now| now.name == pod.name) {
+        Some(now) if now.is_unreachable => {
+            Some(format!("its pod {} on node {} does not answer; connect again to use another", pod.name, pod.node))
+        }
+        Some(now) if now.is_serving && now.restarts == pod.restarts => None,
+        _ => Some(went_away(pod)),
+    }
+}
+
+fn went_away(pod: &ProxyPod) -> String {
+    format!("its pod {} went away; connect again to use another", pod.name)
 }
 
 fn key(pod: &ProxyPod, target: &ServedTunnel) -> (String, String) {

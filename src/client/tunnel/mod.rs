@@ -1,7 +1,6 @@
 //! Carries local connections to a Tunnel, each over a port-forward of its own.
 
 mod diagnosis;
-pub mod listener;
 mod nodes;
 mod notices;
 mod route;
@@ -9,33 +8,56 @@ mod route;
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Result, bail, ensure};
-use futures::{FutureExt, TryFutureExt};
+use futures::TryFutureExt;
 use kube::Client;
 use tokio::{
-    net::{TcpListener, TcpStream},
-    time::{Instant, sleep},
+    net::TcpListener,
+    time::{Instant, sleep, timeout},
 };
+use tokio_util::task::TaskTracker;
 
 pub use self::{
-    diagnosis::Diagnoser,
+    diagnosis::{Diagnoser, Verdict},
     notices::Notice,
     route::{Directory, ProxyPod, ServedTunnel, is_usable},
 };
 use self::{nodes::Nodes, notices::Notices};
 use super::{
     api_server::ApiServer,
-    forward::Forward,
+    forward::{End, Forward},
+    local::Connection,
     session::{Held, Stream},
 };
+use crate::{model::destination::Destination, platform::client_socket::SocketState};
 
 /// How long to wait for a Tunnel or a Session by default. It is longer than the default `envoy.unconfirmedAfter`.
 pub const READY_TIMEOUT: &str = "2m";
 const RETRY: Duration = Duration::from_millis(250);
+/// For the connections of a command that has exited. It passes only if another program holds one open.
+const FINISH_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A failure that waiting does not cure.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}; run `tollgate connect` again")]
 struct Final(String);
+
+/// What a local port was opened for.
+pub struct Binding {
+    pub name: String,
+    /// What the user was shown. The port never leads anywhere else.
+    pub destination: Destination,
+    /// Every connection uses it: none falls back to a bare port-forward, or to another Session.
+    pub session: Option<Arc<Held>>,
+    pub allows_other_users: bool,
+}
+
+impl Binding {
+    fn check(&self, target: &ServedTunnel) -> Result<()> {
+        let (Self { name, destination, .. }, now) = (self, &target.route.tunnel.destination);
+        ensure!(now == destination, Final(format!("{name} now leads to {now}, and no longer to {destination}")));
+        Ok(())
+    }
+}
 
 pub struct Dialer {
     client: Client,
@@ -43,12 +65,13 @@ pub struct Dialer {
     diagnoser: Diagnoser,
     nodes: Nodes,
     notices: Notices,
+    connections: TaskTracker,
     /// How long to wait for a Tunnel to be ready.
     ready_timeout: Duration,
 }
 
 impl Dialer {
-    pub fn new(server: &ApiServer, ready_timeout: Duration, show: fn(Notice)) -> Self {
+    pub fn new(server: &ApiServer, ready_timeout: Duration, show: impl Fn(Notice) + Send + Sync + 'static) -> Self {
         let client = server.client();
         Self {
             directory: Directory::new(client.clone()),
@@ -56,6 +79,7 @@ impl Dialer {
             client,
             nodes: Nodes::default(),
             notices: Notices::new(show),
+            connections: TaskTracker::new(),
             ready_timeout,
         }
     }
@@ -70,11 +94,13 @@ impl Dialer {
         tokio::join!(self.directory.watch(server, targets), self.diagnoser.take_baseline(&self.directory, targets));
     }
 
-    /// With a Session, every connection uses it: none falls back to a bare port-forward, or to another Session.
-    pub async fn serve(self: Arc<Self>, name: String, session: Option<Arc<Held>>, listener: TcpListener) {
+    pub async fn serve(self: Arc<Self>, binding: Arc<Binding>, listener: TcpListener) {
+        let name = &binding.name;
         loop {
-            match listener.accept().await {
-                Ok((local, _)) => drop(tokio::spawn(self.clone().carry(name.clone(), session.clone(), local))),
+            match listener.accept().await.map(|(stream, address)| Connection::new(stream, address)) {
+                Ok(Ok(local)) => drop(self.connections.spawn(self.clone().carry(binding.clone(), local))),
+                // The client has already reset it.
+                Ok(Err(_)) => {}
                 Err(error) => {
                     self.notices.warn(format!("{name}: cannot accept a connection: {error}; close some"));
                     sleep(RETRY).await;
@@ -83,32 +109,53 @@ impl Dialer {
         }
     }
 
-    async fn carry(self: Arc<Self>, name: String, session: Option<Arc<Held>>, local: TcpStream) {
-        let _ = local.set_nodelay(true);
-        // A client that has closed without sending anything has given up.
-        let is_waiting = || !matches!(local.peek(&mut [0]).now_or_never(), Some(Ok(0) | Err(_)));
-        let session = session.as_deref();
+    /// Waits until what the clients sent last is delivered, and the causes of their failures are told.
+    pub async fn finish(&self) {
+        self.connections.close();
+        let _ = timeout(FINISH_TIMEOUT, self.connections.wait()).await;
+    }
+
+    async fn carry(self: Arc<Self>, binding: Arc<Binding>, mut local: Connection) {
+        let Binding { name, session, .. } = &*binding;
+        if !binding.allows_other_users
+            && let Err(refused) = local.check_user().await
+        {
+            if let Some(which) = refused {
+                self.notices.warn(format!("{name}: refused a connection {which}; --allow-other-users admits it"));
+            }
+            return;
+        }
+        let is_waiting = || local.is_waiting();
         // Envoy can count a failure before `open` returns, so the time is taken before it.
         let open = || {
             let opened = Instant::now();
-            self.open(&name, session).map_ok(move |dialled| (dialled, opened))
+            self.open(&binding).map_ok(move |dialled| (dialled, opened))
         };
-        let ((target, pod, stream), opened) = match self.retry(&name, open, is_waiting).await {
+        let ((target, pod, stream), opened) = match self.retry(name, open, is_waiting).await {
             Ok(dialled) => dialled,
             Err(_) if !is_waiting() => return,
             Err(error) => return self.notices.warn(format!("{error}; closing a connection")),
         };
-        let outcome = stream.relay(local).await;
-        if let Some(problem) = self.diagnoser.explain(&self.directory, &target, &pod, &outcome, opened).await
-            && !session.is_some_and(Held::is_over)
-        {
-            self.notices.warn(format!("{name}: {problem}"));
+        let client = local.client;
+        let outcome = stream.relay(&mut local.stream, || client.state()).await;
+        let was_cut_with_session = || session.as_deref().is_some_and(Held::is_ending);
+        if was_cut_with_session() || (outcome.has_received && client.state() == SocketState::Closed) {
+            return;
+        }
+        // Otherwise the client waits for the verdict, which takes long over a link that is lost.
+        let local = (outcome.end != End::LinkLost).then_some(local);
+        match self.diagnoser.explain(&self.directory, &target, &pod, &outcome, opened).await {
+            _ if was_cut_with_session() => {}
+            Verdict::Whole => local.into_iter().for_each(Connection::close),
+            Verdict::Failed(Some(problem)) => self.notices.warn(format!("{name}: {problem}")),
+            Verdict::Failed(None) => {}
         }
     }
 
-    async fn open(&self, name: &str, session: Option<&Held>) -> Result<(ServedTunnel, Arc<ProxyPod>, Stream)> {
+    async fn open(&self, binding: &Binding) -> Result<(ServedTunnel, Arc<ProxyPod>, Stream)> {
+        let (name, session) = (&binding.name, binding.session.as_deref());
         ensure!(!session.is_some_and(Held::is_over), Final(format!("{name}: its Session is over")));
-        let (target, pod, forward) = self.dial(name).await?;
+        let (target, pod, forward) = self.dial(binding).await?;
         let stream = match (session, target.requires_sessions()) {
             (None, false) => Stream::Bare(forward.into()),
             (Some(session), true) => session.secure(forward).await?,
@@ -120,8 +167,10 @@ impl Dialer {
 
     /// No byte is relayed until the API server has said, after the client came, where the Tunnel leads:
     /// a watch can lag, and a port can go to another Tunnel. With a watch, that takes no extra round trip.
-    async fn dial(&self, name: &str) -> Result<(ServedTunnel, Arc<ProxyPod>, Forward)> {
-        if let Some((expected, pods)) = self.directory.watched(name) {
+    async fn dial(&self, binding: &Binding) -> Result<(ServedTunnel, Arc<ProxyPod>, Forward)> {
+        let name = &binding.name;
+        if let Some((expected, pods)) = self.directory.watched(name).filter(|(target, _)| binding.check(target).is_ok())
+        {
             let (target, forward) =
                 tokio::join!(self.directory.target(name), self.nodes.forward(&self.client, &expected, pods));
             if let (true, Ok((pod, forward))) = (target? == expected, forward) {
@@ -129,6 +178,7 @@ impl Dialer {
             }
         }
         let (target, pods) = tokio::try_join!(self.directory.target(name), self.directory.pods())?;
+        binding.check(&target)?;
         let (pod, forward) = self.nodes.forward(&self.client, &target, pods).await?;
         Ok((target, pod, forward))
     }

@@ -15,13 +15,13 @@ pub enum Notice {
 }
 
 pub struct Notices {
-    show: fn(Notice),
+    show: Box<dyn Fn(Notice) + Send + Sync>,
     last_seen: Mutex<HashMap<Notice, Instant>>,
 }
 
 impl Notices {
-    pub fn new(show: fn(Notice)) -> Self {
-        Self { show, last_seen: Mutex::default() }
+    pub fn new(show: impl Fn(Notice) + Send + Sync + 'static) -> Self {
+        Self { show: Box::new(show), last_seen: Mutex::default() }
     }
 
     pub fn waiting(&self, text: String) {
