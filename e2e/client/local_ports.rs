@@ -39,13 +39,21 @@ fn a_port_that_was_chosen_for_one_clusters_tunnel_is_never_chosen_for_another() 
     let refusal = run(&format!("{TOLLGATE} connect production {dev} -- echo ran")).refusal();
     assert_contains(&refusal, &["   CONTEXT\n", "   dev\n", "error: context dev: echo may reach something else"]);
 
+    let _local = std::net::TcpListener::bind(("127.0.0.1", port)).unwrap();
+    sandbox.apply(&(tunnel_on("absent", "staging", NODE, port) + &tunnel("production", NODE, database("production"))));
+    for arguments in ["--all --timeout 5s".into(), format!("production:{port} --address 127.0.0.2")] {
+        sandbox.ready("tunnel/production");
+        let refusal = run(&format!("{TOLLGATE} connect {arguments} {dev} -- echo ran")).refusal();
+        assert_contains(&refusal, &[&format!("echo may reach something else on port {port}, so it was not run")]);
+    }
+
     let without_record =
         |tunnel: &str| run(&format!("env XDG_STATE_HOME=/dev/null {TOLLGATE} connect {tunnel} {dev} -- true"));
     assert_contains(
-        &without_record("staging").refusal(),
-        &["name one, as in staging:", "/dev/null/tollgate/ports.jsonl"],
+        &without_record("production").refusal(),
+        &["name one, as in production:", "/dev/null/tollgate/ports.jsonl"],
     );
-    without_record(&format!("staging:{port}")).ok();
+    without_record("production:0").ok();
 }
 
 #[test]

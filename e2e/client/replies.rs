@@ -74,6 +74,8 @@ fn a_client_that_stops_sending_gets_its_whole_reply_or_a_reset_and_a_message() {
         scope.spawn(|| run(&sandbox.tollgate(&format!("connect open:0 -- {upload}"))).ok());
         let mut server = database.accept();
         server.write_all(b"a").unwrap();
+        // For longer than `connect` waits for a connection that is merely open.
+        std::thread::sleep(Duration::from_secs(7));
         assert_eq!(rest(server), Ok(2_000_000));
     });
 
@@ -103,6 +105,13 @@ fn whatever_else_cuts_a_reply_resets_the_client() {
         cut();
         assert_eq!(replies.map(|(client, _server)| rest(client)), [Err(ErrorKind::ConnectionReset); 2], "{what}");
     }
+    let slow = Database::new();
+    sandbox.apply(&manifest("Tunnel", "idle", &format!("{{host: {NODE}, port: {}, idleTimeout: 2s}}", slow.port())));
+    let idle = sandbox.connect("idle");
+    let (client, mut server) = slow.start_reply(&idle);
+    assert!((0..10_000).any(|_| server.write_all(&[b'r'; 64 << 10]).is_err()), "Envoy closes it");
+    assert_eq!(rest(client), Err(ErrorKind::ConnectionReset), "a client that pauses");
+
     let killed = sandbox.connect("db");
     let (client, _server) = database.start_reply(&killed);
     drop(killed);

@@ -24,7 +24,7 @@ const SILENCE_LIMIT: Duration = Duration::from_secs(20);
 /// Pings wait behind data that the destination has not read. With more than this unconfirmed, silence may be a stall.
 const STALL_BYTES: u64 = 16 << 10;
 /// Envoy ends a connection that is stalled for this long, so a longer silence is a dead link after all.
-const MAX_STALL: Duration = Duration::from_secs(300);
+pub const MAX_STALL: Duration = Duration::from_secs(300);
 /// A port-forward cannot pass on a half-close. A client that has shut down its sending side is served until the
 /// destination has been silent for this long.
 const REPLY_WAIT: Duration = Duration::from_secs(30);
@@ -50,6 +50,8 @@ pub enum End {
     ByClient,
     /// The client had stopped sending and may still be reading, but nothing came for this long.
     AfterHalfClose(Duration),
+    /// The client has closed, and the destination has not taken its last bytes.
+    Undelivered,
     ByPod,
     /// The container runtime could not connect to the port, or lost it.
     PodError,
@@ -64,12 +66,14 @@ pub struct Outcome {
     pub client_had_closed: bool,
     /// How long no byte had passed either way at the end.
     pub idle: Duration,
+    /// The longest that the client took nothing of a reply. Envoy's close then waits behind the rest of it.
+    pub stalled: Duration,
 }
 
 impl Outcome {
     /// Envoy's clock for it starts and stops a moment apart from ours.
     pub fn was_idle_for(&self, timeout: Duration) -> bool {
-        self.idle >= timeout.mul_f32(0.9)
+        self.idle.max(self.stalled) >= timeout.mul_f32(0.9)
     }
 }
 
@@ -86,6 +90,7 @@ struct Traffic {
     /// When the destination's silence began. `None` while the client is being written to.
     silent_since: Option<Instant>,
     last_byte: Option<Instant>,
+    stalled: Duration,
 }
 
 struct Stopped {
@@ -107,6 +112,18 @@ impl Traffic {
         self.last_byte = Some(Instant::now());
     }
 
+    fn note_confirmed(&mut self, bytes: u64) {
+        // A destination that is still taking an upload is not silent.
+        if std::mem::replace(&mut self.confirmed_bytes, bytes) < bytes {
+            self.silent_since = self.silent_since.map(|_| Instant::now());
+        }
+    }
+
+    fn note_written(&mut self) {
+        self.stalled = self.stalled.max(self.last_byte.map_or(Duration::ZERO, |received| received.elapsed()));
+        self.silent_since = Some(Instant::now());
+    }
+
     fn may_be_stalled(&self) -> bool {
         self.sent_bytes.saturating_sub(self.confirmed_bytes) > STALL_BYTES
     }
@@ -124,7 +141,8 @@ impl Traffic {
         let limit = if was_answered && state == SocketState::Unknown { ANSWERED_WAIT } else { REPLY_WAIT };
         let is_silent = self.silent_since.is_some_and(|since| since.elapsed() >= limit);
         match state {
-            SocketState::Closed => (is_silent || self.confirmed_bytes == self.sent_bytes).then_some(End::ByClient),
+            SocketState::Closed if self.confirmed_bytes == self.sent_bytes => Some(End::ByClient),
+            SocketState::Closed => is_silent.then_some(End::Undelivered),
             SocketState::Open | SocketState::Unknown => is_silent.then_some(End::AfterHalfClose(limit)),
         }
     }
@@ -161,8 +179,14 @@ impl Forward {
                 tokio::join!(sink.close(), stream.take_while(|next| std::future::ready(next.is_ok())).count())
             }));
         }
-        let Traffic { has_received, stopped, last_byte, .. } = traffic.into_inner();
-        Outcome { end, has_received, client_had_closed: stopped.is_some(), idle: last_byte.unwrap_or(opened).elapsed() }
+        let Traffic { has_received, stopped, last_byte, stalled, .. } = traffic.into_inner();
+        Outcome {
+            end,
+            has_received,
+            client_had_closed: stopped.is_some(),
+            idle: last_byte.unwrap_or(opened).elapsed(),
+            stalled,
+        }
     }
 
     /// The body of an HTTP GET to the port.
@@ -239,7 +263,7 @@ async fn download(
             Some(Message::Close(_)) => return End::ByPod,
             Some(Message::Pong(count)) => {
                 let mut traffic = traffic.lock();
-                traffic.confirmed_bytes = count[..].try_into().map_or(0, u64::from_be_bytes);
+                traffic.note_confirmed(count[..].try_into().map_or(0, u64::from_be_bytes));
                 match traffic.end() {
                     Some(end) => return end,
                     None => continue,
@@ -259,7 +283,7 @@ async fn download(
         if local.write_all(bytes).await.is_err() {
             return End::ByClient;
         }
-        traffic.lock().silent_since = Some(Instant::now());
+        traffic.lock().note_written();
     }
 }
 

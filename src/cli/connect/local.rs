@@ -11,7 +11,7 @@ use crate::{
     cli::terminal,
     client::{
         api_server::ApiServer,
-        local::{Address, Listeners, PortRecord, TunnelId},
+        local::{Address, Listeners, PortRecord, TunnelId, is_taken_on_localhost},
         session::Held,
         tunnel::{Binding, Dialer},
     },
@@ -115,7 +115,9 @@ impl Flags {
         let binding =
             Arc::new(Binding { name: name.clone(), destination: destination.clone(), session, allows_other_users });
         sockets.into_iter().for_each(|socket| drop(tokio::spawn(dialer.clone().serve(binding.clone(), socket))));
-        let misleading_port = (address.port() != expected || is_shared).then_some(expected);
+        let is_misleading =
+            address.port() != expected || is_shared || is_taken_on_localhost(&self.addresses, expected).await;
+        let misleading_port = is_misleading.then_some(expected);
         Ok(Local { name, address, destination, misleading_port, has_session })
     }
 }

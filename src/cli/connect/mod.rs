@@ -21,7 +21,7 @@ use super::{
 use crate::{
     client::{
         api_server::ApiServer,
-        local::{Listeners, TunnelId},
+        local::{Listeners, TunnelId, is_taken_on_localhost},
         permissions,
         session::Terms,
         tunnel::{Dialer, Directory, Notice, READY_TIMEOUT, ServedTunnel},
@@ -158,22 +158,46 @@ async fn serve(
     };
     // Standard output is the command's.
     let _ = std::io::stderr().write_all(table.as_bytes());
-    if let Some((name, port)) = locals.iter().find_map(|local| Some((&local.name, local.misleading_port?))) {
+    if let Some((port, remedy)) = misleading_port(args, &dialer.directory, locals).await? {
         let risk = format!("{} may reach something else on port {port}", program.display());
         let question = format!("{risk}. Run it anyway?");
         let answer = match signals.interrupt(tokio::task::spawn_blocking(move || terminal::confirm(&question))).await {
             Ok(answer) => answer?,
             Err(signal) => return Ok(signal.into()),
         };
-        ensure!(
-            answer == Some(true),
-            "{risk}, so it was not run; write {name}:0, and have it read {}_PORT",
-            command::variable_prefix(name)
-        );
+        ensure!(answer == Some(true), "{risk}, so it was not run; {remedy}");
     }
-    let status = command::run(program, arguments, locals, signals).await;
-    let _ = signals.interrupt(dialer.finish()).await;
-    status
+    let status = command::run(program, arguments, locals, signals).await?;
+    let remains = match signals.interrupt(dialer.connections.finish()).await {
+        Ok(remains) => remains,
+        Err(signal) => return Ok(signal.into()),
+    };
+    if status != ExitCode::SUCCESS {
+        remains.unanswered.iter().for_each(|problem| terminal::warn(problem));
+        return Ok(status);
+    }
+    ensure!(!remains.has_lost_upload, "not all that {} sent has arrived; run it again", program.display());
+    Ok(status)
+}
+
+/// A port that a command may take for a Tunnel's although it leads elsewhere, with the remedy.
+async fn misleading_port(args: &Args, directory: &Directory, locals: &[Local]) -> Result<Option<(u16, String)>> {
+    if let Some((name, port)) = locals.iter().find_map(|local| Some((&local.name, local.misleading_port?))) {
+        return Ok(Some((port, format!("write {name}:0, and have it read {}_PORT", command::variable_prefix(name)))));
+    }
+    let chosen = if args.tunnels.is_empty() { directory.names(args.selector.as_ref()).await? } else { Vec::new() };
+    for name in chosen.iter().filter(|name| locals.iter().all(|local| local.name != **name)) {
+        let port = directory.record(name).await?.and_then(|record| record.stored.object().spec["port"].as_u64());
+        if let Some(port) = port.and_then(|port| u16::try_from(port).ok())
+            && is_taken_on_localhost(&[], port).await
+        {
+            return Ok(Some((
+                port,
+                format!("{name} has that port and was left out, so name the Tunnels that it needs"),
+            )));
+        }
+    }
+    Ok(None)
 }
 
 /// Waits for the Tunnels, starts the Sessions, and then listens.

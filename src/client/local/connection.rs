@@ -22,7 +22,7 @@ pub struct Connection {
     pub client: Client,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Client {
     address: SocketAddr,
     server: SocketAddr,

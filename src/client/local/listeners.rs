@@ -84,3 +84,18 @@ async fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     socket.bind(address)?;
     socket.listen(BACKLOG)
 }
+
+/// Whether something listens on the port at a loopback address that `own` does not cover.
+pub async fn is_taken_on_localhost(own: &[Address], port: u16) -> bool {
+    for loopback in [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()] {
+        let covers = |address: &Address| match address {
+            Address::Localhost => true,
+            Address::Ip(ip) => *ip == loopback || (ip.is_unspecified() && ip.is_ipv4() == loopback.is_ipv4()),
+        };
+        let is_taken = |error: io::Error| matches!(error.kind(), ErrorKind::AddrInUse | ErrorKind::PermissionDenied);
+        if !own.iter().any(covers) && bind((loopback, port).into()).await.is_err_and(is_taken) {
+            return true;
+        }
+    }
+    false
+}

@@ -5,7 +5,7 @@ mod listeners;
 mod ports;
 
 pub use self::{
-    connection::Connection,
-    listeners::{Address, Listeners},
+    connection::{Client, Connection},
+    listeners::{Address, Listeners, is_taken_on_localhost},
     ports::{PortRecord, TunnelId},
 };

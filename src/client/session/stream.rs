@@ -49,10 +49,10 @@ impl Stream {
         let (from_pod, mut to_pod) = tokio::io::split(tls);
         let (from_local, to_local) = tokio::io::split(local);
         let opened = Instant::now();
-        let (mut last_sent, mut last_received) = (None, None);
+        let (mut sent, mut received) = (Copied::default(), Copied::default());
         let mut client_had_closed = false;
         let upload = async {
-            let stop = copy(from_local, &mut to_pod, &mut last_sent).await;
+            let stop = copy(from_local, &mut to_pod, &mut sent).await;
             client_had_closed = stop != Stop::WriteFailed;
             let _ = to_pod.shutdown().await;
             // The download ends when the destination closes, which may be never.
@@ -63,19 +63,20 @@ impl Stream {
         };
         let ended = tokio::select! {
             ended = upload => ended,
-            ended = copy(from_pod, to_local, &mut last_received) => ended,
+            ended = copy(from_pod, to_local, &mut received) => ended,
         };
-        let idle = last_sent.max(last_received).unwrap_or(opened).elapsed();
+        let idle = sent.last.max(received.last).unwrap_or(opened).elapsed();
         // Envoy keeps a connection until both sides have closed it.
         let _ = timeout(HANDSHAKE_TIMEOUT, to_pod.shutdown()).await;
         drop((to_pod, in_use));
         let end = match (ended, forward.await.map_or(End::LinkLost, |outcome| outcome.end)) {
+            (Stop::WriteFailed, end @ (End::Undelivered | End::LinkLost)) => end,
             (Stop::WriteFailed, _) => End::ByClient,
             (Stop::Closed, _) => End::ByPod,
             (Stop::ReadFailed, End::LinkLost) => End::LinkLost,
             (Stop::ReadFailed, _) => End::PodError,
         };
-        Outcome { end, has_received: last_received.is_some(), client_had_closed, idle }
+        Outcome { end, has_received: received.last.is_some(), client_had_closed, idle, stalled: received.stalled }
     }
 }
 
@@ -86,12 +87,15 @@ enum Stop {
     WriteFailed,
 }
 
+#[derive(Default)]
+struct Copied {
+    last: Option<Instant>,
+    /// The longest write.
+    stalled: Duration,
+}
+
 /// Gives the side that ended first, which `tokio::io::copy` does not tell.
-async fn copy(
-    mut from: impl AsyncRead + Unpin,
-    mut to: impl AsyncWrite + Unpin,
-    last_copy: &mut Option<Instant>,
-) -> Stop {
+async fn copy(mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin, copied: &mut Copied) -> Stop {
     let mut buffer = vec![0; BUFFER_BYTES];
     loop {
         let length = match from.read(&mut buffer).await {
@@ -99,9 +103,10 @@ async fn copy(
             Ok(length) => length,
             Err(_) => return Stop::ReadFailed,
         };
-        *last_copy = Some(Instant::now());
+        let read = *copied.last.insert(Instant::now());
         if to.write_all(&buffer[..length]).await.is_err() || to.flush().await.is_err() {
             return Stop::WriteFailed;
         }
+        copied.stalled = copied.stalled.max(read.elapsed());
     }
 }

@@ -11,7 +11,7 @@ use tokio::{
 
 use super::{Directory, ProxyPod, ServedTunnel};
 use crate::{
-    client::forward::{End, Forward, Outcome},
+    client::forward::{End, Forward, MAX_STALL, Outcome},
     model::proxy::ADMIN_PORT,
     render::envoy::SERVING_PATH,
 };
@@ -19,8 +19,9 @@ use crate::{
 const STATS_PATH: &str = "/stats?filter=(membership_.*%7Cupstream_cx_.*)$";
 /// The baseline is a help, and must not hold up the start.
 const BASELINE_TIMEOUT: Duration = Duration::from_secs(2);
-/// How long to ask Envoy over a link that may be dead.
-const QUICK_STATS: Duration = Duration::from_secs(5);
+/// How long to ask over a link that may be dead. It is less than `connect` waits after its command has exited.
+const LINK_LOST_TIMEOUT: Duration = Duration::from_secs(4);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 const LINK_LOST: &str = "the link to the API server was lost; check your network, and connect again";
 const MAX_BASELINE_PODS: usize = 8;
 /// Envoy's defaults.
@@ -153,13 +154,25 @@ impl Diagnoser {
                 "a connection was closed after the Tunnel's idleTimeout of {} without traffic; raise or remove that",
                 humantime::format_duration(timeout)
             )),
+            End::Undelivered => failed("the last bytes that a client sent may not have arrived".into()),
+            End::ByPod | End::PodError if outcome.stalled >= MAX_STALL.mul_f32(0.9) => {
+                failed(format!("a connection was closed, as its client took nothing of a reply for {MAX_STALL:?}"))
+            }
+            End::LinkLost => {
+                let cause = async {
+                    match pod_problem(directory, pod).await {
+                        Some(problem) => failed(problem),
+                        None if outcome.has_received => failed(LINK_LOST.into()),
+                        None => without_reply.await,
+                    }
+                };
+                timeout(LINK_LOST_TIMEOUT, cause).await.unwrap_or_else(|_| failed(LINK_LOST.into()))
+            }
             End::ByPod if outcome.has_received => {
                 let problems = tokio::join!(pod_problem(directory, pod), self.cause_of_cut(directory, target, pod));
                 problems.0.or(problems.1).map_or(Verdict::Whole, failed)
             }
             _ if let Some(problem) = pod_problem(directory, pod).await => failed(problem),
-            End::LinkLost if outcome.has_received => failed(LINK_LOST.into()),
-            End::LinkLost => timeout(QUICK_STATS, without_reply).await.unwrap_or_else(|_| failed(LINK_LOST.into())),
             End::PodError if outcome.has_received => failed(format!("its pod {} reset a connection", pod.name)),
             End::ByPod | End::PodError => without_reply.await,
         }
@@ -168,7 +181,7 @@ impl Diagnoser {
     /// What, other than the destination, may have closed a connection in the middle of a reply.
     async fn cause_of_cut(&self, directory: &Directory, target: &ServedTunnel, pod: &ProxyPod) -> Option<String> {
         // The pod's status is seconds behind a crash.
-        let is_serving = timeout(QUICK_STATS, self.get(pod, SERVING_PATH));
+        let is_serving = timeout(PROBE_TIMEOUT, self.get(pod, SERVING_PATH));
         match tokio::join!(directory.target(&target.route.name), is_serving) {
             (Err(error), _) => Some(format!("a connection was closed, and the Tunnel is not ready: {error}")),
             (Ok(now), _) if now != *target => Some("a connection was closed, as the Tunnel was changed".into()),
@@ -195,7 +208,7 @@ impl Diagnoser {
         let reset = match outcome.end {
             End::LinkLost => Some(LINK_LOST.into()),
             End::PodError => Some(format!("its pod {} does not take the connection; {doctor}", pod.name)),
-            End::ByClient | End::AfterHalfClose(_) | End::ByPod => None,
+            End::ByClient | End::AfterHalfClose(_) | End::Undelivered | End::ByPod => None,
         };
         let Ok(stats) = self.stats(pod).await else {
             return Verdict::Failed(

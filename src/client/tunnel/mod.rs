@@ -1,5 +1,6 @@
 //! Carries local connections to a Tunnel, each over a port-forward of its own.
 
+mod connections;
 mod diagnosis;
 mod nodes;
 mod notices;
@@ -12,16 +13,15 @@ use futures::TryFutureExt;
 use kube::Client;
 use tokio::{
     net::TcpListener,
-    time::{Instant, sleep, timeout},
+    time::{Instant, sleep},
 };
-use tokio_util::task::TaskTracker;
 
+use self::{connections::Connections, nodes::Nodes, notices::Notices};
 pub use self::{
     diagnosis::{Diagnoser, Verdict},
     notices::Notice,
     route::{Directory, ProxyPod, ServedTunnel, is_usable},
 };
-use self::{nodes::Nodes, notices::Notices};
 use super::{
     api_server::ApiServer,
     forward::{End, Forward},
@@ -33,8 +33,6 @@ use crate::{model::destination::Destination, platform::client_socket::SocketStat
 /// How long to wait for a Tunnel or a Session by default. It is longer than the default `envoy.unconfirmedAfter`.
 pub const READY_TIMEOUT: &str = "2m";
 const RETRY: Duration = Duration::from_millis(250);
-/// For the connections of a command that has exited. It passes only if another program holds one open.
-const FINISH_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A failure that waiting does not cure.
 #[derive(Debug, thiserror::Error)]
@@ -65,7 +63,7 @@ pub struct Dialer {
     diagnoser: Diagnoser,
     nodes: Nodes,
     notices: Notices,
-    connections: TaskTracker,
+    pub connections: Connections,
     /// How long to wait for a Tunnel to be ready.
     ready_timeout: Duration,
 }
@@ -79,7 +77,7 @@ impl Dialer {
             client,
             nodes: Nodes::default(),
             notices: Notices::new(show),
-            connections: TaskTracker::new(),
+            connections: Connections::default(),
             ready_timeout,
         }
     }
@@ -98,7 +96,7 @@ impl Dialer {
         let name = &binding.name;
         loop {
             match listener.accept().await.map(|(stream, address)| Connection::new(stream, address)) {
-                Ok(Ok(local)) => drop(self.connections.spawn(self.clone().carry(binding.clone(), local))),
+                Ok(Ok(local)) => self.connections.spawn(local.client, self.clone().carry(binding.clone(), local)),
                 // The client has already reset it.
                 Ok(Err(_)) => {}
                 Err(error) => {
@@ -107,12 +105,6 @@ impl Dialer {
                 }
             }
         }
-    }
-
-    /// Waits until what the clients sent last is delivered, and the causes of their failures are told.
-    pub async fn finish(&self) {
-        self.connections.close();
-        let _ = timeout(FINISH_TIMEOUT, self.connections.wait()).await;
     }
 
     async fn carry(self: Arc<Self>, binding: Arc<Binding>, mut local: Connection) {
@@ -139,7 +131,17 @@ impl Dialer {
         let client = local.client;
         let outcome = stream.relay(&mut local.stream, || client.state()).await;
         let was_cut_with_session = || session.as_deref().is_some_and(Held::is_ending);
-        if was_cut_with_session() || (outcome.has_received && client.state() == SocketState::Closed) {
+        let has_closed = client.state() == SocketState::Closed;
+        let has_lost_upload = has_closed && matches!(outcome.end, End::Undelivered | End::LinkLost);
+        let unanswered = (outcome.end == End::ByClient && !outcome.has_received).then(|| {
+            format!(
+                "{name}: {} sent nothing before its client gave up; run `tollgate doctor {name}`",
+                binding.destination
+            )
+        });
+        self.connections.remains.lock().has_lost_upload |= has_lost_upload;
+        self.connections.remains.lock().unanswered = unanswered;
+        if was_cut_with_session() || (outcome.has_received && has_closed && !has_lost_upload) {
             return;
         }
         // Otherwise the client waits for the verdict, which takes long over a link that is lost.
