@@ -19,6 +19,8 @@ tests:
       - {series: tollgate_fullest_proxy_ratio, values: 0.89x40}
       - {series: tollgate_settings_in_force, values: 1x40}
       - {series: 'tollgate_watches_failing{resource="pods"}', values: 0x9 1x5 0x24}
+      - {series: 'tollgate_notices_failing{notice_endpoint="a"}', values: 0x9 4x5 0x24}
+      - {series: 'tollgate_notice_endpoint_usable{notice_endpoint="a"}', values: 1x40}
     promql_expr_test:
       - {expr: 'count_over_time(ALERTS{alertstate="firing"}[40m])', eval_time: 40m, exp_samples: []}
 
@@ -37,6 +39,8 @@ tests:
       - {series: tollgate_fullest_proxy_ratio, values: 0.9x20}
       - {series: tollgate_settings_in_force, values: 0x20}
       - {series: 'tollgate_watches_failing{resource="pods"}', values: 1x20}
+      - {series: 'tollgate_notices_failing{notice_endpoint="a"}', values: 1x20}
+      - {series: 'tollgate_notice_endpoint_usable{notice_endpoint="b"}', values: 0x20}
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 20m
@@ -50,6 +54,7 @@ tests:
           - {labels: '{alertname="TollgateCertificateExpiring"}', value: 1}
           - {labels: '{alertname="TollgateProxyNearlyFull"}', value: 1}
           - {labels: '{alertname="TollgateSettingsNotInForce"}', value: 1}
+          - {labels: '{alertname="TollgateNoticesFailing"}', value: 2}
     alert_rule_test:
       - alertname: TollgateProxyNearlyFull
         eval_time: 20m

@@ -7,6 +7,7 @@ policy:
     - {namespaces: [policy-*], ports: [22]}
   requireSessions:
     - {name: production, namespaces: [policy-*], hosts: ["prod.*"], cidrs: [10.244.0.249]}
+    - {name: payments, namespaces: [policy-*], cidrs: [10.244.0.248], approval: required, reason: required}
   imagePrefixes: [localhost, docker.io/envoyproxy, "10.244.0.1:5000"]
 decorators:
   openshift: true

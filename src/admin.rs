@@ -30,6 +30,7 @@ pub struct Admin {
     waived: GaugeVec,
     failing_watches: GaugeVec,
     unreadable: GaugeVec,
+    notice_endpoints: GaugeVec,
     ports: Gauge,
     fullest: Gauge,
 }
@@ -70,6 +71,11 @@ impl Admin {
                 "tollgate_objects_unreadable",
                 "Watched objects with a part that is too large or too deep to read.",
                 &["resource"],
+            )?,
+            notice_endpoints: metrics.gauge(
+                "tollgate_notice_endpoint_usable",
+                "1 if the Secret has the URL and the key of this endpoint for notices.",
+                &["notice_endpoint"],
             )?,
             ports: metrics.single_gauge("tollgate_transit_ports_in_use", "Granted transit ports, over all Proxies.")?,
             fullest: metrics
@@ -112,6 +118,10 @@ impl Admin {
             self.waived.with_label_values(&[kind.name()]).set(cache.count(|object| object.waived) as f64);
         }
         self.count_sessions();
+        self.notice_endpoints.reset();
+        for (name, is_usable) in self.caches.notice_endpoints() {
+            self.notice_endpoints.with_label_values(&[name]).set(is_usable.into());
+        }
         let mut ports = HashMap::<_, usize>::new();
         for tunnel in tunnels.iter().filter(|tunnel| tunnel.current_grant().is_some()) {
             *ports.entry(&tunnel.proxy).or_default() += 1;

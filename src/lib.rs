@@ -25,6 +25,7 @@ mod platform;
 
 // From here down: no I/O, no async, no clock, no environment.
 mod plan;
+mod record;
 
 mod admission;
 mod delivery;

@@ -16,7 +16,7 @@ const LAYERS: [&[&str]; 12] = [
     &["config", "http"],
     &["runtime"],
     &["platform"],
-    &["plan"],
+    &["plan", "record"],
     &["admission", "delivery", "render", "status"],
     &["cloud"],
     &["model"],

@@ -1,6 +1,9 @@
 //! A sign-in plugin, over a day of `tollgate connect`.
 
-use std::time::Instant;
+use std::{
+    io::{Read, Write},
+    time::Instant,
+};
 
 use crate::support::{laptop::*, net::*, *};
 
@@ -65,4 +68,32 @@ fn a_plugin_runs_again_when_its_certificate_expires() {
         ensure(laptop.plugin_runs(), |now| *now > runs)
     });
     assert!(first.is_open());
+}
+
+#[test]
+fn a_review_that_says_no_does_not_stop_a_user_who_has_the_rights() {
+    let sandbox = Sandbox::new("advice").with_guarded_database("{}");
+    let laptop = Laptop::new(&sandbox, "--clusterrole admin");
+    // An access proxy that answers the reviews itself, and passes everything else on.
+    let mut api = Background::start("kubectl proxy --port 0");
+    let upstream = api.line_with("Starting to serve").rsplit(' ').next().unwrap().to_string();
+    let proxy = relay::serve(move |mut client| {
+        let head = relay::read_head(&mut client)?;
+        if head.contains("selfsubjectaccessreviews") {
+            client.read_exact(&mut vec![0; servers::header(&head, "content-length").unwrap().parse().unwrap()])?;
+            return client.write_all(
+                servers::response("201 Created", &json!({"spec": {}, "status": {"allowed": false}})).as_bytes(),
+            );
+        }
+        let mut server = std::net::TcpStream::connect(&upstream)?;
+        let is_upgrade = servers::header(&head, "upgrade").is_some();
+        server.write_all(
+            if is_upgrade { head } else { head.replacen("\r\n", "\r\nConnection: close\r\n", 1) }.as_bytes(),
+        )?;
+        relay::join(client, server)
+    });
+    let config =
+        laptop.write("config", laptop.kubeconfig(json!({"server": format!("http://{proxy}")}), json!({})).to_string());
+    assert_eq!(laptop.connect(&format!("db:0 --kubeconfig {config}")).connect().greeting, "db");
+    laptop.is_told("the Session may not work, as it seems that you may not create sessions");
 }

@@ -7,8 +7,7 @@ use std::sync::{
 
 use base64::{Engine, prelude::*};
 
-use super::servers::*;
-use crate::support::{laptop::*, relay::*, *};
+use crate::support::{laptop::*, relay::*, servers::*, *};
 
 struct Comparison {
     laptop: Laptop,
@@ -168,10 +167,11 @@ fn servers_and_proxies_are_reached_as_kubectl_reaches_them() {
     let mut api = Background::start("kubectl proxy --port 0");
     let upstream = api.line_with("Starting to serve").rsplit(' ').next().unwrap().to_string();
     let seen = parking_lot::Mutex::new(std::collections::HashSet::new());
-    let (url, certificate) = https(true, move |_, head| match seen.lock().insert(head.contains("tollgate/")) {
-        true => Ok(response("429 Too Many Requests\r\nRetry-After: 1", &json!({}))),
-        false => pass_on(&upstream, &head.replacen("/k8s/c-1", "", 1)),
-    });
+    let (url, certificate) =
+        https("127.0.0.1", true, move |_, head| match seen.lock().insert(head.contains("tollgate/")) {
+            true => Ok(response("429 Too Many Requests\r\nRetry-After: 1", &json!({}))),
+            false => pass_on(&upstream, &head.replacen("/k8s/c-1", "", 1)),
+        });
     let own = it.laptop.write("own.crt", certificate);
     it.cluster(json!({"server": format!("{url}/k8s/c-1"), "certificate-authority": own}), &[]);
     it.cluster(

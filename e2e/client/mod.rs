@@ -9,7 +9,6 @@ mod links;
 mod local_ports;
 mod oidc;
 mod replies;
-mod servers;
 mod signals;
 
 /// Below the ports that the kernel and `connect` choose, so that no other test has them on loopback.

@@ -7,8 +7,7 @@ use std::sync::{
 
 use base64::{Engine, prelude::*};
 
-use super::servers::*;
-use crate::support::{laptop::*, *};
+use crate::support::{laptop::*, servers::*, *};
 
 #[test]
 fn a_refreshed_token_is_saved_for_kubectl_and_for_other_commands_that_run_at_once() {

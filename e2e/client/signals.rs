@@ -26,8 +26,7 @@ fn a_hangup_ends_the_session_except_under_nohup_and_a_containers_first_process_s
     assert_eq!(under_nohup.exit_code(), Some(143));
 
     sandbox.user("alice", &["request"]);
-    let mut request = sandbox.start_connect(&["--as", "alice"]);
-    let name = request.line_with("ask an approver").rsplit(' ').next().unwrap().to_string();
+    let (request, name) = sandbox.request(&["--as", "alice"]);
     run(&format!("kill -HUP {}", request.child.id())).ok();
     sandbox.until(&format!("session/{name}"), |session| session["spec"]["ended"] == true);
 

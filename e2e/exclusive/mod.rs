@@ -2,6 +2,7 @@
 
 mod aws;
 mod certificates;
+mod cloud_users;
 mod dns;
 mod exposure;
 mod faults;
@@ -10,6 +11,7 @@ mod install;
 mod large_objects;
 mod load;
 mod nodes;
+mod notices;
 mod open_files;
 mod optional_apis;
 mod rights;

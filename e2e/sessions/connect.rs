@@ -17,6 +17,17 @@ fn one_command_reaches_postgresql_and_ends_its_session_however_it_exits() {
     let mut alice = Holder::of(sandbox.start_connect(&["--as", "alice", "--for", "1h", "--reason", "ticket 7"]));
     let is_tls = "select ssl from pg_stat_ssl where pid = pg_backend_pid()";
     assert_eq!(postgres.query(&alice.forward, is_tls), "t\n");
+    let as_the_database_saw_it =
+        postgres.query(&alice.forward, "select host(inet_client_addr()) || chr(58) || inet_client_port()");
+    let lines = eventually("both lines", || {
+        let lines = sandbox.access_log().into_iter().filter(|line| line["source"] == as_the_database_saw_it.trim());
+        ensure(Vec::from_iter(lines), |lines| lines.len() == 2)
+    });
+    assert!(lines.iter().all(|line| line["user"] == "alice"), "{lines:?}");
+    assert!(
+        lines[0]["time"] == lines[1]["time"] && text(&lines[0]["event_time"]) < text(&lines[1]["event_time"]),
+        "{lines:?}"
+    );
     let table = sandbox.kubectl("get sessions --no-headers").ok();
     assert_eq!(Vec::from_iter(table.split_whitespace().take(5)), [&alice.name, "alice", "db", "Active", "Loaded"]);
     let spec = sandbox.get(&alice.session)["spec"].take();
@@ -67,14 +78,14 @@ fn a_missing_verb_is_named_and_doctor_goes_as_far_as_the_user_may() {
     sandbox.user("bob", &["request"]);
     sandbox.user("carol", &[]);
     let refusal = run(&sandbox.tollgate("connect db --as carol")).refusal();
-    assert_contains(&refusal, &["for the verb connect on tunnels/db, or for request"]);
-    assert_contains(&run(&sandbox.tollgate("connect other --as alice")).refusal(), &["connect on tunnels/other"]);
+    assert_contains(&refusal, &["for the verb connect on Tunnel db, or for request"]);
+    assert_contains(&run(&sandbox.tollgate("connect other --as alice")).refusal(), &["connect on Tunnel other"]);
     assert_contains(
         &run(&sandbox.tollgate("connect db --as alice --for 13h")).refusal(),
         &["spec.duration: is longer than sessions.maxDuration"],
     );
     let all = run(&sandbox.tollgate("connect --all --as bob -- env"));
-    assert_contains(&all.stderr, &["db needs approval, so name that Tunnel", "tunnels/other"]);
+    assert_contains(&all.stderr, &["db needs approval, so name that Tunnel", "Tunnel other"]);
     assert!(all.stdout.contains("TOLLGATE_OPEN_PORT") && !all.stdout.contains("TOLLGATE_DB"));
 
     for (user, last) in [("carol", "session:fault"), ("bob", "session:skipped"), ("alice", "session destination")] {
@@ -117,6 +128,10 @@ fn a_request_waits_for_another_persons_approval() {
     assert_contains(&late, &["spec.approved: the request has lapsed or ended"]);
     let record = run(&format!("{TOLLGATE} session list -A --user alice")).ok();
     let line = record.lines().find(|line| line.contains(&alice.name)).unwrap();
+    let destination = text(&pending["spec"]["stamp"]["destination"]);
     let words = Vec::from_iter(line.split_whitespace().filter(|word| !word.ends_with('Z')));
-    assert_eq!(words, [&sandbox.name, &alice.name, "alice", "db", "Ended", "bob", "bob", "an", "outage"]);
+    assert_eq!(
+        words,
+        [&sandbox.name, &alice.name, "alice", "db", "Ended", "bob", "bob", &destination, "8h", "an", "outage"]
+    );
 }

@@ -10,6 +10,9 @@ fn removing_the_role_binding_ends_the_session_within_a_minute() {
     sandbox.kubectl("delete rolebinding alice").ok();
     hers.closes_within(60);
     sandbox.reason("session/alice", "Revoked", "lost the verb connect");
+    sandbox.patch("session/alice", json!({"spec": {"ended": true, "endNote": "I left"}}));
+    let listed = run(&sandbox.tollgate("session list -o json")).ok();
+    assert!(listed.contains("Revoked") && !listed.contains("I left"), "{listed}");
     assert!(his.is_open());
 }
 

@@ -5,6 +5,7 @@ pub mod net;
 pub mod postgres;
 pub mod relay;
 mod sandbox;
+pub mod servers;
 pub mod sessions;
 pub mod tollgate;
 

@@ -25,7 +25,11 @@ pub struct Relay {
 
 /// Serves each connection to a new loopback port on a thread, and gives the address.
 pub fn serve(handle: impl Fn(TcpStream) -> io::Result<()> + Send + Sync + 'static) -> String {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    serve_at("127.0.0.1", handle)
+}
+
+pub fn serve_at(host: &str, handle: impl Fn(TcpStream) -> io::Result<()> + Send + Sync + 'static) -> String {
+    let listener = TcpListener::bind((host, 0)).unwrap();
     let address = listener.local_addr().unwrap().to_string();
     let handle = Arc::new(handle);
     std::thread::spawn(move || {

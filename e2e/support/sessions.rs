@@ -47,6 +47,29 @@ impl Sandbox {
         Holder::of(self.start_connect(&["--as", user]))
     }
 
+    /// Runs `tollgate connect db` until it waits for approval, and gives the Session's name.
+    pub fn request(&self, arguments: &[&str]) -> (Background, String) {
+        let mut connect = self.start_connect(arguments);
+        let name = connect.line_with("ask an approver").rsplit(' ').next().unwrap().into();
+        (connect, name)
+    }
+
+    /// Waits until Tollgate's log has these events of a Session and no others, each as `EVENT ACTOR`.
+    #[track_caller]
+    pub fn logged(&self, session: &str, expected: &[&str]) -> Vec<Value> {
+        eventually("the record", || {
+            let log = tollgate::kubectl("logs -l app.kubernetes.io/name=tollgate --tail -1").result()?;
+            let lines = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+            let mut lines = Vec::from_iter(
+                lines.filter(|line| line["namespace"] == *self.name && text(&line["session"]).starts_with(session)),
+            );
+            let title = |line: &Value| format!("{} {}", text(&line["event"]), line["actor"].as_str().unwrap_or("-"));
+            lines.sort_by_key(|line| expected.iter().position(|wanted| *wanted == title(line)));
+            let titles = Vec::from_iter(lines.iter().map(title));
+            ensure(lines, |_| titles == expected).map_err(|_| titles.join(", "))
+        })
+    }
+
     /// The lines of the Proxies' logs that record a connection.
     pub fn access_log(&self) -> Vec<Value> {
         let log = self.kubectl("logs -l tollgate.dev/owner-kind=Proxy --tail -1").ok();
@@ -191,4 +214,9 @@ impl Drop for RawConnection {
     fn drop(&mut self) {
         let _ = self.client.wait();
     }
+}
+
+/// An RFC 3339 time, in Unix seconds.
+pub fn seconds(time: &Value) -> i64 {
+    text(time).parse::<k8s_openapi::jiff::Timestamp>().unwrap().as_second()
 }

@@ -30,6 +30,33 @@ spec:
   policyName: tollgate-connect
   validationActions: [Deny]
 ---
+# A Session's status says what has ended and what is on record, and a namespace's role with `*` could write it.
+# Tollgate is told apart by a right that no namespace can grant.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: tollgate-sessions
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [tollgate.dev]
+        apiVersions: ["*"]
+        resources: [sessions/status]
+        operations: [UPDATE]
+  validations:
+    - expression: authorizer.group('authorization.k8s.io').resource('subjectaccessreviews').check('create').allowed()
+      reason: Forbidden
+      message: only Tollgate writes a Session's status; to end the Session, set spec.ended
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: tollgate-sessions
+spec:
+  policyName: tollgate-sessions
+  validationActions: [Deny]
+---
 # Deleting a CRD deletes every object of its kind, and ktunnels' install file holds two of these.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

@@ -1,4 +1,4 @@
-# Tollgate fills in each caBundle. DELETE is not registered for our kinds, and an object that is being
+# Tollgate fills in each caBundle. No DELETE of our kinds depends on it, and an object that is being
 # deleted is sent only if its spec changes, so that removing a finalizer never waits on Tollgate.
 # The annotation stops AKS from editing each namespaceSelector.
 apiVersion: admissionregistration.k8s.io/v1
@@ -114,4 +114,17 @@ webhooks:
       - apiGroups: [""]
         apiVersions: [v1]
         resources: [namespaces]
+        operations: [DELETE]
+  # It only logs who deletes a Session.
+  - name: record.tollgate.dev
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    failurePolicy: Ignore
+    timeoutSeconds: 2
+    clientConfig:
+      service: {name: tollgate, namespace: tollgate-system, path: /validate}
+    rules:
+      - apiGroups: [tollgate.dev]
+        apiVersions: [v1alpha1]
+        resources: [sessions]
         operations: [DELETE]

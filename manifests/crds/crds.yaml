@@ -317,6 +317,9 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Ready")].reason
       name: Reason
       type: string
+    - jsonPath: .status.sessions.requires
+      name: Requires
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -402,10 +405,24 @@ spec:
                 description: Access by Sessions, which name a person and expire.
                 nullable: true
                 properties:
+                  approval:
+                    description: "`required` makes everyone wait for another person's approval, whatever verbs they have, and ends the Sessions that have none. Defaults to `optional`."
+                    enum:
+                    - required
+                    - optional
+                    nullable: true
+                    type: string
                   maxDuration:
                     description: >-
                       The longest Session, such as `1h`. It can only shorten `sessions.maxDuration`
                       in the settings.
+                    nullable: true
+                    type: string
+                  reason:
+                    description: "`required` refuses a Session without a reason. Defaults to `optional`."
+                    enum:
+                    - required
+                    - optional
                     nullable: true
                     type: string
                   required:
@@ -483,6 +500,26 @@ spec:
                   The full DNS name that `spec.host` first resolved as, and means until it is
                   edited. The policy judges its addresses, and Envoy dials it.
                 type: string
+              sessions:
+                description: If Sessions are required, what the spec and the settings together ask of them.
+                properties:
+                  maxDuration:
+                    description: The longest Session.
+                    type: string
+                  requires:
+                    description: "`Approval` if everyone must wait for it, and otherwise `Session`."
+                    enum:
+                    - Session
+                    - Approval
+                    type: string
+                  requiresReason:
+                    description: Whether a Session must have a reason.
+                    type: boolean
+                required:
+                - maxDuration
+                - requires
+                - requiresReason
+                type: object
               transitPort:
                 description: The port on the Proxy's pods that leads to the destination.
                 format: int32
@@ -1137,16 +1174,30 @@ spec:
         properties:
           spec:
             description: >-
-              What is asked for. After the request only `approved` and `ended` can change,
-              and only to true.
+              What is asked for. After the request it can only be approved, denied or ended,
+              each once.
             properties:
+              approvalNote:
+                description: With `approved`, the approver's reason. At most 500 characters.
+                type: string
               approved:
                 description: An approver sets it to true, which starts a Session that waits for approval.
+                type: boolean
+              approvedDuration:
+                description: With `approved`, a shorter time to grant than `duration`.
+                type: string
+              denied:
+                description: >-
+                  An approver sets it to true, which refuses a Session that waits for approval,
+                  and sets `ended`.
                 type: boolean
               duration:
                 description: >-
                   How long the Session lasts once it is active, such as `2h`. Defaults to
                   `sessions.defaultDuration` in the settings.
+                type: string
+              endNote:
+                description: With `denied` or `ended`, the reason for that. At most 500 characters.
                 type: string
               ended:
                 description: The holder or an approver sets it to true, which ends the Session.
@@ -1185,11 +1236,19 @@ spec:
                         description: The user's name.
                         type: string
                     type: object
+                  externalAuthorizer:
+                    description: Whether another authorizer than RBAC gave the holder the verb.
+                    type: boolean
                   needsApproval:
-                    description: Whether the holder had only the verb `request`.
+                    description: Whether the holder had only the verb `request`, or the Tunnel requires approval.
                     type: boolean
                   proxy:
                     description: The Tunnel's Proxy. Changing it ends the Session.
+                    type: string
+                  sealedExtra:
+                    description: >-
+                      What else the authenticator gave, encrypted, as it can hold credentials. Access
+                      reviews need it.
                     type: string
                   signature:
                     description: Shows that the Session passed admission.
@@ -1215,7 +1274,7 @@ spec:
                           items:
                             type: string
                           type: array
-                        description: Whatever else the authenticator gives.
+                        description: Only in a Session of format 2. See `sealedExtra`.
                         type: object
                       groups:
                         description: The groups at the time of the request.
@@ -1237,6 +1296,9 @@ spec:
           status:
             description: What Tollgate last saw of the Session.
             properties:
+              closedAt:
+                description: By when its last connection had closed.
+                type: string
               conditions:
                 description: Ready, whose reason says why a Session ended; and after the end, Closed.
                 items:
@@ -1276,6 +1338,18 @@ spec:
               expiresAt:
                 description: When it expires, or would have.
                 type: string
+              logged:
+                description: The events that are in Tollgate's log.
+                items:
+                  enum:
+                  - requested
+                  - approved
+                  - denied
+                  - started
+                  - ended
+                  - closed
+                  type: string
+                type: array
               observedGeneration:
                 description: The generation of the spec that this status describes.
                 format: int64
@@ -1291,6 +1365,28 @@ spec:
                 - Ending
                 - Ended
                 type: string
+              undelivered:
+                description: The notices that an endpoint has yet to accept.
+                items:
+                  properties:
+                    endpoint:
+                      description: Its name in the settings.
+                      type: string
+                    event:
+                      description: What has happened.
+                      enum:
+                      - requested
+                      - approved
+                      - denied
+                      - started
+                      - ended
+                      - closed
+                      type: string
+                  required:
+                  - endpoint
+                  - event
+                  type: object
+                type: array
             type: object
         title: Session
         type: object

@@ -225,6 +225,7 @@ impl Neighbours for Offline {
         let known = self.namespaces.get(namespace)?.tunnels.get(name)?;
         Some(session::SessionTunnel {
             revision: None,
+            requirements: Default::default(),
             uid: String::new(),
             proxy: known.proxy.clone(),
             tunnel: known.tunnel.clone().map(Arc::new),

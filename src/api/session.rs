@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::condition::Condition;
 
-/// What is asked for. After the request only `approved` and `ended` can change, and only to true.
+/// What is asked for. After the request it can only be approved, denied or ended, each once.
 #[derive(CustomResource, Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[kube(
     group = "tollgate.dev",
@@ -35,8 +35,17 @@ pub struct SessionSpec {
     pub reason: Option<String>,
     /// An approver sets it to true, which starts a Session that waits for approval.
     pub approved: Option<bool>,
+    /// With `approved`, a shorter time to grant than `duration`.
+    #[serde(default, deserialize_with = "super::duration::text")]
+    pub approved_duration: Option<String>,
+    /// With `approved`, the approver's reason. At most 500 characters.
+    pub approval_note: Option<String>,
+    /// An approver sets it to true, which refuses a Session that waits for approval, and sets `ended`.
+    pub denied: Option<bool>,
     /// The holder or an approver sets it to true, which ends the Session.
     pub ended: Option<bool>,
+    /// With `denied` or `ended`, the reason for that. At most 500 characters.
+    pub end_note: Option<String>,
     /// What admission found out. Whatever a client sends here is replaced.
     pub stamp: Option<Stamp>,
 }
@@ -46,9 +55,15 @@ pub struct SessionSpec {
 pub struct Stamp {
     /// The holder, as the API server knew them.
     pub user: User,
+    /// What else the authenticator gave, encrypted, as it can hold credentials. Access reviews need it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sealed_extra: Option<String>,
+    /// Whether another authorizer than RBAC gave the holder the verb.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub external_authorizer: bool,
     /// When the request was made, in Unix seconds.
     pub time: i64,
-    /// Whether the holder had only the verb `request`.
+    /// Whether the holder had only the verb `request`, or the Tunnel requires approval.
     pub needs_approval: bool,
     /// The Tunnel's uid. A Tunnel that is created again inherits no Session.
     pub tunnel_uid: String,
@@ -80,7 +95,7 @@ pub struct User {
     /// The groups at the time of the request.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub groups: Vec<String>,
-    /// Whatever else the authenticator gives.
+    /// Only in a Session of format 2. See `sealedExtra`.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub extra: BTreeMap<String, Vec<String>>,
 }
@@ -106,11 +121,42 @@ pub struct SessionStatus {
     pub expires_at: Option<String>,
     /// When it ended. It is deleted `sessions.retain` later.
     pub ended_at: Option<String>,
+    /// By when its last connection had closed.
+    pub closed_at: Option<String>,
+    /// The events that are in Tollgate's log.
+    pub logged: Option<Vec<SessionEvent>>,
+    /// The notices that an endpoint has yet to accept.
+    pub undelivered: Option<Vec<Notice>>,
     /// The generation of the spec that this status describes.
     pub observed_generation: Option<i64>,
     /// Ready, whose reason says why a Session ended; and after the end, Closed.
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Option<Vec<Condition>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+pub struct Notice {
+    /// Its name in the settings.
+    pub endpoint: String,
+    /// What has happened.
+    pub event: SessionEvent,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum SessionEvent {
+    Requested,
+    Approved,
+    Denied,
+    Started,
+    Ended,
+    Closed,
+}
+
+impl std::fmt::Display for SessionEvent {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]

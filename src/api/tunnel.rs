@@ -20,6 +20,7 @@ use super::{condition::Condition, pod::Reference};
     printcolumn = r#"{"name":"Proxy","type":"string","jsonPath":".spec.proxy.name"}"#,
     printcolumn = r#"{"name":"Transit","type":"integer","jsonPath":".status.transitPort"}"#,
     printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#,
+    printcolumn = r#"{"name":"Requires","type":"string","jsonPath":".status.sessions.requires"}"#,
     printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
 )]
 #[serde(rename_all = "camelCase")]
@@ -61,6 +62,35 @@ pub struct TunnelSessions {
     /// The longest Session, such as `1h`. It can only shorten `sessions.maxDuration` in the settings.
     #[serde(default, deserialize_with = "super::duration::text")]
     pub max_duration: Option<String>,
+    /// `required` makes everyone wait for another person's approval, whatever verbs they have, and ends the Sessions
+    /// that have none. Defaults to `optional`.
+    pub approval: Option<Requirement>,
+    /// `required` refuses a Session without a reason. Defaults to `optional`.
+    pub reason: Option<Requirement>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Requirement {
+    Required,
+    Optional,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SessionsStatus {
+    /// `Approval` if everyone must wait for it, and otherwise `Session`.
+    pub requires: Requires,
+    /// Whether a Session must have a reason.
+    pub requires_reason: bool,
+    /// The longest Session.
+    pub max_duration: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+pub enum Requires {
+    Session,
+    Approval,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
@@ -100,6 +130,8 @@ pub struct TunnelStatus {
     pub endpoints: Option<Vec<String>>,
     /// With `expose.hostname`, the DNS name that the Tunnel holds. No other Tunnel can take it.
     pub hostname: Option<String>,
+    /// If Sessions are required, what the spec and the settings together ask of them.
+    pub sessions: Option<SessionsStatus>,
     /// The generation of the spec that this status describes.
     pub observed_generation: Option<i64>,
     /// Ready; with a health check, Reachable; and with `expose`, Exposed.

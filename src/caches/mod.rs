@@ -4,6 +4,7 @@ mod claims;
 mod cluster;
 pub mod ktunnels;
 mod neighbours;
+pub mod notices;
 mod owners;
 pub mod pods;
 pub mod records;
@@ -32,6 +33,7 @@ use kube::{
 
 use self::{
     cluster::NamespaceRecord,
+    notices::NoticeSecret,
     owners::{HistoryRecord, Owners},
     pods::{PodRecord, ReplicaSetRecord},
     records::{FunctionRecord, PoolRecord, ProxyName, ProxyRecord, TunnelRecord},
@@ -77,6 +79,9 @@ pub struct Caches {
     /// The one Secret `keys_secret`.
     pub keys: Arc<Cache<KeysRecord>>,
     pub keys_secret: Key,
+    /// The one Secret `notice_secret`.
+    pub notice_secrets: Arc<Cache<NoticeSecret>>,
+    notice_secret: Key,
     pub functions: Arc<Cache<FunctionRecord>>,
     pub node_pools: Arc<Cache<PoolRecord>>,
     pub nodes: Arc<Cache<Node>>,
@@ -122,7 +127,7 @@ fn resource<K: Resource<DynamicType = ()>>() -> ApiResource {
 }
 
 impl Caches {
-    /// `service` is Tollgate's own, and with `-sessions` names the Secret.
+    /// `service` is Tollgate's own, and with `-sessions` and `-notices` names the Secrets.
     pub fn new(client: &Client, service: &Key, current: &config::Current) -> Self {
         let settings = current.borrow().clone();
         let runtime = &settings.runtime;
@@ -158,6 +163,9 @@ impl Caches {
         let keys_secret = service.sibling(&format!("{}-sessions", service.name));
         let secret = Selection::named(Some(&keys_secret.namespace), &keys_secret.name);
         let keys = registry.add(resource::<Secret>(), secret, &[SESSION], KeysRecord::read);
+        let notice_secret = service.sibling(&format!("{}-notices", service.name));
+        let secret = Selection::named(Some(&notice_secret.namespace), &notice_secret.name);
+        let notice_secrets = registry.add(resource::<Secret>(), secret, &[], NoticeSecret::read);
         let functions = registry.add_kind(
             Kind::Function,
             selected(Kind::Function),
@@ -245,6 +253,8 @@ impl Caches {
             sessions,
             keys,
             keys_secret,
+            notice_secrets,
+            notice_secret,
             functions,
             node_pools,
             nodes,

@@ -75,6 +75,7 @@ impl Neighbours for Caches {
         Some(session::SessionTunnel {
             uid: record.stored.uid.to_string(),
             revision: record.sessions_revision,
+            requirements: record.requirements,
             proxy: record.proxy.name.to_string(),
             tunnel: record.tunnel.clone().filter(|_| !record.stored.is_terminating),
         })

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
+use serde::Deserialize;
+
 use super::stored::Stored;
 use crate::{
-    api::{Map, node_pool::Epoch},
+    api::{Map, node_pool::Epoch, tunnel::SessionsStatus},
     model::{
         destination::Destination,
         domain::Domain,
@@ -12,7 +14,7 @@ use crate::{
         function::{Function, expose::Claim},
         node_pool::NodePool,
         proxy::Proxy,
-        session::rules::{check_sessions_are_kept, sessions_revision},
+        session::rules::{Requirements, check_sessions_are_kept, sessions_revision},
         settings::{functions::Functions, runtime::Scope},
         tunnel::{
             Tunnel,
@@ -113,6 +115,8 @@ pub struct TunnelRecord {
     /// Whether the status says that it has the DNS name that the spec asks for.
     pub holds_hostname: bool,
     pub sessions_revision: Option<i64>,
+    /// What the status says that its Sessions must meet, if it is of this spec.
+    pub requirements: Requirements,
 }
 
 impl TunnelRecord {
@@ -140,6 +144,11 @@ impl TunnelRecord {
             status_names_proxy: object.status["proxy"].is_string(),
             withdrawn,
             sessions_revision: sessions_revision(&object),
+            requirements: SessionsStatus::deserialize(&object.status["sessions"])
+                .ok()
+                .filter(|_| !stored.status_is_stale)
+                .map(|status| Requirements::of_status(&status))
+                .unwrap_or_default(),
             ambiguities: (!ambiguities.is_empty()).then(|| ambiguities.to_string().into()),
             resolved_host: object.status["resolvedHost"].as_str().filter(|_| is_same_host).map(Arc::from),
             stored,

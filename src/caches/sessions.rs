@@ -20,6 +20,7 @@ use crate::{
     },
 };
 
+#[derive(Clone)]
 pub struct SessionRecord {
     pub stored: Stored,
     pub id: SessionId,

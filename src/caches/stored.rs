@@ -16,6 +16,7 @@ use crate::{
     status::conditions,
 };
 
+#[derive(Clone)]
 pub struct Stored {
     pub key: Key,
     pub uid: Box<str>,

@@ -4,6 +4,7 @@ mod check;
 mod cluster;
 mod connect;
 mod doctor;
+mod list;
 mod manifests;
 #[cfg(test)]
 mod reference;
@@ -45,9 +46,11 @@ enum Command {
     Serve(serve::Args),
     /// Admit manifests as a cluster would, without one.
     Check(check::Args),
+    /// Show the Tunnels that you can reach, and what each takes.
+    List(list::Args),
     /// Listen on local ports that lead to Tunnels.
     Connect(connect::Args),
-    /// List, approve and end Sessions.
+    /// List, approve, deny and end Sessions.
     #[command(subcommand)]
     Session(session::Command),
     /// Find the first fault on the way to a Tunnel, or in the install.
@@ -92,6 +95,7 @@ fn run_command() -> ExitCode {
     let result = match command {
         Command::Serve(args) => serve::run(args, &cluster),
         Command::Check(args) => Ok(check::run(&args, cluster.namespace.as_deref().unwrap_or("default"))),
+        Command::List(args) => block_on(stoppable(list::run(args, &cluster))),
         Command::Connect(args) => block_on(connect::run(args, &cluster)),
         Command::Session(command) => block_on(stoppable(session::run(command, &cluster))),
         Command::Doctor(args) => block_on(stoppable(doctor::run(args, &cluster))),

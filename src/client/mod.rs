@@ -1,10 +1,12 @@
 //! What the commands use to reach a cluster from a laptop.
 
+pub mod access;
 pub mod api_server;
 pub mod doctor;
 mod forward;
 pub mod kubeconfig;
 pub mod local;
+pub mod namespaces;
 pub mod permissions;
 pub mod session;
 pub mod tunnel;
@@ -19,4 +21,8 @@ pub fn explain(error: kube::Error) -> anyhow::Error {
         },
         other => anyhow::anyhow!(other.to_string()),
     }
+}
+
+fn is_forbidden(error: &kube::Error) -> bool {
+    matches!(error, kube::Error::Api(status) if status.code == 403)
 }

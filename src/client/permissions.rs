@@ -1,16 +1,14 @@
 //! Finds a missing permission at the start, and not at the first connection.
+//!
+//! A review's no is only advice: behind an access proxy it can come where the request itself would pass.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use futures::future::try_join_all;
 use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec};
 use kube::{Api, Client, api::PostParams};
 
-use super::explain;
-use crate::{
-    admission::rights::on_tunnel,
-    api::Kind,
-    model::session::{CONNECT, REQUEST},
-};
+use super::{explain, forward::Forward, tunnel::Directory};
+use crate::{api::Kind, model::proxy::ADMIN_PORT};
 
 /// A verb, and a resource with its subresource.
 pub type Right = (&'static str, &'static str);
@@ -23,23 +21,26 @@ pub const WATCH: [Right; 2] = [("watch", "tunnels"), ("watch", "pods")];
 const HOLD_SESSIONS: [Right; 4] =
     [("create", "sessions"), ("list", "sessions"), ("watch", "sessions"), ("patch", "sessions")];
 
-/// Fails unless the user may connect in the client's namespace.
+/// Fails if the user may not connect in the client's namespace.
 pub async fn check(client: &Client) -> Result<()> {
-    require(client, &[&READ_TUNNELS[..], &PORT_FORWARD].concat()).await
+    match require(client, &[&READ_TUNNELS[..], &PORT_FORWARD].concat()).await {
+        Err(advice) if try_rights(client).await.is_err() => Err(advice),
+        _ => Ok(()),
+    }
 }
 
-/// The verb by which the user may start a Session on a Tunnel. It fails if there is none.
-pub async fn session_verb(client: &Client, tunnel: &str) -> Result<&'static str> {
-    let namespace = client.default_namespace();
-    let may = |verb| is_allowed(client, on_tunnel(verb, namespace, tunnel));
-    match tokio::try_join!(may(CONNECT), may(REQUEST), require(client, &HOLD_SESSIONS))? {
-        (true, ..) => Ok(CONNECT),
-        (_, true, ()) => Ok(REQUEST),
-        _ => bail!(
-            "Tunnel {tunnel} requires a Session, and you may not start one; ask an admin of namespace {namespace} \
-             for the verb {CONNECT} on tunnels/{tunnel}, or for {REQUEST} to start one with approval"
-        ),
+async fn try_rights(client: &Client) -> Result<()> {
+    let directory = Directory::new(client.clone());
+    let (_, _, pods) = tokio::try_join!(directory.names(None), directory.record("any"), directory.pods())?;
+    match pods.iter().find(|pod| pod.is_serving && !pod.is_unreachable) {
+        Some(pod) => Forward::open(client, directory.namespace(), &pod.name, ADMIN_PORT).await.map(drop),
+        None => Ok(()),
     }
+}
+
+/// Fails if the user seems to lack a right that holding a Session takes, apart from the verb on its Tunnel.
+pub async fn advise_on_sessions(client: &Client) -> Result<()> {
+    require(client, &HOLD_SESSIONS).await
 }
 
 async fn require(client: &Client, rights: &[Right]) -> Result<()> {
@@ -72,7 +73,7 @@ pub async fn missing(client: &Client, namespace: &str, rights: &[Right]) -> Resu
     Ok(try_join_all(reviews).await?.into_iter().flatten().collect())
 }
 
-async fn is_allowed(client: &Client, attributes: ResourceAttributes) -> Result<bool> {
+pub async fn is_allowed(client: &Client, attributes: ResourceAttributes) -> Result<bool> {
     let spec = SelfSubjectAccessReviewSpec { resource_attributes: Some(attributes), ..Default::default() };
     let review = SelfSubjectAccessReview { spec, ..Default::default() };
     let review = Api::all(client.clone()).create(&PostParams::default(), &review).await.map_err(explain)?;

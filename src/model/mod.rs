@@ -16,4 +16,5 @@ pub mod selector;
 pub mod session;
 pub mod settings;
 pub mod span;
+pub mod text;
 pub mod tunnel;

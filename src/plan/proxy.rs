@@ -87,7 +87,7 @@ pub fn files(
         let destination = &route.tunnel.destination;
         let proxy_allows = proxy.allowed_destinations.as_deref();
         let attempt = Attempt { namespace, destination, resolution: None, proxy_allows };
-        settings.policy.address_filter(attempt, route.tunnel.sessions.is_some())
+        settings.policy.address_filter(attempt, route.tunnel.sessions.map(|_| route.requirements))
     };
     let sessions = keys.as_deref().map(|keys| envoy::SessionConfig { keys, control_name, accesses });
     let config = envoy::Config::new(routes, &filter, sessions, render::proxy::envoy_pod(proxy, settings, ipv6_cluster));

@@ -9,7 +9,7 @@ use crate::{
     delivery::RouteState,
     model::{
         fault::quote,
-        session::{MAX_PER_PROXY, MAX_PER_USER, Session, time_text},
+        session::{MAX_PER_PROXY, MAX_PER_USER, Session, rules::Requirements, time_text},
     },
     status::{
         conditions::{CLOSED, ConditionWriter, Finding, READY},
@@ -51,10 +51,7 @@ pub fn standing(facts: Facts) -> Standing {
     let Session { stamp, request } = &*session;
     let deadline = session.deadline(facts.approval_timeout);
     if let Some(end) = stamp.end.as_ref().filter(|end| end.time < deadline) {
-        return Standing::Ends(
-            Finding::no(Reason::Ended, format!("it was ended by {}", quote(&end.username))),
-            end.time,
-        );
+        return Standing::Ends(ended_by(&session, &end.username), end.time);
     }
     if facts.now >= deadline || request.is_ended {
         let finding = match session.start() {
@@ -63,6 +60,8 @@ pub fn standing(facts: Facts) -> Standing {
         };
         return Standing::Ends(finding, deadline.min(facts.now));
     }
+    let met = Requirements { approval: stamp.needs_approval, reason: request.has_reason() };
+    let lacks_something = facts.tunnel.as_ref().is_some_and(|target| !met.include(target.requirements));
     let is_same = |target: SessionTunnel| {
         let tunnel = target.tunnel.filter(|tunnel| tunnel.sessions.is_some());
         (&target.uid, target.revision, &target.proxy) == (&stamp.tunnel_uid, stamp.tunnel_revision, &stamp.proxy)
@@ -78,11 +77,20 @@ pub fn standing(facts: Facts) -> Standing {
         let message =
             format!("Tunnel {} was deleted, redirected or moved, or no longer requires Sessions", request.tunnel);
         ends(Reason::TunnelChanged, message)
+    } else if lacks_something {
+        ends(Reason::RequirementNotMet, format!("Tunnel {} now requires an approval or a reason", request.tunnel))
     } else if session.start().is_none() {
         Standing::Pending(session)
     } else {
         Standing::Active(session)
     }
+}
+
+pub fn ended_by(session: &Session, username: &str) -> Finding {
+    let decision = &session.request.decision;
+    let (reason, verb) = if decision.is_denied { (Reason::Denied, "denied") } else { (Reason::Ended, "ended") };
+    let note = Some(&decision.end_note).filter(|note| !note.is_empty()).map(|note| format!(": {note:?}"));
+    Finding::no(reason, format!("it was {verb} by {}{}", quote(username), note.unwrap_or_default()))
 }
 
 pub fn revoked(session: &Session) -> Finding {
@@ -107,6 +115,8 @@ pub struct Snapshot {
     pub route: RouteState,
     /// After its end: what has not confirmed that. `None` until the pods have been asked.
     pub unconfirmed: Option<Vec<String>>,
+    /// In Unix seconds.
+    pub now: i64,
 }
 
 /// The report's `ready` is for the Warning Event, so it is set only where something is wrong.
@@ -142,6 +152,8 @@ pub fn status(
             }
             let closed = closed(snapshot.unconfirmed.as_deref());
             set(CLOSED, &closed);
+            // Rounded up, so that nothing happened after it.
+            status.closed_at = (closed.is_true && status.started_at.is_some()).then(|| time_text(snapshot.now + 1));
             status.state = Some(if closed.is_true { SessionState::Ended } else { SessionState::Ending });
         }
     }

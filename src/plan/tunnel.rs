@@ -7,12 +7,16 @@ use serde_json::Value;
 
 use super::{Report, Verdict};
 use crate::{
-    api::{Kind, keys, tunnel::TunnelStatus},
+    api::{
+        Kind, keys,
+        tunnel::{Requires, SessionsStatus, TunnelStatus},
+    },
     cloud::provider,
     delivery::RouteState,
     model::{
         fault::Faults,
         node_pool::Node,
+        session::rules::Requirements,
         settings::Settings,
         tunnel::{
             Tunnel,
@@ -36,6 +40,7 @@ pub struct Snapshot {
     /// `spec.host` as it is written.
     pub host: Option<String>,
     pub ambiguities: Option<Box<str>>,
+    pub requirements: Requirements,
     pub settings: Arc<Settings>,
     pub verdict: Verdict,
     pub port: Port,
@@ -131,6 +136,11 @@ pub fn status(
     let was_served = snapshot.port.stored_grant().is_some() && was_served(&status, conditions.generation);
     let ready = snapshot.refusal().or(applied.failure).or_else(|| snapshot.readiness(was_served));
 
+    status.sessions = snapshot.tunnel.as_ref().and_then(|tunnel| tunnel.sessions).map(|rules| SessionsStatus {
+        requires: if snapshot.requirements.approval { Requires::Approval } else { Requires::Session },
+        requires_reason: snapshot.requirements.reason,
+        max_duration: humantime::format_duration(snapshot.settings.sessions.limit(rules).0).to_string(),
+    });
     let load_balancer = snapshot.load_balancer();
     let hostname = load_balancer.clone().and_then(Result::ok).and_then(|wanted| wanted.hostname.as_ref());
     status.hostname = hostname.map(|hostname| hostname.as_str().into());

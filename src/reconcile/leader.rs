@@ -6,7 +6,7 @@ use kube::Client;
 use prometheus::Gauge;
 use tokio_util::sync::CancellationToken;
 
-use super::{Context, resolver::Resolver};
+use super::{Context, resolver::Resolver, session::NoticeMetrics};
 use crate::{
     caches::{Caches, ktunnels},
     config,
@@ -20,6 +20,7 @@ pub struct Leader {
     pub(super) ipv6: bool,
     pub(super) own_namespace: Arc<str>,
     pub(super) resolver: Arc<Resolver>,
+    pub(super) notice_metrics: NoticeMetrics,
     metrics: ControllerMetrics,
     leading: Gauge,
     waiting: Gauge,
@@ -41,6 +42,7 @@ impl Leader {
             ipv6,
             resolver: Resolver::from_system(&own_namespace)?.into(),
             own_namespace: own_namespace.into(),
+            notice_metrics: NoticeMetrics::new(metrics)?,
             metrics: ControllerMetrics::new(metrics)?,
             leading: metrics.single_gauge("tollgate_leader", "1 on the replica that holds the Lease.")?,
             waiting: metrics

@@ -45,6 +45,7 @@ use crate::{
 
 /// Lookups and polls spend their time waiting, and one that hangs should not delay the rest.
 const WAITING_WORKERS: NonZeroUsize = NonZeroUsize::new(128).unwrap();
+const NOTICE_WORKERS: NonZeroUsize = NonZeroUsize::new(32).unwrap();
 
 /// What the controllers share. A new one is made for each term as leader, as another leader makes its memory stale.
 struct Context {
@@ -61,12 +62,15 @@ struct Context {
     grants: tunnel::Grants,
     warnings: warnings::Warnings,
     events: events::Events,
+    ends: Arc<session::Ends>,
+    outbox: session::Outbox,
 }
 
 impl Context {
     fn new(leader: &Leader) -> Self {
         let lookups = Arc::<tunnel::Lookups>::default();
         let deliveries = Arc::<proxy::Deliveries>::default();
+        let ends = Arc::<session::Ends>::default();
         Self {
             client: leader.client.clone(),
             caches: leader.caches.clone(),
@@ -74,12 +78,14 @@ impl Context {
             ipv6: leader.ipv6,
             own_namespace: leader.own_namespace.clone(),
             resolver: leader.resolver.clone(),
-            wake: Wake::new(leader.caches.clone(), lookups.clone(), deliveries.clone()),
+            wake: Wake::new(leader.caches.clone(), lookups.clone(), deliveries.clone(), ends.clone()),
+            ends,
             deliveries,
             lookups,
             grants: Default::default(),
             warnings: Default::default(),
             events: events::Events::new(leader.client.clone()),
+            outbox: session::Outbox::new(leader.notice_metrics.clone()),
         }
     }
 
@@ -101,6 +107,11 @@ async fn run(context: Arc<Context>, metrics: &ControllerMetrics) {
         wake.add_for_kind(Kind::NodePool, node_pool::NodePoolController { context: context() }, &runtime, metrics),
         wake.add_for_kind(Kind::Session, session::SessionController::new(context()), &runtime, metrics),
         wake.add(session::KeysController { context: context() }, Tuning::default(), metrics),
+        wake.add(
+            session::NoticeController { context: context() },
+            Tuning { workers: NOTICE_WORKERS, ..Tuning::default() },
+            metrics,
+        ),
         wake.add(tunnel::LookupController { context: context() }, waiting(), metrics),
         wake.add(proxy::PodsController::new(context()), waiting(), metrics),
         wake.add(warnings::WarningController::new(context()), Tuning::default(), metrics),

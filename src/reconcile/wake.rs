@@ -10,7 +10,7 @@ use parking_lot::RwLock;
 
 use super::{
     proxy::{Deliveries, PodsController},
-    session::KeysController,
+    session::{Ends, KeysController, NoticeController},
     tunnel::{LookupController, Lookups},
     warnings::WarningController,
 };
@@ -49,6 +49,7 @@ const FUNCTION: To = To::Kind(Kind::Function);
 const NODE_POOL: To = To::Kind(Kind::NodePool);
 const SESSION: To = To::Kind(Kind::Session);
 const KEYS: To = To::Named(KeysController::NAME);
+const NOTICES: To = To::Named(NoticeController::NAME);
 const LOOKUP: To = To::Named(LookupController::NAME);
 const DELIVERY: To = To::Named(PodsController::NAME);
 const WARNINGS: To = To::Named(WarningController::NAME);
@@ -59,6 +60,7 @@ pub struct Wake {
     lookups: Arc<Lookups>,
     deliveries: Arc<Deliveries>,
     queues: Arc<RwLock<HashMap<To, Arc<Queue>>>>,
+    ends: Arc<Ends>,
 }
 
 /// The events that controllers raise.
@@ -68,6 +70,7 @@ impl Wake {
         for tunnel in self.caches.tunnels_to(host) {
             self.queue(TUNNEL, [tunnel.stored.key.clone()]);
             self.queue(PROXY, tunnel.current_grant().map(|_| tunnel.proxy.clone()));
+            self.all_sessions_changed(&tunnel.proxy);
         }
     }
 
@@ -94,6 +97,20 @@ impl Wake {
 
     fn all_sessions_changed(&self, proxy: &Key) {
         self.queue(SESSION, self.caches.sessions_of(proxy).iter().map(|session| session.stored.key.clone()));
+    }
+
+    /// Each is an endpoint and a Session's uid.
+    pub fn notices_queued(&self, queues: Vec<Key>) {
+        self.queue(NOTICES, queues);
+    }
+
+    pub fn notice_settled(&self, session: Key) {
+        self.queue(SESSION, [session]);
+    }
+
+    /// The Session's controller has decided an end that the caches do not show.
+    pub fn session_ended(&self, proxy: &Key) {
+        self.queue(PROXY, [proxy.clone()]);
     }
 
     pub fn warning_changed(&self, owner: &Owner) {
@@ -179,7 +196,18 @@ impl Wake {
     }
 
     fn session_changed(&self, key: &Key, old: Option<&SessionRecord>, new: Option<&SessionRecord>) {
+        if let Some(deleted) = old.filter(|old| new.is_none_or(|new| new.id != old.id)) {
+            self.ends.note_deleted(deleted);
+        }
         self.queue(SESSION, [key.clone()]);
+        // A request that is seen late can put a later one past its user's limit.
+        if let Some(new) = new.filter(|_| old.is_none()) {
+            let others = new.proxy.iter().flat_map(|proxy| self.caches.sessions_of(proxy));
+            self.queue(
+                SESSION,
+                others.filter(|other| other.username == new.username).map(|other| other.stored.key.clone()),
+            );
+        }
         if differ(old, new, |record| (&record.id, &record.session, record.has_ended(), record.stored.is_terminating)) {
             old.filter(|old| !old.has_ended())
                 .iter()
@@ -286,8 +314,8 @@ impl Wake {
 }
 
 impl Wake {
-    pub fn new(caches: Arc<Caches>, lookups: Arc<Lookups>, deliveries: Arc<Deliveries>) -> Self {
-        Self { caches, lookups, deliveries, queues: Arc::default() }
+    pub fn new(caches: Arc<Caches>, lookups: Arc<Lookups>, deliveries: Arc<Deliveries>, ends: Arc<Ends>) -> Self {
+        Self { caches, lookups, deliveries, queues: Arc::default(), ends }
     }
 
     /// Adds the controller of one of our kinds, and gives the task that runs it.

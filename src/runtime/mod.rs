@@ -12,10 +12,13 @@ pub mod lease;
 pub mod metrics;
 mod ownership;
 pub mod packed;
+pub mod proxy;
 pub mod queue;
 pub mod raw;
+pub mod record;
 pub mod response;
 mod split;
+pub mod web;
 pub mod write;
 
 use std::{fmt, sync::Arc};

@@ -21,6 +21,7 @@ const DICTIONARY: &[u8] = br#"
 "#;
 
 /// Compressed JSON text: about a third of the text, and a thirtieth of the parsed tree.
+#[derive(Clone)]
 pub struct Packed(Box<[u8]>);
 
 impl Packed {

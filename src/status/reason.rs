@@ -31,7 +31,7 @@ pub enum Reason {
     /// The Proxy's ConfigMap is full, or 3,000 of its ports are in use or were freed within a day. Add a Proxy and move the Tunnel to it.
     /// A Session that finds no room ends.
     ProxyFull,
-    /// The Session's holder has only the verb `request`. Someone with `approve` must run `tollgate session approve`.
+    /// The Session's holder has only the verb `request`, or its Tunnel requires approval. Someone with `approve` must run `tollgate session approve`.
     AwaitingApproval,
     /// Envoy has not loaded the Session yet. If it lasts, see whether its Tunnel is Ready.
     SessionNotLoaded,
@@ -45,6 +45,8 @@ pub enum Reason {
     Revoked,
     /// The Session's Tunnel is not the one that it was started for. Run `tollgate connect` again for another.
     TunnelChanged,
+    /// The Session's Tunnel has come to require an approval or a reason, which it lacks. Run `tollgate connect` again.
+    RequirementNotMet,
     /// The Session's Proxy has left `runtime.scope`, or will at the next restart, which ends its Sessions. Bring it back into scope.
     OutOfScope,
     /// Tollgate's webhook configuration was deleted, as by an uninstall, which ends every Session.
@@ -109,6 +111,7 @@ pub enum Reason {
     /// A stored Tunnel has a duration with the unit `M`, which is served as minutes. Write `m`, or use days.
     AmbiguousDuration,
     /// The policy refuses the destination, the image or the host. The message names the rule.
+    /// Of a Session: an approver has refused it, and the message says who and why.
     Denied,
     /// The host resolves to an address that the policy refuses. The Tunnel returns once the answer changes.
     ResolvesToDenied,

@@ -47,6 +47,10 @@ impl<'a> Answer<'a> {
         Self { uid, status: Some(json!({"code": code, "message": message})), ..Self::default() }
     }
 
+    pub fn refusal(&self) -> Option<&str> {
+        self.status.as_ref()?["message"].as_str()
+    }
+
     pub fn result(&self) -> &'static str {
         match &self.status {
             None => "allowed",

@@ -3,6 +3,7 @@
 mod answer;
 mod body;
 mod install;
+mod record;
 mod review;
 
 use std::{
@@ -163,6 +164,10 @@ impl Webhook {
         {
             return Answer::allow(&review.uid, self.decorate_func_object(review));
         }
+        if (&*review.kind.kind, &*review.operation) == (Kind::Session.name(), "DELETE") {
+            self.record_deletion(review);
+            return Answer::allow(&review.uid, Vec::new());
+        }
         if hook == Hook::Validate && (review.operation == "DELETE" || review.kind.kind == "ConfigMap") {
             return self.judge_install(review);
         }
@@ -171,6 +176,9 @@ impl Webhook {
             return Answer::allow(&review.uid, Vec::new());
         };
         let answer = self.admit(hook, kind, review).await;
+        if let (Kind::Session, "CREATE", Some(why)) = (kind, operation, answer.refusal()) {
+            Self::record_refusal(review, why);
+        }
         let name = if hook == Hook::Mutate { "mutate" } else { "validate" };
         self.admissions.with_label_values(&[name, kind.name(), operation, answer.result()]).inc();
         self.duration.with_label_values(&[name, kind.name()]).observe(started.elapsed().as_secs_f64());
@@ -236,10 +244,16 @@ impl Webhook {
     ) -> Result<(Vec<Operation>, Verdict), Error> {
         let keys = self.caches.session_keys().ok_or_else(|| Error::NoKeys(self.caches.keys_secret.to_string()))?;
         let user = review.user_info.whole();
-        let (tunnel, verbs) = session::verbs_to_review(object, old);
-        let verb =
-            access::first_verb(&self.client, &user, verbs, |verb| on_tunnel(verb, &review.namespace, tunnel)).await?;
-        let caller = Caller { user: &user, verb, key: &keys.signing, now: Timestamp::now().as_second() };
+        let (tunnel, verbs) = session::verbs_to_review(&user, &keys.signing, object, old);
+        let rights = verbs.iter().map(|verb| on_tunnel(verb, &review.namespace, tunnel)).collect();
+        let allowed = access::first_allowed(&self.client, &user, rights).await?;
+        let caller = Caller {
+            user: &user,
+            verb: allowed.map(|allowed| verbs[allowed.index]),
+            has_external_authorizer: allowed.is_some_and(|allowed| !allowed.is_by_rbac),
+            key: &keys.signing,
+            now: Timestamp::now().as_second(),
+        };
         Ok(self.judge(hook, Kind::Session, review, object, old, Some(&caller))?)
     }
 

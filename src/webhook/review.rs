@@ -101,6 +101,8 @@ pub struct RawObject<'a> {
 struct RawMetadata<'a> {
     name: Option<String>,
     generate_name: Option<String>,
+    #[serde(borrow)]
+    uid: Option<Cow<'a, str>>,
     deletion_timestamp: Option<IgnoredAny>,
     owner_references: Option<Vec<IgnoredAny>>,
     finalizers: Option<Vec<IgnoredAny>>,
@@ -176,7 +178,11 @@ impl RawObject<'_> {
         parse::<Map>("data", self.data, MAX_SPEC_BYTES).ok()?.remove("config.yaml")
     }
 
-    fn spec(&self) -> Result<Value, Fault> {
+    pub fn uid(&self) -> Option<&str> {
+        self.metadata.uid.as_deref()
+    }
+
+    pub fn spec(&self) -> Result<Value, Fault> {
         parse("spec", self.spec, MAX_SPEC_BYTES)
     }
 }

@@ -83,3 +83,11 @@ groups:
         annotations:
           summary: Tollgate is not using its current settings file.
           description: The file was refused, and new pods will not start, or it needs a restart. The log says which.
+
+      - alert: TollgateNoticesFailing
+        expr: max by (namespace, notice_endpoint) (tollgate_notices_failing) > 0 or max by (namespace, notice_endpoint) (tollgate_notice_endpoint_usable) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Notices of Sessions do not reach the endpoint {{ $labels.notice_endpoint }}.
+          description: Approvers may not hear of requests. Tollgate's log has the cause, and notices are kept for 72 hours.

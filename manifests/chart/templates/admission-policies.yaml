@@ -29,6 +29,33 @@ metadata:
 spec:
   policyName: {{ .Release.Name }}-connect
   validationActions: [Deny]
+---
+# A Session's status says what has ended and what is on record, and a namespace's role with `*` could write it.
+# Tollgate is told apart by a right that no namespace can grant.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  {{- include "tollgate.named" (list $ "-sessions") | nindent 2 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [tollgate.dev]
+        apiVersions: ["*"]
+        resources: [sessions/status]
+        operations: [UPDATE]
+  validations:
+    - expression: authorizer.group('authorization.k8s.io').resource('subjectaccessreviews').check('create').allowed()
+      reason: Forbidden
+      message: only Tollgate writes a Session's status; to end the Session, set spec.ended
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  {{- include "tollgate.named" (list $ "-sessions") | nindent 2 }}
+spec:
+  policyName: {{ .Release.Name }}-sessions
+  validationActions: [Deny]
 {{- if .Values.crds }}
 ---
 # Deleting a CRD deletes every object of its kind, and ktunnels' install file holds two of these.

@@ -77,3 +77,16 @@ rules:
   - apiGroups: [tollgate.dev]
     resources: [sessions]
     verbs: [get, list, watch, create, patch]
+---
+# For whoever approves, denies and ends Sessions. It gives no way to a database.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "tollgate.named" (list $ "-approve") | nindent 2 }}
+rules:
+  - apiGroups: [ktunnels.int128.github.io]
+    resources: [tunnels]
+    verbs: [get, list, approve]
+  - apiGroups: [tollgate.dev]
+    resources: [sessions]
+    verbs: [get, list, watch, patch]

@@ -111,3 +111,16 @@ webhooks:
         apiVersions: [v1]
         resources: [namespaces]
         operations: [DELETE]
+  # It only logs who deletes a Session.
+  - name: record.tollgate.dev
+    admissionReviewVersions: [v1]
+    sideEffects: NoneOnDryRun
+    failurePolicy: Ignore
+    timeoutSeconds: 2
+    clientConfig:
+      service: {name: {{ .Release.Name | quote }}, namespace: {{ .Release.Namespace | quote }}, path: /validate}
+    rules:
+      - apiGroups: [tollgate.dev]
+        apiVersions: [v1alpha1]
+        resources: [sessions]
+        operations: [DELETE]

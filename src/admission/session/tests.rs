@@ -1,5 +1,7 @@
 use proptest::prelude::*;
 
+use serde_json::Value;
+
 use super::*;
 use crate::{
     admission::{offline::Offline, patch},
@@ -23,7 +25,7 @@ fn with_request<T>((username, verb): Who, now: i64, old: Option<&Object>, work: 
         kind: Kind::Session,
         namespace: "dev",
         user: Some(username),
-        caller: Some(&Caller { user: &user, verb, key: &session_keys().signing, now }),
+        caller: Some(&Caller { user: &user, verb, has_external_authorizer: false, key: &session_keys().signing, now }),
         old,
         settings: &Settings::default(),
         neighbours: &neighbours,
@@ -60,6 +62,50 @@ fn a_sessions_time_starts_with_its_approval_and_defaults_to_what_the_tunnel_allo
     let approve = |now| send(APPROVER, now, Some(&pending), &with(&pending, "approved", true));
     assert_eq!(expiry(&approve(START + 3599).unwrap()), Some(START + 3599 + 7200));
     assert!(approve(START + 3600).unwrap_err().starts_with("spec.approved: the request has lapsed"));
+}
+
+#[test]
+fn a_decision_is_made_once_by_another_person_and_grants_no_more_than_was_asked() {
+    let pending = pending();
+    let decide = |who, old: &Object, patch: Value| {
+        let mut new = old.clone();
+        json_patch::merge(&mut new.spec, &patch);
+        send(who, START, Some(old), &new)
+    };
+    let approved = decide(APPROVER, &pending, json!({"approved": true, "approvedDuration": "10m"})).unwrap();
+    assert_eq!(Session::read("a", &approved.spec).unwrap().expiry(), Some(START + 600));
+    let denied = decide(APPROVER, &pending, json!({"denied": true, "endNote": "no"})).unwrap();
+    assert_eq!([&denied.spec["ended"], &denied.spec["stamp"]["end"]["username"]], [&json!(true), &json!("bob")]);
+    let holder = ("alice", None);
+    for (who, old, patch, refusal) in [
+        (
+            APPROVER,
+            &pending,
+            json!({"approved": true, "approvedDuration": "3h"}),
+            "spec.approvedDuration: is longer than",
+        ),
+        (
+            APPROVER,
+            &pending,
+            json!({"approved": true, "approvedDuration": "1s"}),
+            "spec.approvedDuration: is too short",
+        ),
+        (APPROVER, &pending, json!({"approved": true, "denied": true}), "spec.denied: cannot be set with"),
+        (APPROVER, &pending, json!({"denied": true, "endNote": "x".repeat(501)}), "spec.endNote: is too long"),
+        (APPROVER, &approved, json!({"denied": true}), "spec.denied: the Session waits for no approval"),
+        (APPROVER, &denied, json!({"approved": true}), "spec.approved: the request has lapsed or ended"),
+        (holder, &approved, json!({"approvedDuration": null}), "spec.approvedDuration: can be written only as"),
+        (holder, &pending, json!({"approvalNote": "fine"}), "spec.approvalNote: can be written only as"),
+        (holder, &denied, json!({"endNote": "yes"}), "spec.endNote: can be written only as spec.ended"),
+        (holder, &denied, json!({"denied": false}), "spec.denied: can only be set to true"),
+        (holder, &pending, json!({"denied": true}), "spec.denied: the request is your own"),
+        (("carol", None), &pending, json!({"denied": true}), "spec.denied: the Session is not yours"),
+    ] {
+        let found = decide(who, old, patch).unwrap_err();
+        assert!(found.starts_with(refusal), "{found}");
+    }
+    let forged = send(ALICE, START, None, &with(&asking(), "approvalNote", "fine")).unwrap_err();
+    assert!(forged.starts_with("spec.approvalNote: cannot be set on a new Session"));
 }
 
 #[test]

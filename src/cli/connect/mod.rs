@@ -42,9 +42,10 @@ pub struct Args {
     /// The Tunnels with these labels.
     #[arg(short = 'l', long, group = "which", value_parser = |text: &str| LabelSelector::try_from(text.to_string()))]
     selector: Option<LabelSelector>,
-    /// How long to wait for a Tunnel to be ready, at the start and for each new connection.
-    #[arg(long, value_name = "DURATION", default_value = READY_TIMEOUT, value_parser = super::duration)]
-    timeout: Duration,
+    /// How long to wait for a Tunnel to be ready, at the start and for each new connection, and for approval.
+    /// Defaults to 2m, and for approval to as long as the request lasts.
+    #[arg(long, value_name = "DURATION", value_parser = super::duration)]
+    timeout: Option<Duration>,
     /// How long a Session lasts, where a Tunnel requires one. Defaults to the cluster's sessions.defaultDuration.
     #[arg(long = "for", value_name = "DURATION", value_parser = super::duration)]
     duration: Option<Duration>,
@@ -88,7 +89,7 @@ pub async fn run(args: Args, cluster: &cluster::Flags) -> Result<ExitCode> {
 async fn connect(args: &Args, server: &ApiServer) -> Result<ExitCode> {
     let mut signals = Signals::catch()?;
     let context = server.context.clone();
-    let dialer = Arc::new(Dialer::new(server, args.timeout, move |notice| match notice {
+    let dialer = Arc::new(Dialer::new(server, args.ready_timeout(), move |notice| match notice {
         Notice::Waiting(text) => terminal::waiting(&text),
         Notice::Warning(text) => terminal::warn(&format!("{text} (context {context})")),
     }));
@@ -110,6 +111,10 @@ async fn connect(args: &Args, server: &ApiServer) -> Result<ExitCode> {
 }
 
 impl Args {
+    fn ready_timeout(&self) -> Duration {
+        self.timeout.unwrap_or(READY_TIMEOUT)
+    }
+
     /// A Tunnel that was named must work. Of the others, a broken one should not keep a developer from the rest.
     fn or_leave_out<T>(&self, result: Result<T>) -> Result<Option<T>> {
         match result {
@@ -208,7 +213,7 @@ async fn open(args: &Args, server: &ApiServer, dialer: &Arc<Dialer>, sessions: &
         terminal::warn("--for and --reason have no effect, as none of these Tunnels requires a Session");
     }
     let targets = Vec::from_iter(ready.iter().map(|(target, _)| target.clone()));
-    let start = async |target| args.or_leave_out(sessions.start(target, !args.tunnels.is_empty(), args.timeout).await);
+    let start = async |target| args.or_leave_out(sessions.start(target, args).await);
     let (started, ()) =
         tokio::try_join!(try_join_all(targets.iter().map(start)), dialer.prepare(server, &targets).map(Ok))?;
     let mut locals = Vec::new();

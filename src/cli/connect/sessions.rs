@@ -5,8 +5,9 @@ use std::{sync::Arc, time::Duration};
 use anyhow::{Context, Result, ensure};
 use futures::future::join_all;
 use parking_lot::Mutex;
-use tokio::task::JoinSet;
+use tokio::{task::JoinSet, time::timeout};
 
+use super::Args;
 use crate::{
     cli::terminal,
     client::{
@@ -15,7 +16,6 @@ use crate::{
         session::{Held, Phase, Terms},
         tunnel::ServedTunnel,
     },
-    model::session::CONNECT,
 };
 
 pub struct HeldSessions {
@@ -30,28 +30,35 @@ impl HeldSessions {
         Self { server: server.clone(), terms, held: Mutex::default(), reports: Mutex::default() }
     }
 
-    /// Starts a Session if the Tunnel requires one, and waits until it is loaded. Approval is asked for only if
-    /// the user has `named` the Tunnel.
-    pub async fn start(&self, target: &ServedTunnel, named: bool, timeout: Duration) -> Result<Option<Arc<Held>>> {
+    /// Starts a Session if the Tunnel requires one, and waits until it is loaded.
+    pub async fn start(&self, target: &ServedTunnel, args: &Args) -> Result<Option<Arc<Held>>> {
         if !target.requires_sessions() {
             return Ok(None);
         }
         let tunnel = &target.route.name;
-        let client = self.server.client();
-        let needs_approval = permissions::session_verb(&client, tunnel).await? != CONNECT;
-        ensure!(named || !needs_approval, "a Session for {tunnel} needs approval, so name that Tunnel to ask for one");
-
         let session = Held::new(&self.server, tunnel, &self.terms)?;
-        self.held.lock().push(session.clone());
-        session.start().await.with_context(|| format!("cannot start a Session for {tunnel}"))?;
         let name = &session.name;
+        let failure = || format!("cannot start a Session for {tunnel}");
+        ensure!(
+            !args.tunnels.is_empty() || !session.needs_approval().await.with_context(failure)?,
+            "a Session for {tunnel} needs approval, so name that Tunnel to ask for one"
+        );
+        self.held.lock().push(session.clone());
+        let client = self.server.client();
+        let (started, advice) = tokio::join!(session.start(), permissions::advise_on_sessions(&client));
+        started.with_context(failure)?;
+        if let Err(advice) = advice {
+            terminal::warn(&format!("the Session may not work, as it seems that {advice}"));
+        }
         if *session.phases().borrow() == Phase::AwaitingApproval {
-            let namespace = client.default_namespace();
+            let namespace = &self.server.namespace;
             terminal::waiting(&format!(
                 "{tunnel}: ask an approver to run: tollgate -n {namespace} session approve {name}"
             ));
+            let decided = timeout(args.timeout.unwrap_or(Duration::MAX), session.decided()).await;
+            decided.ok().with_context(|| format!("nobody approved Session {name} within --timeout; ask again"))?;
         }
-        let expiry = session.wait_until_loaded(timeout).await?;
+        let expiry = session.wait_until_loaded(args.ready_timeout()).await?;
         terminal::session(&format!("{name} gives you {tunnel} until {expiry}"));
         self.reports.lock().spawn(report(tunnel.clone(), session.clone()));
         Ok(Some(session))

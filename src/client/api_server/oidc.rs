@@ -1,29 +1,26 @@
 //! The kubeconfig's `auth-provider: oidc`. A refresh token may work only once, so the file always has the latest.
 
-use std::{collections::HashMap, fs, path::Path, time::Duration};
+use std::{collections::HashMap, fs, path::Path};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use base64::{Engine, prelude::*};
-use http_body_util::{BodyExt, Limited};
 use hyper::{
-    Request, StatusCode, Uri,
-    body::Bytes,
+    Request, StatusCode,
     header::{AUTHORIZATION, CONTENT_TYPE},
     http::request::Builder,
 };
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
-use kube::{Config, config::AuthInfo};
+use kube::config::AuthInfo;
 use serde_json::{Value, json};
-use tokio::time::timeout;
 use url::form_urlencoded::{Serializer, byte_serialize};
 
-use super::transport::Transport;
-use crate::client::kubeconfig::{self, File, UserEntry, proxy};
+use crate::{
+    client::kubeconfig::{File, UserEntry},
+    runtime::web,
+};
 
 /// A token is refreshed this long before it expires, as in kubectl.
 const MARGIN: SignedDuration = SignedDuration::from_secs(10);
-const TIMEOUT: Duration = Duration::from_secs(30);
-const MAX_BYTES: usize = 1 << 20;
 
 /// When to replace a token.
 pub fn expiry(token: &str) -> Option<Timestamp> {
@@ -45,7 +42,7 @@ pub async fn id_token(user: &UserEntry) -> Result<String> {
     if let Some(token) = provider.current_token() {
         return Ok(token);
     }
-    let tokens = timeout(TIMEOUT, provider.refresh()).await.ok().context("its issuer does not answer")??;
+    let tokens = provider.refresh().await?;
     let token = tokens["id_token"].as_str().context("its issuer's answer has no id_token")?;
     let refresh_token = tokens["refresh_token"].as_str().filter(|token| !token.is_empty());
     let config = json!({"id-token": token, "refresh-token": refresh_token.or(provider.get("refresh-token").ok())});
@@ -107,17 +104,10 @@ impl Provider {
     }
 
     async fn send(&self, url: &str, request: Builder, body: String) -> Result<(StatusCode, Value)> {
-        let url: Uri = url.parse().with_context(|| format!("{url} is not a URL"))?;
-        let (scheme, host) = url.scheme().zip(url.authority()).with_context(|| format!("{url} is not a URL"))?;
-        let mut config = Config::new(format!("{scheme}://{host}").parse()?);
-        config.root_cert = self.authority()?.as_deref().map(kubeconfig::certificates);
-        config.proxy_url = proxy::from_environment(&url).map(proxy::parse).transpose()?;
-        let request = request.uri(url.path_and_query().map_or("/", |path| path.as_str())).body(Bytes::from(body))?;
-        let answer = Transport::new(config, None)?.send(request).await;
-        let answer = answer.map_err(|error| anyhow::Error::from_boxed(error).context(format!("cannot reach {url}")))?;
-        let status = answer.status();
-        let body = Limited::new(answer.into_body(), MAX_BYTES).collect().await.map_err(|error| anyhow!(error))?;
-        Ok((status, serde_json::from_slice(&body.to_bytes()).unwrap_or_default()))
+        let parsed = web::parse_url(url).with_context(|| format!("{url} is not a URL"))?;
+        let answer = web::send(&parsed, self.authority()?.as_deref(), request, body).await;
+        let (status, body) = answer.with_context(|| format!("cannot reach {url}"))?;
+        Ok((status, serde_json::from_slice(&body).unwrap_or_default()))
     }
 
     fn authority(&self) -> Result<Option<Vec<u8>>> {

@@ -23,6 +23,7 @@ use crate::{
 };
 
 const DEFAULT_NAMESPACE: &str = "tollgate-system";
+const USABLE: &str = "tollgate_notice_endpoint_usable";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// Tollgate's ready pods.
@@ -49,6 +50,9 @@ impl Doctor<'_> {
         self.note("certificate", with_replicas(Replicas::certificate))?;
         self.note("leader", with_replicas(Replicas::leader))?;
         self.note("settings", with_replicas(Replicas::settings))?;
+        if replicas.as_ref().is_ok_and(|replicas| replicas.endpoints(USABLE).next().is_some()) {
+            self.note("notices", with_replicas(Replicas::notices))?;
+        }
         match replicas.ok().and_then(|replicas| replicas.cut_off) {
             Some(pod) => {
                 self.note("nodes", Err(anyhow!("{pod} does not answer, and the other replicas serve; check that node")))
@@ -105,6 +109,22 @@ impl Replicas {
     fn values(&self, metric: &str) -> impl Iterator<Item = f64> {
         let lines = self.metrics.iter().flat_map(|text| text.lines());
         lines.filter_map(move |line| line.strip_prefix(metric)?.strip_prefix(' ')?.parse().ok())
+    }
+
+    /// Each endpoint for notices, with the value that a replica gives it.
+    fn endpoints(&self, metric: &str) -> impl Iterator<Item = (&str, &str)> {
+        let lines = self.metrics.iter().flat_map(|text| text.lines());
+        lines.filter_map(move |line| line.strip_prefix(metric)?.strip_prefix("{notice_endpoint=\"")?.split_once("\"} "))
+    }
+
+    fn notices(&self) -> Result<String> {
+        if let Some((name, _)) = self.endpoints(USABLE).find(|(_, value)| *value == "0") {
+            bail!("Tollgate's Secret for notices lacks a valid {name}.url, or for json {name}.key; add it");
+        }
+        if let Some((name, count)) = self.endpoints("tollgate_notices_failing").find(|(_, count)| *count != "0") {
+            bail!("endpoint {name} does not take its notices, and {count} wait; {}", self.see_log());
+        }
+        Ok("no notice has failed".into())
     }
 
     fn see_log(&self) -> String {

@@ -18,7 +18,6 @@ use crate::{
         session::{Held, Stream, Terms},
         tunnel::{Diagnoser, Directory, ProxyPod, READY_TIMEOUT, ServedTunnel, Verdict, is_usable},
     },
-    model::session::CONNECT,
     platform::client_socket::SocketState,
     status::{conditions, reason::Reason},
 };
@@ -49,14 +48,9 @@ impl Doctor<'_> {
         if !target.requires_sessions() {
             return self.note("destination", reach(None).await);
         }
-        let verb = permissions::session_verb(client, name).await;
-        if verb.as_ref().is_ok_and(|verb| *verb != CONNECT) {
-            let right = "start a Session without approval, so the destination is not tried";
-            return self.note("session", Err(Forbidden(right.into()).into()));
-        }
-        let started = match verb {
-            Ok(_) => start_session(server, &target).await,
-            Err(error) => Err(error),
+        let started = match start_session(server, &target).await {
+            Err(error) if error.is::<Forbidden>() => return self.note("session", Err(error)),
+            started => started,
         };
         let session = self.require("session", started)?;
         let reached = reach(Some(&session)).await;
@@ -69,8 +63,11 @@ async fn start_session(server: &ApiServer, target: &ServedTunnel) -> Result<(Arc
     let longest = target.route.tunnel.sessions.and_then(|rules| rules.max_duration).unwrap_or(Duration::MAX);
     let terms = Terms { duration: Some(SESSION_DURATION.min(longest)), reason: Some("tollgate doctor".into()) };
     let session = Held::new(server, &target.route.name, &terms)?;
+    if session.needs_approval().await? {
+        bail!(Forbidden("start a Session without approval, so the destination is not tried".into()));
+    }
     session.start().await?;
-    session.wait_until_loaded(humantime::parse_duration(READY_TIMEOUT)?).await?;
+    session.wait_until_loaded(READY_TIMEOUT).await?;
     let message = format!("Session {} was started for this check, and is loaded", session.name);
     Ok((session, message))
 }

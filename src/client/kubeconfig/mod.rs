@@ -1,7 +1,6 @@
 //! Finds the cluster and the user as kubectl does.
 
 mod file;
-pub mod proxy;
 
 use std::{
     io::{self, ErrorKind},
@@ -14,11 +13,13 @@ use kube::{
     Config,
     config::{Cluster, ExecAuthCluster},
 };
-use rustls::pki_types::{CertificateDer, pem::PemObject};
 use serde::{Deserialize, de::DeserializeOwned};
 
 pub use self::file::File;
-use crate::model::fault::closest;
+use crate::{
+    model::fault::closest,
+    runtime::{proxy, web::certificates},
+};
 
 pub struct Loaded {
     pub config: Config,
@@ -94,10 +95,6 @@ pub fn load(file: Option<&Path>, context: Option<&str>) -> Result<Loaded> {
 /// The first file that has an entry decides.
 fn find<'a, T: DeserializeOwned + Default>(files: &'a [File], kind: &str, name: &str) -> Result<Option<(T, &'a File)>> {
     files.iter().find_map(|file| Some(file.decode(kind, name)?.map(|entry| (entry, file)))).transpose()
-}
-
-pub fn certificates(pem: &[u8]) -> Vec<Vec<u8>> {
-    CertificateDer::pem_slice_iter(pem).flatten().map(|der| der.to_vec()).collect()
 }
 
 /// kube's own conversion fails on a `NO_PROXY` with a trailing comma, and applies the variable to `proxy-url` too.

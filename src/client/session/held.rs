@@ -22,15 +22,15 @@ use tokio::{
     time::{Instant, sleep, timeout_at},
 };
 
-use super::{Stream, clock::Clock};
+use super::{Stream, clock::Clock, explain_with_role};
 use crate::{
     api::session::{Session, SessionSpec, SessionState},
     client::{api_server::ApiServer, explain, forward::Forward},
     model::{
-        fault::quote,
         names::hex_digest,
         session::{self, SessionId, time_text},
     },
+    plan::session::ended_by,
     status::conditions::READY,
     tls::pinned::{Connector, new_identity},
 };
@@ -79,7 +79,7 @@ impl Held {
                 tunnel: Some(tunnel.into()),
                 public_key: Some(identity.public_key),
                 duration: terms.duration.map(|duration| humantime::format_duration(duration).to_string()),
-                reason: terms.reason.clone(),
+                reason: terms.reason.clone().filter(|reason| !reason.trim().is_empty()),
                 ..SessionSpec::default()
             },
             server: server.clone(),
@@ -93,10 +93,25 @@ impl Held {
         Api::default_namespaced(self.server.client())
     }
 
+    async fn create(&self, dry_run: bool) -> Result<Session> {
+        let session = Session::new(&self.name, self.spec.clone());
+        self.api().create(&PostParams { dry_run, field_manager: None }, &session).await.map_err(|error| {
+            // There is then nothing to end.
+            if matches!(&error, kube::Error::Api(status) if status.code < 500) {
+                self.phase.send_replace(Phase::Over("it was refused".into()));
+            }
+            explain_with_role(error, "tollgate-connect", &self.server.namespace)
+        })
+    }
+
+    /// Whether it would wait for approval. Only admission knows, as the Tunnel and the policy can require that.
+    pub async fn needs_approval(&self) -> Result<bool> {
+        Ok(self.create(true).await?.spec.stamp.is_some_and(|stamp| stamp.needs_approval))
+    }
+
     /// Creates the Session, and follows it from then on.
     pub async fn start(self: &Arc<Self>) -> Result<()> {
-        let session = Session::new(&self.name, self.spec.clone());
-        let created = self.api().create(&PostParams::default(), &session).await.map_err(explain)?;
+        let created = self.create(false).await?;
         let stamp = created.spec.stamp.as_ref();
         let stamp = stamp.context("Tollgate's webhook did not see the Session; run `tollgate doctor`")?;
         let clock = Clock::starting_at(stamp.time);
@@ -106,10 +121,14 @@ impl Held {
         Ok(())
     }
 
-    /// The wait for approval is not part of `limit`. Gives the time of expiry.
+    /// Returns once the request is approved or over.
+    pub async fn decided(&self) {
+        let _ = self.phases().wait_for(|phase| *phase != Phase::AwaitingApproval).await;
+    }
+
+    /// Gives the time of expiry.
     pub async fn wait_until_loaded(&self, limit: Duration) -> Result<String> {
         let mut phases = self.phases();
-        phases.wait_for(|phase| *phase != Phase::AwaitingApproval).await?;
         let is_settled = |phase: &Phase| !matches!(phase, Phase::Loading(_));
         let _ = timeout_at(Instant::now() + limit, phases.wait_for(is_settled)).await;
         match &*self.phase.borrow() {
@@ -201,7 +220,7 @@ fn phase_of(object: Option<&Session>, was_loaded: bool, now: i64) -> Phase {
         return Phase::Loading(message);
     };
     match (&session.stamp.end, session.expiry()) {
-        (Some(end), _) => Phase::Over(format!("it was ended by {}", quote(&end.username))),
+        (Some(end), _) => Phase::Over(ended_by(&session, &end.username).message),
         (None, None) => Phase::AwaitingApproval,
         // Both clocks are read in whole seconds, so at the expiry itself it may have one left.
         (None, Some(expiry)) if now > expiry => Phase::Over(format!("it expired at {}", time_text(expiry))),

@@ -31,7 +31,7 @@ use super::{
 use crate::{model::destination::Destination, platform::client_socket::SocketState};
 
 /// How long to wait for a Tunnel or a Session by default. It is longer than the default `envoy.unconfirmedAfter`.
-pub const READY_TIMEOUT: &str = "2m";
+pub const READY_TIMEOUT: Duration = Duration::from_secs(120);
 const RETRY: Duration = Duration::from_millis(250);
 
 /// A failure that waiting does not cure.
@@ -213,6 +213,6 @@ mod tests {
 
     #[test]
     fn the_default_wait_outlasts_the_kubelets_sync() {
-        assert!(humantime::parse_duration(READY_TIMEOUT).unwrap() > Settings::default().envoy.unconfirmed_after.0);
+        assert!(READY_TIMEOUT > Settings::default().envoy.unconfirmed_after.0);
     }
 }

@@ -9,6 +9,7 @@ pub fn check_tunnel(spec: &Value, faults: &mut Faults) {
     let mut keys = Keys { root: spec, prefix: "spec.", faults };
     keys.refuse_null("sessions", "would leave the Tunnel open; write required: true or false under it");
     keys.refuse_null("sessions.maxDuration", "would allow the longest Session; write a duration, or remove the key");
+    keys.check_requirements("sessions");
     keys.refuse_empty("expose.sourceRanges", "would admit every client; list their ranges, or remove the key");
 }
 
@@ -47,6 +48,13 @@ pub fn check_settings(settings: &Value, faults: &mut Faults) {
         keys.refuse_empty("policy.allow", EVERY_DESTINATION);
     }
     keys.check_allow_rules("policy.allow");
+    keys.items("policy.requireSessions").iter().for_each(|rule| keys.check_requirements(rule));
+    for endpoint in keys.items("notices") {
+        keys.refuse_empty(
+            &format!("{endpoint}.namespaces"),
+            "would send it every namespace's Sessions; list some, or remove the key",
+        );
+    }
     for rule in keys.items("policy.allow") {
         keys.refuse_empty(
             &format!("{rule}.namespaces"),
@@ -93,6 +101,12 @@ impl<'a> Keys<'a> {
         }
     }
 
+    fn check_requirements(&mut self, parent: &str) {
+        for key in ["approval", "reason"] {
+            self.refuse_null(&format!("{parent}.{key}"), "would require nothing; write required, or remove the key");
+        }
+    }
+
     fn check_allow_rules(&mut self, list: &str) {
         for rule in self.items(list) {
             self.refuse_empty(&format!("{rule}.ports"), "would allow every port; list some, or remove the key");
@@ -122,8 +136,8 @@ mod tests {
             ),
             (
                 check_tunnel,
-                "{sessions: {maxDuration: null}, expose: null, proxy: null}",
-                &["spec.sessions.maxDuration"],
+                "{sessions: {maxDuration: null, approval: null}, expose: null, proxy: null}",
+                &["spec.sessions.maxDuration", "spec.sessions.approval"],
             ),
             (check_proxy, "{allowedDestinations: null, allowFrom: null}", &["spec.allowedDestinations"]),
             (

@@ -18,7 +18,7 @@ use super::{
         image::{Image, ImagePrefix},
         quantity::Bytes,
     },
-    session::rules::SESSIONS_FIELD,
+    session::rules::{Requirements, SESSIONS_FIELD},
 };
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -133,11 +133,19 @@ impl Policy {
         Counted::first_violation(|counted| self.destination_fault(attempt, counted))
     }
 
-    /// What the enforced rules let a Tunnel's name resolve to.
-    pub fn address_filter(&self, attempt: Attempt<'_>, requires_sessions: bool) -> AddressFilter {
+    /// What the enforced rules ask of the Sessions to a destination.
+    pub fn requirements(&self, attempt: Attempt<'_>) -> Requirements {
+        let rules = Counted::Enforced.rules(&self.require_sessions, Mode::Enforce, attempt.namespace);
+        let matching = rules.filter(|rule| first_match([*rule].into_iter(), attempt).is_some());
+        matching.fold(Requirements::default(), |all, (_, rule)| all.and(rule.requirements()))
+    }
+
+    /// What the enforced rules let a Tunnel's name resolve to. `sessions` is what its Sessions meet, if it requires any.
+    pub fn address_filter(&self, attempt: Attempt<'_>, sessions: Option<Requirements>) -> AddressFilter {
         let Attempt { namespace, destination, proxy_allows, .. } = attempt;
         let enforced = |rules, default| Counted::Enforced.rules(rules, default, namespace).map(|(_, rule)| rule);
-        let need_sessions = enforced(&self.require_sessions, Mode::Enforce).filter(|_| !requires_sessions);
+        let need_sessions = enforced(&self.require_sessions, Mode::Enforce)
+            .filter(|rule| !sessions.is_some_and(|met| met.include(rule.requirements())));
         let denying =
             enforced(&self.deny, self.mode).chain(need_sessions).filter(|rule| rule.covers_port(destination.port));
         let built_in = guard::forbidden_ranges().filter(|_| self.built_in_deny);

@@ -10,10 +10,11 @@ use wildmatch::WildMatch;
 
 use super::guard::embedded_ipv4;
 use crate::{
-    api::pod::Amount,
+    api::{pod::Amount, tunnel::Requirement},
     model::{
         destination::{Destination, Host, Resolution, tcp_port},
         fault::quote,
+        session::rules::Requirements,
     },
 };
 
@@ -41,6 +42,10 @@ pub struct Rule {
     pub cidrs: Vec<Cidr>,
     /// Ports, or ranges such as `5432-5439`. Defaults to all.
     pub ports: Vec<Ports>,
+    /// Only under `requireSessions`: `required` makes everyone wait for another person's approval, whatever the Tunnel says.
+    pub approval: Option<Requirement>,
+    /// Only under `requireSessions`: `required` refuses a Session without a reason.
+    pub reason: Option<Requirement>,
 }
 
 impl Rule {
@@ -49,6 +54,10 @@ impl Rule {
     /// True if the rule has no hosts, ranges or ports.
     pub fn is_unbounded(&self) -> bool {
         self.covers_any_host() && self.ports.is_empty()
+    }
+
+    pub fn requirements(&self) -> Requirements {
+        Requirements::new(self.approval, self.reason)
     }
 
     pub fn applies_in(&self, namespace: &str) -> bool {

@@ -211,7 +211,7 @@ proptest! {
         let destination = &Destination::new(Host::Name("db".into()), "db", 1);
         let attempt = Attempt { namespace: "dev", destination, resolution: None, proxy_allows: proxy_allows.as_deref() };
         let is_allowed = |attempt| policy.judge_tunnel(attempt, requires_sessions).is_none_or(|found| !found.enforced);
-        let filter = policy.address_filter(attempt, requires_sessions);
+        let filter = policy.address_filter(attempt, requires_sessions.then(Requirements::default));
         let answers = Vec::from_iter(addresses().into_iter().map(|(address, is_exact)| (Resolution { name: "db".into(), addresses: vec![address] }, is_exact)));
         for (resolution, is_exact) in answers.iter().filter(|_| is_allowed(attempt)) {
             let address = resolution.addresses[0];
@@ -223,4 +223,22 @@ proptest! {
             prop_assert!(passes == is_allowed || (is_allowed && !is_exact), "{address}: {passes} by {filter:?}");
         }
     }
+}
+
+#[test]
+fn a_range_that_requires_approval_is_dialled_only_for_approved_sessions() {
+    let rules =
+        "requireSessions: [{cidrs: [10.0.0.0/8], reason: required}, {cidrs: [10.1.0.0/16], approval: required}]";
+    let policy: Policy = serde_json::from_value(crate::testing::value(rules)).unwrap();
+    let destination = Destination { host: Host::parse("db").unwrap(), port: 1, is_absolute: false };
+    let attempt = Attempt { namespace: "dev", destination: &destination, resolution: None, proxy_allows: None };
+    let resolved_to = |address: &str| {
+        let resolution = Resolution { name: "db".into(), addresses: vec![address.parse().unwrap()] };
+        policy.requirements(Attempt { resolution: Some(&resolution), ..attempt })
+    };
+    let (both, reason) =
+        (Requirements { approval: true, reason: true }, Requirements { approval: false, reason: true });
+    assert_eq!(["10.1.0.1", "10.2.0.1", "11.0.0.1"].map(resolved_to), [both, reason, Requirements::default()]);
+    let denies = |met| format!("{:?}", policy.address_filter(attempt, Some(met))).contains("10.1.0.0/16");
+    assert_eq!([both, reason].map(denies), [false, true]);
 }

@@ -1,7 +1,7 @@
 //! The keys that Sessions rest on.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use ring::{digest, hmac};
+use ring::{aead, digest, hmac};
 
 /// A P-256 public key, as the digest by which Envoy recognises it.
 #[derive(Clone, Debug, PartialEq)]
@@ -57,6 +57,28 @@ impl SigningKey {
 
     pub(super) fn sign(&self, message: &str) -> String {
         BASE64_STANDARD.encode(hmac::sign(&self.0, message.as_bytes()))
+    }
+
+    /// Encrypts `text`. The nonce follows from it, so that admitting a request twice gives the same stamp.
+    pub(super) fn seal(&self, context: &str, text: &str) -> Option<String> {
+        let nonce = *hmac::sign(&self.0, format!("nonce {context} {text}").as_bytes()).as_ref().first_chunk()?;
+        let mut sealed = text.as_bytes().to_vec();
+        let unique = aead::Nonce::assume_unique_for_key(nonce);
+        self.cipher()?.seal_in_place_append_tag(unique, aead::Aad::from(context), &mut sealed).ok()?;
+        Some(BASE64_STANDARD.encode([&nonce[..], &sealed].concat()))
+    }
+
+    pub(super) fn unseal(&self, context: &str, sealed: &str) -> Option<Vec<u8>> {
+        let mut bytes = BASE64_STANDARD.decode(sealed).ok()?;
+        let (nonce, sealed) = bytes.split_first_chunk_mut()?;
+        let nonce = aead::Nonce::assume_unique_for_key(*nonce);
+        Some(self.cipher()?.open_in_place(nonce, aead::Aad::from(context), sealed).ok()?.to_vec())
+    }
+
+    /// No signed text is this label, as each starts with a bracket.
+    fn cipher(&self) -> Option<aead::LessSafeKey> {
+        let key = hmac::sign(&self.0, b"cipher");
+        aead::UnboundKey::new(&aead::CHACHA20_POLY1305, key.as_ref()).map(aead::LessSafeKey::new).ok()
     }
 
     pub(super) fn has_signed(&self, message: &str, signature: &str) -> bool {

@@ -1,6 +1,7 @@
 //! One person's access to one Tunnel.
 
 pub mod keys;
+pub mod person;
 pub mod rules;
 
 use std::{sync::Arc, time::Duration};
@@ -47,6 +48,16 @@ pub struct Request {
     pub reason: String,
     pub is_approved: bool,
     pub is_ended: bool,
+    pub decision: Decision,
+}
+
+/// What is said with an approval or an end.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Decision {
+    pub approved_duration: Option<Duration>,
+    pub approval_note: String,
+    pub is_denied: bool,
+    pub end_note: String,
 }
 
 impl Request {
@@ -64,20 +75,39 @@ impl Request {
             };
             faults.check("spec.publicKey", pin)
         });
-        let duration = Span::check("spec.duration", given.duration, MIN_DURATION..=Duration::MAX, faults);
-        let reason = given.reason.unwrap_or_default();
-        if reason.chars().count() > MAX_REASON {
-            faults.add(Cause::Invalid, "spec.reason", format!("is too long; use at most {MAX_REASON} characters"));
-        }
+        let [duration, approved_duration] =
+            [("spec.duration", given.duration), ("spec.approvedDuration", given.approved_duration)].map(
+                |(field, text)| {
+                    let duration = Span::check(field, text, MIN_DURATION..=Duration::MAX, faults)?;
+                    Some(Duration::from_secs(duration.as_secs()))
+                },
+            );
+        let texts = [
+            ("spec.reason", given.reason),
+            ("spec.approvalNote", given.approval_note),
+            ("spec.endNote", given.end_note),
+        ];
+        let [reason, approval_note, end_note] = texts.map(|(field, text)| {
+            let text = text.unwrap_or_default();
+            if text.chars().count() > MAX_REASON {
+                faults.add(Cause::Invalid, field, format!("is too long; use at most {MAX_REASON} characters"));
+            }
+            text
+        });
         let request = Self {
             tunnel: tunnel?,
             pin: pin?,
-            duration: duration.map(|duration| Duration::from_secs(duration.as_secs())),
+            duration,
             reason,
+            decision: Decision { approved_duration, approval_note, is_denied: given.denied == Some(true), end_note },
             is_approved: given.approved == Some(true),
             is_ended: given.ended == Some(true),
         };
         Some((request, given.stamp))
+    }
+
+    pub fn has_reason(&self) -> bool {
+        self.reason.contains(char::is_alphanumeric)
     }
 }
 
@@ -107,9 +137,11 @@ impl Session {
 
     /// Stored Sessions were signed in this form, so it must never change.
     fn signed_text(&self, namespace: &str, name: &str) -> String {
-        let Request { tunnel, pin, duration, reason, is_approved, is_ended } = &self.request;
+        let Request { tunnel, pin, duration, reason, is_approved, is_ended, decision } = &self.request;
         let Stamp {
             user,
+            sealed_extra,
+            external_authorizer,
             time,
             needs_approval,
             tunnel_uid,
@@ -128,7 +160,21 @@ impl Session {
             [username, uid, groups, Vec::from_iter(extra)],
             [time, needs_approval, tunnel_uid, destination, proxy, action(approval), action(end)],
         ]);
-        format!("{text}{}", tunnel_revision.map(|revision| revision.to_string()).unwrap_or_default())
+        let mut text = format!("{text}{}", tunnel_revision.map(|revision| revision.to_string()).unwrap_or_default());
+        if sealed_extra.is_some() || *external_authorizer || *decision != Decision::default() {
+            let Decision { approved_duration, approval_note, is_denied, end_note } = decision;
+            let seconds = approved_duration.map(|duration| duration.as_secs());
+            text +=
+                &json!([sealed_extra, external_authorizer, seconds, approval_note, is_denied, end_note]).to_string();
+        }
+        text
+    }
+
+    /// The holder as the API server knew them, with their `extra`.
+    pub fn holder(&self, key: &SigningKey) -> User {
+        let Stamp { user, sealed_extra, .. } = &self.stamp;
+        let unseal = |sealed: &String| serde_json::from_slice(&key.unseal(&self.stamp.time.to_string(), sealed)?).ok();
+        User { extra: sealed_extra.as_ref().and_then(unseal).unwrap_or_else(|| user.extra.clone()), ..user.clone() }
     }
 
     /// In Unix seconds. `None` while it waits for approval.
@@ -140,7 +186,7 @@ impl Session {
     }
 
     pub fn duration(&self) -> Duration {
-        self.request.duration.unwrap_or_default()
+        self.request.decision.approved_duration.or(self.request.duration).unwrap_or_default()
     }
 
     /// In Unix seconds.
@@ -157,6 +203,15 @@ impl Session {
     pub fn verbs(&self) -> &'static [&'static str] {
         if self.stamp.needs_approval { &[REQUEST, CONNECT] } else { &[CONNECT] }
     }
+}
+
+/// The start of a stamp. Whoever may view Sessions can read it, so the user's `extra` is sealed.
+pub fn stamp_of(user: &User, time: i64, key: &SigningKey) -> Option<Stamp> {
+    let sealed_extra = match user.extra.is_empty() {
+        true => None,
+        false => Some(key.seal(&time.to_string(), &json!(user.extra).to_string())?),
+    };
+    Some(Stamp { user: User { extra: Default::default(), ..user.clone() }, sealed_extra, time, ..Stamp::default() })
 }
 
 /// The name by which Envoy knows a Session, and that a client sends as its TLS server name.

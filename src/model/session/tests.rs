@@ -41,18 +41,33 @@ fn the_signature_covers_every_field_and_the_name_and_keeps_its_form() {
     assert_eq!(signature, "IkvYSxxYFOl8vofsqM4WXCQJJImvkcQsiJ0eaW8r5kE=", "stored Sessions would no longer be valid");
     assert!(signature != sign("prod", "a", &spec()) && signature != sign("dev", "b", &spec()));
 
-    for path in leaves("", &spec()) {
-        let mut changed = spec();
+    let mut whole = spec();
+    let decision = json!({"approvedDuration": "1m", "approvalNote": "a", "denied": true, "endNote": "b"});
+    json_patch::merge(&mut whole, &decision);
+    json_patch::merge(&mut whole["stamp"], &json!({"sealedExtra": "c", "externalAuthorizer": true}));
+    let signature = sign("dev", "a", &whole);
+    for path in leaves("", &whole) {
+        let mut changed = whole.clone();
         let leaf = changed.pointer_mut(&path).unwrap();
         *leaf = match &*leaf {
             Value::Bool(_) => false.into(),
             Value::Number(_) => 99.into(),
             _ if path == "/publicKey" => PUBLIC_KEY.replace("ehezb", "eheza").into(),
-            _ if path == "/duration" => "2h".into(),
+            _ if path.ends_with("uration") => "2h".into(),
             _ => "other".into(),
         };
         assert_ne!(sign("dev", "a", &changed), signature, "{path}");
     }
+}
+
+#[test]
+fn a_users_extra_can_be_read_only_with_the_key() {
+    let key = session_keys().signing;
+    let user = User { extra: [("token".into(), vec!["hunter2".into()])].into(), ..User::default() };
+    let session = Session { stamp: stamp_of(&user, 10, &key).unwrap(), ..Session::read("a", &spec()).unwrap() };
+    assert!(!json!(session.stamp).to_string().contains("hunter2"));
+    assert_eq!(session.holder(&key), user);
+    assert_eq!(session.holder(&SigningKey::new(&[9; 32]).unwrap()), User::default());
 }
 
 #[test]

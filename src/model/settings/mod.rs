@@ -3,6 +3,7 @@
 pub mod cloud;
 pub mod decorators;
 pub mod functions;
+pub mod notices;
 pub mod runtime;
 pub mod sessions;
 
@@ -28,6 +29,8 @@ pub struct Settings {
     pub policy: Policy,
     /// How long Sessions last.
     pub sessions: sessions::SessionSettings,
+    /// The HTTP endpoints that are told of Sessions.
+    pub notices: Vec<notices::Endpoint>,
     /// Labels and annotations for objects and their children.
     pub decorators: decorators::Decorators,
     /// What every Proxy's pods share.
@@ -80,6 +83,15 @@ impl Settings {
         if let Some(index) = settings.policy.require_sessions.iter().position(has_only_hosts) {
             let problem = "has no cidrs, so an address or an alias would get past it; add the hosts' ranges";
             return Err(refuse(&format!("policy.requireSessions[{index}]"), problem));
+        }
+        for (list, rules) in [("allow", &settings.policy.allow), ("deny", &settings.policy.deny)] {
+            if let Some(index) = rules.iter().position(|rule| rule.approval.or(rule.reason).is_some()) {
+                let problem = "cannot require an approval or a reason; add a rule under policy.requireSessions";
+                return Err(refuse(&format!("policy.{list}[{index}]"), problem));
+            }
+        }
+        if let Some((key, problem)) = notices::contradiction(&settings.notices) {
+            return Err(refuse(&key, problem));
         }
         if let Some(Err(problem)) = settings.envoy.image.as_ref().map(Image::check_envoy_version) {
             return Err(refuse("envoy.image", &problem));
@@ -203,6 +215,14 @@ mod tests {
                 "envoy: {image: 'envoy:v1.38.2'}",
                 "line 1: envoy.image: is Envoy 1.38, which cannot enforce the policy; use v1.39",
             ),
+            (
+                "policy:\n  allow: [{ports: [1], approval: required}]",
+                "line 2: policy.allow[0]: cannot require an approval",
+            ),
+            ("policy:\n  requireSessions: [{approval: }]", "line 2: policy.requireSessions[0].approval: is empty"),
+            ("notices: [{name: a, format: irc}]", "line 1: notices[0].format: unknown variant `irc`"),
+            ("notices:\n- {name: a, format: json}\n- {name: a, format: teams}", "line 3: notices[1].name: is another"),
+            ("notices: [{name: a, format: json, namespaces: []}]", "line 1: notices[0].namespaces: is empty"),
             ("{}\n---\n{}", "line 3: starts a second document"),
         ] {
             let error = Settings::parse(text.as_bytes()).unwrap_err().to_string();

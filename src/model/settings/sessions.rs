@@ -21,6 +21,9 @@ pub struct SessionSettings {
     pub approval_timeout: Span,
     /// How long a Session stays on record after its end. Defaults to 72h.
     pub retain: Span,
+    /// The names of AWS IAM roles whose trust policy fixes each person's session name, so that colleagues who share one can
+    /// approve each other. The roles of IAM Identity Center need no entry.
+    pub roles_with_personal_session_names: Vec<String>,
 }
 
 impl Default for SessionSettings {
@@ -30,6 +33,7 @@ impl Default for SessionSettings {
             max_duration: Span::seconds(12 * HOUR),
             approval_timeout: Span::seconds(HOUR),
             retain: Span::seconds(72 * HOUR),
+            roles_with_personal_session_names: Vec::new(),
         }
     }
 }

@@ -18,7 +18,7 @@ use super::{
     fault::{Cause, Faults},
     input::decode::decode,
     names,
-    session::rules::SessionRules,
+    session::rules::{Requirements, SessionRules},
     span::Span,
 };
 use crate::api::{Object, tunnel::TunnelSpec};
@@ -109,11 +109,20 @@ pub struct Route {
     /// The full name that the host means. Envoy dials it without searching, and dials nothing until it is known.
     pub resolved_host: Option<Arc<str>>,
     pub clients: Clients,
+    /// What its Sessions meet.
+    pub requirements: Requirements,
 }
 
 impl Route {
     pub fn new(name: Arc<str>, port: TransitPort, tunnel: Arc<Tunnel>) -> Self {
-        Self { name, port, tunnel, resolved_host: None, clients: Clients::PortForwards }
+        Self {
+            name,
+            port,
+            tunnel,
+            resolved_host: None,
+            clients: Clients::PortForwards,
+            requirements: Requirements::default(),
+        }
     }
 
     /// Whether both are of one spec of one Tunnel, on one port.

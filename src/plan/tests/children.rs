@@ -87,6 +87,7 @@ impl Cluster {
             resolved_host,
             host: None,
             ambiguities: None,
+            requirements: Default::default(),
             settings: self.settings.clone(),
             verdict: Verdict::Allowed,
             port: tunnel::Port::Held(Grant { proxy: proxy_name(&object.spec).into(), port }),

@@ -9,7 +9,11 @@ use crate::{
     admission::session::SessionTunnel,
     api::session::SessionStatus,
     delivery::RouteState,
-    model::{fault::Faults, session::Session, tunnel::Tunnel},
+    model::{
+        fault::Faults,
+        session::{Session, rules::Requirements},
+        tunnel::Tunnel,
+    },
     plan::session::*,
     testing::PUBLIC_KEY,
 };
@@ -17,7 +21,13 @@ use crate::{
 fn tunnel(host: &str, is_required: bool) -> SessionTunnel {
     let spec = json!({"host": host, "port": 1, "sessions": {"required": is_required}});
     let tunnel = Tunnel::check("db", &spec, &mut Faults::default()).map(Arc::new);
-    SessionTunnel { uid: "uid".into(), revision: None, proxy: "default".into(), tunnel }
+    SessionTunnel {
+        uid: "uid".into(),
+        revision: None,
+        proxy: "default".into(),
+        tunnel,
+        requirements: Requirements::default(),
+    }
 }
 
 /// Ten seconds into a Session of 100 s that was asked for at time 0, after a merge patch of its stamp.
@@ -49,6 +59,9 @@ fn a_session_gives_access_only_while_all_that_it_was_started_for_holds() {
     let ended_at = |time: i64| facts(json!({"end": {"username": "bob", "time": time}}));
     let approved = || facts(json!({"needsApproval": true, "approval": {"username": "bob", "time": 40}}));
     let on = |tunnel| Facts { tunnel, ..active() };
+    let requiring = |approval, reason| {
+        Some(SessionTunnel { requirements: Requirements { approval, reason }, ..tunnel("db", true) })
+    };
     for (facts, expected) in [
         (active(), "active"),
         (Facts { now: 99, ..active() }, "active"),
@@ -64,6 +77,9 @@ fn a_session_gives_access_only_while_all_that_it_was_started_for_holds() {
         (Facts { is_in_scope: false, ..pending() }, "OutOfScope at 10"),
         (Facts { is_uninstalled: true, ..active() }, "Uninstalled at 10"),
         (on(Some(SessionTunnel { revision: Some(1), ..tunnel("db", true) })), "TunnelChanged at 10"),
+        (on(requiring(true, false)), "RequirementNotMet at 10"),
+        (on(requiring(false, true)), "RequirementNotMet at 10"),
+        (Facts { tunnel: requiring(true, false), ..approved() }, "active"),
         (on(None), "TunnelChanged at 10"),
         (on(Some(tunnel("other", true))), "TunnelChanged at 10"),
         (on(Some(tunnel("db", false))), "TunnelChanged at 10"),
@@ -100,7 +116,7 @@ fn a_session_is_ready_once_loaded_and_ended_once_every_pod_confirms() {
         (Standing::Ended, UP, Some(Vec::new()), "Ended !Ready:Expired Closed:Confirmed"),
         (Standing::Ended, UP, a_pod(), "Ended !Ready:Expired Closed:Confirmed"),
     ] {
-        stored = status(&Snapshot { standing, span: None, route, unconfirmed }, stored, WRITER).status;
+        stored = status(&Snapshot { standing, span: None, route, unconfirmed, now: 0 }, stored, WRITER).status;
         assert_eq!(format!("{} {}", stored.state.unwrap(), conditions(&stored)), expected);
     }
 }

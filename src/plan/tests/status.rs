@@ -55,6 +55,7 @@ fn served(options: &str) -> tunnel::Snapshot {
         resolved_host: None,
         host: None,
         ambiguities: None,
+        requirements: Default::default(),
         settings: Arc::default(),
         verdict: Verdict::Allowed,
         port: tunnel::Port::Held(grant()),

@@ -172,7 +172,7 @@ impl ProxyController {
             true => has_pods || has_config_map || sessions.iter().any(|session| session.has_ended()),
             false => sessions.iter().any(|session| self.context.is_signed(session)),
         };
-        if !has_remains {
+        if !has_remains && self.context.ends.deleted_of(key).is_empty() {
             self.context.wake.delivery_changed(key, &deliveries.forget(key));
             return Err("nothing is left of the Proxy, or it is out of scope");
         }

@@ -1,19 +1,28 @@
-//! Writes a Session's status, repeats its access review, and deletes it after its time on record.
+//! Writes a Session's status and its record, and deletes it after its time on record.
 
+mod ends;
 mod keys;
+mod notices;
+mod outbox;
+mod review;
 mod standing;
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use futures::FutureExt;
 use k8s_openapi::jiff::Timestamp;
 use kube::runtime::events::EventType;
-use parking_lot::Mutex;
 
-pub use self::{keys::KeysController, standing::ToServe};
+use self::review::Reviews;
+pub use self::{
+    ends::Ends,
+    keys::KeysController,
+    notices::NoticeController,
+    outbox::{NoticeMetrics, Outbox},
+    standing::ToServe,
+};
 use super::{Context, object::OwnObject};
 use crate::{
-    admission::rights::on_tunnel,
     api::{
         Kind,
         session::{SessionState, SessionStatus},
@@ -21,20 +30,25 @@ use crate::{
     caches::{registry::Reader, sessions::SessionRecord},
     delivery::{Delivery, RouteState},
     model::{
-        fault::quote,
-        session::{Session, time_text},
+        fault::{Faults, quote},
+        input::decode::decode,
+        session::{MAX_PER_USER, Session, time_text},
     },
     plan::session::{self as plan, Snapshot, Standing},
+    record::Summary,
     runtime::{
-        Key, access,
+        Key,
         controller::{Failure, Flow, Outcome, Reconciler, Requeue, Step, Why},
         write::{self, ApiObject, Retry},
     },
-    status::reason::Reason,
+    status::{
+        conditions::{ConditionWriter, Finding},
+        reason::Reason,
+    },
 };
 
-/// Seconds between access reviews. With the time to close the connections, it makes less than a minute.
-const REVIEW_INTERVAL: i64 = 30;
+/// For a notice that waits for room in the outbox.
+const OUTBOX_RETRY: Duration = Duration::from_secs(60);
 /// For this many seconds, the replica that admitted a Session may know its Tunnel better than the leader.
 const CACHE_LAG: i64 = 5;
 
@@ -46,8 +60,7 @@ pub(super) fn until(second: i64) -> Duration {
 
 pub struct SessionController {
     context: Arc<Context>,
-    /// When each Session's holder was last reviewed, in Unix seconds.
-    reviewed: Mutex<HashMap<Key, i64>>,
+    reviews: Reviews,
 }
 
 pub struct Pass {
@@ -68,12 +81,21 @@ impl Reconciler for SessionController {
     fn read(&self, key: &Key) -> Result<Pass, Why> {
         let context = &self.context;
         let caches = &context.caches;
+        for deleted in context.ends.deleted(|deleted| deleted.stored.key == *key) {
+            if context.record_deleted(&deleted) {
+                context.ends.forget(&deleted.id);
+                context.outbox.forget(&deleted.stored.uid);
+            }
+        }
         let record = caches.sessions.get(key);
         if record.as_ref().is_none_or(|record| record.has_ended()) {
-            self.reviewed.lock().remove(key);
+            self.reviews.forget(key);
             context.events.forget(Kind::Session, key);
         }
         let record = record.ok_or("it is gone")?;
+        if record.has_ended() {
+            context.ends.forget_decided(&record.id);
+        }
         if caches.registry.is_loading(Reader::Controller(Kind::Session), &key.namespace) {
             return Err("a cache is loading");
         }
@@ -85,17 +107,7 @@ impl Reconciler for SessionController {
         {
             return Err("it may be another Tollgate's");
         }
-        let session = record.session.as_ref().filter(|_| is_signed);
-        // No pod ever had a Session that has not started.
-        let served_by = record.proxy.as_ref().filter(|_| session.is_none_or(|session| session.start().is_some()));
-        let of_pods = |delivery: &mut Delivery| (delivery.session_state(&record.id), delivery.objections(&record.id));
-        let (route, objections) = served_by.and_then(|proxy| context.deliveries.with(proxy, of_pods)).unzip();
-        let snapshot = Snapshot {
-            span: session.and_then(|session| session.start().zip(session.expiry())),
-            route: route.unwrap_or(RouteState::Unknown),
-            unconfirmed: served_by.map_or(Some(Vec::new()), |_| objections.flatten()),
-            standing,
-        };
+        let snapshot = context.snapshot(&record, record.session.as_deref().filter(|_| is_signed), standing);
         Ok(Pass { object: OwnObject::new(context, Kind::Session, &record.stored), record, snapshot })
     }
 
@@ -105,7 +117,17 @@ impl Reconciler for SessionController {
             return Ok(None);
         }
         let Pass { mut object, record, snapshot } = pass;
-        let report = plan::status(&snapshot, object.status::<SessionStatus>(), object.conditions());
+        if self.context.ends.decide(&record.id, &snapshot.standing) {
+            record.proxy.iter().for_each(|proxy| self.context.wake.session_ended(proxy));
+        }
+        let mut report = plan::status(&snapshot, object.status::<SessionStatus>(), object.conditions());
+        // One that a release of format 2 ended has had its time to be told of.
+        if record.state != Some(SessionState::Ended) || report.status.logged.is_some() {
+            self.context.record(&record, &mut report.status);
+        }
+        if report.status.undelivered.is_some() {
+            object.requeue(OUTBOX_RETRY, "a notice is undelivered");
+        }
         let has_changed = report.status.state != record.state;
         let requeue = object.write_status(&self.context.caches.sessions, report).await?;
         if let Some((reason, note)) = event(&snapshot.standing).filter(|_| has_changed) {
@@ -117,7 +139,7 @@ impl Reconciler for SessionController {
 
 impl SessionController {
     pub(super) fn new(context: Arc<Context>) -> Self {
-        Self { context, reviewed: Mutex::default() }
+        Self { context, reviews: Reviews::default() }
     }
 
     async fn review(&self, Pass { object, record, snapshot }: &mut Pass) -> Outcome {
@@ -131,30 +153,26 @@ impl SessionController {
             }
             Standing::Ends(..) | Standing::Ended => return Ok(Flow::Continue),
         };
-        let mut reviewed =
-            self.reviewed.lock().get(&object.key).map_or(session.stamp.time, |time| session.stamp.time.max(*time));
-        if snapshot.route == RouteState::LeftOut {
+        if snapshot.route == RouteState::LeftOut || self.is_one_request_too_many(record, &session) {
             snapshot.standing = Standing::Ends(plan::left_out(&session), now);
-        } else if now >= reviewed + REVIEW_INTERVAL {
-            reviewed = now;
-            if self.has_lost_access(&object.key, &session).await {
-                snapshot.standing = Standing::Ends(plan::revoked(&session), now);
-            } else {
-                self.reviewed.lock().insert(object.key.clone(), now);
-            }
+        } else if let Some(next) = self.reviews.repeat(&self.context, &object.key, &session, now).await {
+            let deadline = session.deadline(self.context.settings().sessions.approval_timeout.0);
+            object.requeue(until(deadline.min(next)), "it expires, or its review is due");
+        } else {
+            snapshot.standing = Standing::Ends(plan::revoked(&session), now);
         }
-        let deadline = session.deadline(self.context.settings().sessions.approval_timeout.0);
-        object.requeue(until(deadline.min(reviewed + REVIEW_INTERVAL)), "it expires, or its review is due");
         Ok(Flow::Continue)
     }
 
-    /// A review that gives no answer changes nothing.
-    async fn has_lost_access(&self, key: &Key, session: &Session) -> bool {
-        let Session { stamp, request } = session;
-        let verb = access::first_verb(&self.context.client, &stamp.user, session.verbs(), |verb| {
-            on_tunnel(verb, &key.namespace, &request.tunnel)
-        });
-        matches!(verb.await.inspect_err(|error| tracing::warn!(%error, "cannot review a Session's holder")), Ok(None))
+    /// Admission has the limit, but requests that come at once can pass it together.
+    fn is_one_request_too_many(&self, record: &SessionRecord, session: &Session) -> bool {
+        let comes_first = |other: &&Arc<SessionRecord>| {
+            let Some(theirs) = other.session.as_ref().filter(|theirs| !theirs.request.is_ended) else { return false };
+            (other.username == record.username && !other.has_ended())
+                && (theirs.start().is_some() || other.stored.creation_order() < record.stored.creation_order())
+        };
+        let others = record.proxy.iter().flat_map(|proxy| self.context.caches.sessions_of(proxy));
+        session.start().is_none() && Vec::from_iter(others).iter().filter(comes_first).count() >= MAX_PER_USER
     }
 
     async fn delete(&self, Pass { object, record, .. }: &mut Pass) -> Outcome {
@@ -164,12 +182,53 @@ impl SessionController {
         let due = ended_at.saturating_add_unsigned(self.context.settings().sessions.retain.0.as_secs());
         if Timestamp::now().as_second() < due {
             object.requeue(until(due), "its time on record ends");
-        } else {
+        } else if object.status::<SessionStatus>().undelivered.is_none() {
             ApiObject::new(&self.context.client, &self.context.caches.sessions.resource, &object.key)
                 .delete(&object.uid)
                 .await?;
         }
         Ok(Flow::Continue)
+    }
+}
+
+impl Context {
+    /// `session` is `None` unless it passed admission.
+    fn snapshot(&self, record: &SessionRecord, session: Option<&Session>, standing: Standing) -> Snapshot {
+        // No pod ever had a Session that has not started.
+        let served_by = record.proxy.as_ref().filter(|_| session.is_none_or(|session| session.start().is_some()));
+        let of_pods = |delivery: &mut Delivery| (delivery.session_state(&record.id), delivery.objections(&record.id));
+        let (route, objections) = served_by.and_then(|proxy| self.deliveries.with(proxy, of_pods)).unzip();
+        Snapshot {
+            span: session.and_then(|session| session.start().zip(session.expiry())),
+            route: route.unwrap_or(RouteState::Unknown),
+            unconfirmed: served_by.map_or(Some(Vec::new()), |_| objections.flatten()),
+            standing,
+            now: Timestamp::now().as_second(),
+        }
+    }
+
+    /// Logs the events that `status` is the first to show, and queues their notices.
+    fn record(&self, record: &SessionRecord, status: &mut SessionStatus) {
+        let Key { namespace, name } = &record.stored.key;
+        let spec = decode("spec", &record.stored.object().spec, &mut Faults::default());
+        let summary = Summary::new(namespace, name, &record.stored.uid, spec, status.clone());
+        self.wake.notices_queued(self.outbox.record(&summary, &self.settings().notices, status));
+    }
+
+    /// Goes on with the record of a deleted Session, which no pass may have seen. Returns whether it is complete.
+    fn record_deleted(&self, record: &SessionRecord) -> bool {
+        let Some(keys) = self.caches.session_keys().filter(|_| self.is_signed(record)) else { return true };
+        let standing = match self.standing(record, &keys) {
+            end @ (Standing::Ends(..) | Standing::Ended) => end,
+            _ => Standing::Ends(Finding::no(Reason::Deleting, "it was deleted"), Timestamp::now().as_second()),
+        };
+        self.ends.decide(&record.id, &standing);
+        let snapshot = self.snapshot(record, record.session.as_deref(), standing);
+        let stored = decode("status", &record.stored.object().status, &mut Faults::default());
+        let conditions = ConditionWriter { generation: record.stored.generation, now: "" };
+        let mut status = plan::status(&snapshot, stored, conditions).status;
+        self.record(record, &mut status);
+        status.state == Some(SessionState::Ended) || self.ends.is_full()
     }
 }
 

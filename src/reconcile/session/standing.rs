@@ -5,7 +5,7 @@ use std::sync::Arc;
 use k8s_openapi::jiff::Timestamp;
 
 use crate::{
-    admission::Neighbours,
+    admission::{Neighbours, session::SessionTunnel},
     caches::sessions::SessionRecord,
     model::session::{Access, SessionId, keys::SessionKeys},
     plan::session::{Facts, Standing, standing},
@@ -43,6 +43,9 @@ impl Context {
         if record.has_ended() {
             return Standing::Ended;
         }
+        if let Some(end) = self.ends.decided(&record.id) {
+            return end;
+        }
         let namespace = &record.stored.key.namespace;
         let session = record.session.clone().filter(|_| has_signature(record, keys));
         let settings = self.settings();
@@ -52,11 +55,18 @@ impl Context {
             is_uninstalled: self.caches.is_uninstalled(),
             is_in_scope: proxy
                 .is_some_and(|proxy| self.caches.covers(proxy) && settings.will_cover(namespace, &proxy.name)),
-            tunnel: session.as_ref().and_then(|session| self.caches.tunnel(namespace, &session.request.tunnel)),
+            tunnel: session
+                .as_ref()
+                .and_then(|session| self.tunnel(&record.stored.key.sibling(&session.request.tunnel))),
             approval_timeout: settings.sessions.approval_timeout.0,
             now: Timestamp::now().as_second(),
             session,
         })
+    }
+
+    fn tunnel(&self, key: &Key) -> Option<SessionTunnel> {
+        let requirements = self.requirements(&*self.caches.tunnels.get(key)?);
+        Some(SessionTunnel { requirements, ..self.caches.tunnel(&key.namespace, &key.name)? })
     }
 
     /// Without keys no Session can be verified, so none is active.
@@ -71,6 +81,8 @@ impl Context {
                 Standing::Pending(_) => {}
             }
         }
+        let deleted = self.ends.deleted_of(proxy).into_iter().filter(|record| self.is_signed(record));
+        sessions.ended.extend(deleted.map(|record| (record.id.clone(), record.stored.key.name.clone())));
         sessions.active.sort_by_key(|access| (access.session.start(), access.name.clone()));
         sessions
     }

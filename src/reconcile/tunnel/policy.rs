@@ -7,8 +7,9 @@ use crate::{
         pod::image::Image,
         policy::{Attempt, Policy},
         proxy::Proxy,
+        session::rules::Requirements,
         settings::Settings,
-        tunnel::{Route, clients::Clients},
+        tunnel::{Route, Tunnel, clients::Clients},
     },
     plan::Verdict,
     reconcile::Context,
@@ -36,7 +37,13 @@ impl Context {
         let resolved_host = self.resolved_host(record, resolution.as_deref());
         let expose = tunnel.expose.as_deref().filter(|expose| expose.is_permitted(&settings.expose));
         let clients = Clients::of(expose, proxy, self.caches.has_network_policy(&record.proxy));
-        Some(Route { name: record.stored.key.name.clone(), port, tunnel, resolved_host, clients })
+        let requirements = requirements(record, resolution.as_deref(), &settings.policy);
+        Some(Route { name: record.stored.key.name.clone(), port, tunnel, resolved_host, clients, requirements })
+    }
+
+    /// What the Tunnel and the policy now ask of its Sessions.
+    pub(in crate::reconcile) fn requirements(&self, record: &TunnelRecord) -> Requirements {
+        requirements(record, self.lookups.resolution(record).as_deref(), &self.settings().policy)
     }
 
     /// Checks the host as it is written, and then as it last resolved.
@@ -71,4 +78,14 @@ impl Context {
         };
         Verdict::of_violation(policy.judge_tunnel(attempt, tunnel.sessions.is_some()), Reason::Denied).and(as_resolved)
     }
+}
+
+fn requirements(record: &TunnelRecord, resolution: Option<&Resolution>, policy: &Policy) -> Requirements {
+    let Some(Tunnel { destination, sessions: Some(rules), .. }) = record.tunnel.as_deref() else {
+        return Requirements::default();
+    };
+    let attempt = Attempt { namespace: &record.stored.key.namespace, destination, resolution, proxy_allows: None };
+    let known = rules.requirements.and(policy.requirements(attempt));
+    // The status keeps the last answer across a restart, until a lookup succeeds.
+    if record.lookup_key().is_some() && resolution.is_none() { known.and(record.requirements) } else { known }
 }

@@ -59,6 +59,7 @@ pub(super) fn read(context: &Context, record: &TunnelRecord, spec: &Value) -> Re
         resolved_host: context.resolved_host(record, resolution.as_deref()),
         host: spec["host"].as_str().map(String::from),
         ambiguities: record.ambiguities.clone(),
+        requirements: context.requirements(record),
         settings,
         verdict,
         port,

@@ -57,6 +57,8 @@ pub fn access_log(keys: &[(&str, &str)]) -> Value {
                 "tunnel": "%FILTER_CHAIN_NAME%",
                 "client": "%DOWNSTREAM_REMOTE_ADDRESS%",
                 "destination": "%UPSTREAM_HOST%",
+                "source": "%UPSTREAM_LOCAL_ADDRESS%",
+                "event_time": "%EMIT_TIME%",
                 "bytes_received": "%BYTES_RECEIVED%",
                 "bytes_sent": "%BYTES_SENT%",
                 "duration_ms": "%DURATION%",

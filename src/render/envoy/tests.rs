@@ -20,7 +20,7 @@ const POD: PodOptions = PodOptions { ipv6: false, memory: Memory(None) };
 fn filter(route: &Route) -> AddressFilter {
     let destination = &route.tunnel.destination;
     Policy::default()
-        .address_filter(Attempt { namespace: "dev", destination, resolution: None, proxy_allows: None }, false)
+        .address_filter(Attempt { namespace: "dev", destination, resolution: None, proxy_allows: None }, None)
 }
 
 /// The first requires Sessions.

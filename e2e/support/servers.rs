@@ -1,4 +1,4 @@
-//! What stands between a laptop and the API server: proxies, a TLS front end and an OIDC issuer.
+//! Small HTTP servers: proxies, TLS front ends, webhooks and an OIDC issuer.
 
 use std::{
     io::{self, Read, Write},
@@ -9,7 +9,7 @@ use std::{
     },
 };
 
-use crate::support::{laptop::api_server, relay::*, *};
+use super::{laptop::api_server, relay::*, *};
 
 /// A proxy that leads only to the API server, by CONNECT or SOCKS5. It counts the connections that it carries.
 pub fn forward_proxy(uses: Arc<AtomicUsize>) -> String {
@@ -33,11 +33,12 @@ pub fn forward_proxy(uses: Arc<AtomicUsize>) -> String {
 
 /// Serves one request on each connection with a self-signed CA certificate. Gives its URL and the certificate.
 pub fn https(
+    host: &str,
     is_ca: bool,
     answer: impl Fn(&str, &str) -> io::Result<String> + Send + Sync + 'static,
 ) -> (String, String) {
     let key = rcgen::KeyPair::generate().unwrap();
-    let mut params = rcgen::CertificateParams::new(["127.0.0.1".into()]).unwrap();
+    let mut params = rcgen::CertificateParams::new([host.into()]).unwrap();
     if is_ca {
         params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
     }
@@ -45,12 +46,11 @@ pub fn https(
     #[allow(deprecated)]
     let config = rustls::ServerConfig::builder().with_no_client_auth();
     let config = Arc::new(config.with_single_cert(vec![certificate.der().clone()], key.into()).unwrap());
-    let address = serve(move |client| {
+    let address = serve_at(host, move |client| {
         let url = format!("https://{}", client.local_addr()?);
         let mut tls = rustls::StreamOwned::new(rustls::ServerConnection::new(config.clone()).unwrap(), client);
         let head = read_head(&mut tls)?;
-        let length =
-            head.to_lowercase().split("content-length: ").nth(1).and_then(|rest| rest.lines().next()?.parse().ok());
+        let length = header(&head, "content-length").and_then(|length| length.parse().ok());
         let mut body = vec![0; length.unwrap_or(0)];
         tls.read_exact(&mut body)?;
         tls.write_all(answer(&url, &(head + &String::from_utf8_lossy(&body)))?.as_bytes())?;
@@ -58,6 +58,18 @@ pub fn https(
         tls.flush()
     });
     (format!("https://{address}"), certificate.pem())
+}
+
+pub fn header<'a>(request: &'a str, name: &str) -> Option<&'a str> {
+    request
+        .lines()
+        .filter_map(|line| line.split_once(": "))
+        .find(|(found, _)| found.eq_ignore_ascii_case(name))
+        .map(|(_, value)| value)
+}
+
+pub fn body(request: &str) -> &str {
+    request.split_once("\r\n\r\n").unwrap().1
 }
 
 pub fn response(status: &str, body: &Value) -> String {
@@ -75,7 +87,7 @@ pub fn pass_on(upstream: &str, head: &str) -> io::Result<String> {
 
 /// An OIDC issuer that gives `token` once for each of the refresh tokens r0, r1 and so on, and counts them.
 pub fn issuer(token: String, refreshes: Arc<AtomicUsize>) -> (String, String) {
-    https(false, move |url, request| {
+    https("127.0.0.1", false, move |url, request| {
         if request.starts_with("GET /.well-known/openid-configuration ") {
             return Ok(response("200 OK", &json!({"token_endpoint": format!("{url}/token")})));
         }

@@ -1,9 +1,11 @@
-//! Stamps a Session with who asked for it, and checks who approves or ends it.
+//! Stamps a Session with who asked for it, and checks that they may.
+
+mod update;
 
 use std::sync::Arc;
 
 use humantime::format_duration;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{Request, Verdict};
 use crate::{
@@ -14,23 +16,27 @@ use crate::{
     model::{
         fault::{Cause, Faults},
         names::hex_digest,
+        policy::Attempt,
         session::{
             self, APPROVE, CONNECT, MAX_METADATA_BYTES, MAX_ON_RECORD, MAX_PER_PROXY, MAX_PER_USER, MAX_USERNAME_BYTES,
-            REQUEST, Session, keys::SigningKey, rules::SessionRules,
+            REQUEST, Session,
+            keys::SigningKey,
+            person,
+            rules::{Requirements, SessionRules},
         },
         tunnel::Tunnel,
     },
 };
 
 const TUNNEL_FIELD: &str = "spec.tunnel";
-const APPROVED_FIELD: &str = "spec.approved";
-const ENDED_FIELD: &str = "spec.ended";
 
 /// The user who sends a Session.
 pub struct Caller<'a> {
     pub user: &'a User,
     /// The first of `verbs_to_review` that they have on the Tunnel.
     pub verb: Option<&'static str>,
+    /// Whether another authorizer than RBAC gave them that verb.
+    pub has_external_authorizer: bool,
     pub key: &'a SigningKey,
     /// In Unix seconds.
     pub now: i64,
@@ -50,6 +56,23 @@ pub struct SessionTunnel {
     pub proxy: String,
     /// `None` if it is invalid or being deleted.
     pub tunnel: Option<Arc<Tunnel>>,
+    /// What the policy asks of its Sessions by the addresses of its host, which only the leader looks up.
+    pub requirements: Requirements,
+}
+
+impl SessionTunnel {
+    fn all_requirements(&self, request: &Request<'_>) -> Requirements {
+        let as_written = self.tunnel.as_ref().and_then(|tunnel| {
+            let attempt = Attempt {
+                namespace: request.namespace,
+                destination: &tunnel.destination,
+                resolution: None,
+                proxy_allows: None,
+            };
+            Some(tunnel.sessions?.requirements.and(request.settings.policy.requirements(attempt)))
+        });
+        self.requirements.and(as_written.unwrap_or_default())
+    }
 }
 
 #[derive(Default)]
@@ -62,10 +85,19 @@ pub struct Counts {
     pub on_record: usize,
 }
 
-/// The Tunnel on which the caller's rights decide the request, and the verbs to ask about.
-pub fn verbs_to_review<'a>(object: &'a Object, old: Option<&'a Object>) -> (&'a str, &'static [&'static str]) {
+/// The Tunnel on which the user's rights decide the request, and the verbs to ask about. A holder needs none, and so
+/// can end their Session whatever the authorizer does.
+pub fn verbs_to_review<'a>(
+    user: &User,
+    key: &SigningKey,
+    object: &'a Object,
+    old: Option<&'a Object>,
+) -> (&'a str, &'static [&'static str]) {
     let tunnel = old.unwrap_or(object).spec["tunnel"].as_str().unwrap_or_default();
-    (tunnel, if old.is_some() { &[APPROVE] } else { &[CONNECT, REQUEST] })
+    let Some(old) = old else { return (tunnel, &[CONNECT, REQUEST]) };
+    let session = old.metadata.name().and_then(|name| Session::read(name, &old.spec));
+    let is_holder = session.is_some_and(|session| person::is_holder(&session.holder(key), user));
+    (tunnel, if is_holder { &[] } else { &[APPROVE] })
 }
 
 /// Replaces whatever stamp was sent. `validate` decides whether the result is stored.
@@ -86,6 +118,7 @@ fn stamp_new(request: &Request<'_>, caller: &Caller<'_>, object: &mut Object) ->
         object.metadata.name = Some(prefix + &hex_digest(seed.to_string())[..8]);
     }
     let target = request.neighbours.tunnel(request.namespace, object.spec["tunnel"].as_str()?)?;
+    let requirements = target.all_requirements(request);
     let tunnel = target.tunnel?;
     if object.spec["duration"].is_null() {
         let settings = &request.settings.sessions;
@@ -93,14 +126,13 @@ fn stamp_new(request: &Request<'_>, caller: &Caller<'_>, object: &mut Object) ->
         object.spec["duration"] = format_duration(duration).to_string().into();
     }
     let stamp = Stamp {
-        user: caller.user.clone(),
-        time: caller.now,
-        needs_approval: caller.verb != Some(CONNECT),
+        needs_approval: caller.verb != Some(CONNECT) || requirements.approval,
+        external_authorizer: caller.has_external_authorizer,
         tunnel_uid: target.uid,
         tunnel_revision: target.revision,
         destination: tunnel.destination.to_string(),
         proxy: target.proxy,
-        ..Stamp::default()
+        ..session::stamp_of(caller.user, caller.now, caller.key)?
     };
     sign(request, caller, stamp, object)
 }
@@ -111,6 +143,9 @@ fn stamp_update(request: &Request<'_>, caller: &Caller<'_>, old: &Object, object
     let Session { mut stamp, .. } = signed(request, caller, old)?;
     if object.spec["approved"] == true {
         stamp.approval.get_or_insert_with(|| caller.action());
+    }
+    if object.spec["denied"] == true {
+        object.spec["ended"] = true.into();
     }
     if object.spec["ended"] == true {
         stamp.end.get_or_insert_with(|| caller.action());
@@ -146,7 +181,7 @@ pub(super) fn validate(request: &Request<'_>, name: &str, object: &Object, verdi
         verdict.faults.add(Cause::Invalid, "metadata", message);
     }
     match request.caller.zip(request.old) {
-        Some((caller, old)) => validate_update(request, caller, old, object, &mut verdict.faults),
+        Some((caller, old)) => update::validate(request, caller, old, object, &mut verdict.faults),
         None => validate_new(request, name, object, verdict),
     }
 }
@@ -157,10 +192,9 @@ fn metadata_bytes(Object { metadata, .. }: &Object) -> usize {
 
 fn validate_new(request: &Request<'_>, name: &str, object: &Object, verdict: &mut Verdict) {
     let Some((asked, _)) = session::Request::check(name, &object.spec, &mut verdict.faults) else { return };
-    for (field, is_set) in [(APPROVED_FIELD, asked.is_approved), (ENDED_FIELD, asked.is_ended)] {
-        if is_set {
-            verdict.faults.add(Cause::Forbidden, field, "cannot be set on a new Session; remove it");
-        }
+    for field in update::decision_fields().filter(|field| !object.spec[field].is_null() && object.spec[field] != false)
+    {
+        verdict.faults.add(Cause::Forbidden, format!("spec.{field}"), "cannot be set on a new Session; remove it");
     }
     let tunnel = &asked.tunnel;
     let target = request.neighbours.tunnel(request.namespace, tunnel);
@@ -174,6 +208,10 @@ fn validate_new(request: &Request<'_>, name: &str, object: &Object, verdict: &mu
         );
         return faults.add(Cause::Forbidden, TUNNEL_FIELD, message);
     }
+    let requirements = target.as_ref().map(|target| target.all_requirements(request)).unwrap_or_default();
+    if requirements.reason && !asked.has_reason() {
+        faults.add(Cause::Required, "spec.reason", format!("is required for Tunnel {tunnel}; say why, with --reason"));
+    }
     let Some((proxy, rules)) = faults.check(TUNNEL_FIELD, check_target(request, tunnel, target)) else { return };
     let (limit, source) = request.settings.sessions.limit(rules);
     if asked.duration.is_some_and(|duration| duration > limit) {
@@ -182,8 +220,11 @@ fn validate_new(request: &Request<'_>, name: &str, object: &Object, verdict: &mu
     }
     let Some(caller) = request.caller else { return };
     check_limits(request, caller, &proxy, faults);
-    let is_own = |stamp: Stamp| stamp.user == *caller.user && stamp.needs_approval == (caller.verb != Some(CONNECT));
-    if faults.is_empty() && !signed(request, caller, object).is_some_and(|session| is_own(session.stamp)) {
+    let needs_approval = caller.verb != Some(CONNECT) || requirements.approval;
+    let is_own = |session: Session| {
+        session.holder(caller.key) == *caller.user && (session.stamp.needs_approval || !needs_approval)
+    };
+    if faults.is_empty() && !signed(request, caller, object).is_some_and(is_own) {
         faults.add(Cause::Forbidden, "spec.stamp", NOT_STAMPED);
     }
 }
@@ -237,70 +278,6 @@ fn proxy_is_full(proxy: &str) -> String {
     format!(
         "Proxy {proxy} has its limit of {MAX_PER_PROXY} Sessions; wait for one to end, or move the Tunnel to another Proxy"
     )
-}
-
-fn validate_update(request: &Request<'_>, caller: &Caller<'_>, old: &Object, object: &Object, faults: &mut Faults) {
-    let before = signed(request, caller, old);
-    let is_holder = before.as_ref().is_some_and(|session| session.stamp.user.username == caller.user.username);
-    let changes = |field: &str| object.spec[field] != old.spec[field];
-    let sets = |field: &str| changes(field) && object.spec[field] == true;
-    if caller.verb.is_none() && !is_holder {
-        let field =
-            [("approved", APPROVED_FIELD), ("ended", ENDED_FIELD)].into_iter().find(|(field, _)| changes(field));
-        let message =
-            format!("the Session is not yours, so this needs the verb {APPROVE} on its Tunnel; ask an approver");
-        return faults.add(Cause::Forbidden, field.map_or("metadata", |(_, field)| field), message);
-    }
-    for field in ["tunnel", "publicKey", "duration", "reason"].into_iter().filter(|field| changes(field)) {
-        faults.add(Cause::Forbidden, format!("spec.{field}"), "cannot change after the request; start another Session");
-    }
-    for field in ["approved", "ended"].into_iter().filter(|field| changes(field) && !sets(field)) {
-        faults.add(Cause::Forbidden, format!("spec.{field}"), "can only be set to true; start another Session");
-    }
-    if sets("approved")
-        && let Err(message) = check_approval(request, caller, before.as_ref(), &old.status)
-    {
-        faults.add(Cause::Forbidden, APPROVED_FIELD, message);
-    }
-    let is_intact = match (before, signed(request, caller, object)) {
-        (Some(Session { stamp: before, .. }), Some(Session { stamp: after, .. })) => {
-            let is_right = |field, old: &Option<Action>, new: &Option<Action>| match sets(field) {
-                true => new.as_ref().is_some_and(|action| action.username == caller.user.username),
-                false => old == new,
-            };
-            (&before.user, before.time) == (&after.user, after.time)
-                && is_right("approved", &before.approval, &after.approval)
-                && is_right("ended", &before.end, &after.end)
-        }
-        (before, _) => before.is_none() && !changes("stamp"),
-    };
-    if faults.is_empty() && !is_intact {
-        faults.add(Cause::Forbidden, "spec.stamp", NOT_STAMPED);
-    }
-}
-
-fn check_approval(
-    request: &Request<'_>,
-    caller: &Caller<'_>,
-    session: Option<&Session>,
-    status: &Value,
-) -> Result<(), String> {
-    let session = session.ok_or("the Session did not pass admission; its holder must start another")?;
-    let Stamp { user, proxy, .. } = &session.stamp;
-    if user.username == caller.user.username || (!user.uid.is_empty() && user.uid == caller.user.uid) {
-        return Err("nobody may approve their own Session; ask another approver".into());
-    }
-    if !session.stamp.needs_approval {
-        return Err("the Session needs no approval; leave it as it is".into());
-    }
-    let timeout = request.settings.sessions.approval_timeout.0;
-    if session.request.is_ended || !status["endedAt"].is_null() || caller.now >= session.deadline(timeout) {
-        return Err("the request has lapsed or ended; its holder must start another".into());
-    }
-    if request.neighbours.sessions(request.namespace, proxy, &user.username).active >= MAX_PER_PROXY {
-        return Err(proxy_is_full(proxy));
-    }
-    Ok(())
 }
 
 #[cfg(test)]
