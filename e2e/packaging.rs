@@ -149,9 +149,11 @@ fn with_every_option_the_chart_is_deterministic_and_valid() {
     // The cluster has neither cert-manager nor the Prometheus Operator.
     let is_known =
         |object: &&Value| !["cert-manager.io/v1", "monitoring.coreos.com/v1"].contains(&&*text(&object["apiVersion"]));
-    // Under its own name, the Deployment's ports would be merged with the installed ones.
+    // Under their own names, the ports would be merged with the installed ones, and the scope would leave out others' Sessions.
     let mut renamed = objects.clone();
-    renamed.get_mut("Deployment/tollgate").unwrap()["metadata"]["name"] = "other".into();
+    for object in ["Deployment/tollgate", "ConfigMap/tollgate"] {
+        renamed.get_mut(object).unwrap()["metadata"]["name"] = "other".into();
+    }
     let known: String = renamed.values().filter(is_known).map(Value::to_string).collect();
     pipe("kubectl apply --server-side --force-conflicts --dry-run=server -f -", &known).ok();
     pipe(
