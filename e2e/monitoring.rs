@@ -116,7 +116,9 @@ fn every_query_of_the_dashboard_and_the_alerts_finds_its_series() {
     for query in panels.iter().chain(&rules) {
         let selectors = selectors(query["expr"].as_str().unwrap());
         assert!(!selectors.is_empty(), "{query}");
-        selectors.into_iter().for_each(|selector| drop(series(selector)));
+        // These exist only with an endpoint, and `exclusive::notices` reads them.
+        let always = selectors.into_iter().filter(|selector| !selector.starts_with("tollgate_notices_"));
+        always.for_each(|selector| drop(series(selector)));
     }
     for panel in panels {
         let found = series(&text(&panel["expr"]));

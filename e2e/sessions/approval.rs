@@ -123,12 +123,12 @@ fn a_tunnel_or_the_policy_makes_even_an_admin_wait_and_give_a_reason() {
     assert_eq!(words(run(&sandbox.tollgate("list")).ok(), &[1, 4, 5, 6]), everything);
 
     // She may list namespaces, and the Tunnels of only one.
-    sandbox.user("alice", &["request"]);
     let name = &sandbox.name;
+    sandbox.user(name, &["request"]);
     run(&format!("kubectl create clusterrole {name} --verb list --resource namespaces")).ok();
     run(&format!("kubectl create clusterrolebinding {name} --clusterrole {name} --group {name}")).ok();
     let hers = eventually("the binding", || {
-        run(&format!("{TOLLGATE} list --as {name} --as-group alice --as-group {name}")).result()
+        run(&format!("{TOLLGATE} list --as {name} --as-group {name}")).result()
     });
     assert_eq!(words(hers, &[0, 1, 4]), [format!("{name} db Approval"), format!("{name} open Open")]);
     run(&format!("kubectl delete clusterrole,clusterrolebinding {name}")).ok();

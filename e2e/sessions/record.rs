@@ -6,7 +6,7 @@ use crate::support::{net::*, sessions::*, *};
 
 #[test]
 fn nothing_happens_outside_the_recorded_times_and_the_list_can_be_filtered_and_exported() {
-    let sandbox = Sandbox::new("record").with_guarded_database("{}");
+    let sandbox = Sandbox::new("recorded-times").with_guarded_database("{}");
     let alice = "alice@example.com";
     sandbox.apply(&guarded("other", NODE, 1));
     sandbox.kubectl(&format!("create rolebinding alice --clusterrole admin --user {alice}")).ok();
