@@ -26,6 +26,8 @@ release-check:
 	cargo test --locked --test check_tree -- --ignored
 	@e2e/run large_objects
 	@e2e/run exclusive::volume
+	@e2e/sign_in/run
+	@fuzz/run 60
 	@e2e/upgrade/run
 	@e2e/windows/run
 	@e2e/release
@@ -34,6 +36,8 @@ lint:
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
 	cargo clippy --locked --test e2e -- -D warnings
+	cargo fmt --check --manifest-path fuzz/Cargo.toml
+	cargo clippy --locked --manifest-path fuzz/Cargo.toml --target-dir target/fuzz -- -D warnings
 	git grep -lIE '^#!/usr/bin/env bash' | xargs shellcheck
 
 # Type-check the code for macOS and Windows.

@@ -19,6 +19,8 @@ mod rest;
 mod reviews;
 mod scale;
 mod sessions;
+mod sidecar;
+mod sign_in;
 #[allow(dead_code)]
 #[path = "../e2e/support/mod.rs"]
 mod support;
@@ -61,6 +63,7 @@ fn main() {
     wanted("delivery").then(|| delivery::measure(&api));
     wanted("throughput").then(|| throughput::measure(&api));
     wanted("sessions").then(|| sessions::measure(&api));
+    wanted("sign-in").then(sign_in::measure);
     wanted("bulk").then(|| bulk::measure(&api));
     wanted("scale").then(|| scale::ten_thousand(&api, &thousand));
 }

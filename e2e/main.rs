@@ -21,6 +21,7 @@ mod ports;
 mod reach;
 mod rollout;
 mod sessions;
+mod sign_in;
 mod support;
 mod tenants;
 mod traffic;

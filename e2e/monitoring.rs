@@ -117,7 +117,7 @@ fn every_query_of_the_dashboard_and_the_alerts_finds_its_series() {
         let selectors = selectors(query["expr"].as_str().unwrap());
         assert!(!selectors.is_empty(), "{query}");
         // These exist only with an endpoint, and `exclusive::notices` reads them.
-        let always = selectors.into_iter().filter(|selector| !selector.starts_with("tollgate_notices_"));
+        let always = selectors.into_iter().filter(|selector| !selector.starts_with("tollgate_notice"));
         always.for_each(|selector| drop(series(selector)));
     }
     for panel in panels {

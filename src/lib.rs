@@ -8,6 +8,8 @@ mod cli;
 mod app;
 mod check;
 mod client;
+#[cfg(unix)]
+mod sidecar;
 
 mod admin;
 mod reconcile;
@@ -22,6 +24,8 @@ mod tls;
 mod runtime;
 
 mod platform;
+#[cfg_attr(not(unix), allow(dead_code))]
+mod postgres;
 
 // From here down: no I/O, no async, no clock, no environment.
 mod plan;

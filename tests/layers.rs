@@ -10,12 +10,12 @@ use std::{
 /// From the top down. A module may import only from later layers, and not from its own.
 const LAYERS: [&[&str]; 12] = [
     &["cli"],
-    &["app", "check", "client"],
+    &["app", "check", "client", "sidecar"],
     &["admin", "reconcile", "replicas", "webhook"],
     &["caches", "tls"],
     &["config", "http"],
     &["runtime"],
-    &["platform"],
+    &["platform", "postgres"],
     &["plan", "record"],
     &["admission", "delivery", "render", "status"],
     &["cloud"],
@@ -88,6 +88,13 @@ fn each_module_imports_only_from_lower_layers() {
         for word in IMPURE.iter().filter(|_| layer(&module) >= layer(FIRST_PURE)) {
             assert!(!code.contains(word), "{} uses {word}", path.display());
         }
+    }
+}
+
+#[test]
+fn the_protocol_imports_nothing_from_the_rest() {
+    for (_, path, code) in sources("src/postgres") {
+        assert!(names_after("crate::", &code).iter().all(|import| import == "postgres"), "{}", path.display());
     }
 }
 

@@ -127,9 +127,7 @@ fn a_tunnel_or_the_policy_makes_even_an_admin_wait_and_give_a_reason() {
     sandbox.user(name, &["request"]);
     run(&format!("kubectl create clusterrole {name} --verb list --resource namespaces")).ok();
     run(&format!("kubectl create clusterrolebinding {name} --clusterrole {name} --group {name}")).ok();
-    let hers = eventually("the binding", || {
-        run(&format!("{TOLLGATE} list --as {name} --as-group {name}")).result()
-    });
+    let hers = eventually("the binding", || run(&format!("{TOLLGATE} list --as {name} --as-group {name}")).result());
     assert_eq!(words(hers, &[0, 1, 4]), [format!("{name} db Approval"), format!("{name} open Open")]);
     run(&format!("kubectl delete clusterrole,clusterrolebinding {name}")).ok();
 }

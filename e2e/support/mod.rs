@@ -7,6 +7,7 @@ pub mod relay;
 mod sandbox;
 pub mod servers;
 pub mod sessions;
+pub mod sign_in;
 pub mod tollgate;
 
 use std::{

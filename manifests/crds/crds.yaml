@@ -76,6 +76,25 @@ spec:
                   How long a pod that is being replaced keeps serving its open connections.
                   Defaults to 5s.
                 type: string
+              logins:
+                description: >-
+                  The database logins that its Tunnels can sign in with. With any, the pods get a
+                  sidecar. Whoever sets them must be allowed to create pods or Deployments.
+                items:
+                  properties:
+                    caSecretName:
+                      description: Another Secret, from which only `ca.crt` is taken.
+                      type: string
+                    name:
+                      description: What a Tunnel's `postgres.login` calls it. Required.
+                      type: string
+                    secretName:
+                      description: >-
+                        A Secret with `username`, `password`, `host` and `port`, and perhaps `dbname`,
+                        `ca.crt` and `sslmode`. Required.
+                      type: string
+                  type: object
+                type: array
               nodePool:
                 description: >-
                   The NodePool whose nodes the pods run on. Whoever sets it must be allowed to
@@ -391,6 +410,23 @@ spec:
                 maximum: 65535.0
                 minimum: 1.0
                 type: integer
+              postgres:
+                description: >-
+                  Signs in to PostgreSQL for the holders of Sessions, and logs their statements.
+                  Changing it ends the Sessions. Whoever sets it must be allowed to create pods or
+                  Deployments.
+                properties:
+                  login:
+                    description: One of the Proxy's `logins`. Required.
+                    type: string
+                  memberOf:
+                    description: >-
+                      If given, each person gets a role of their own, in these groups. The first
+                      group comes to own what they create.
+                    items:
+                      type: string
+                    type: array
+                type: object
               proxy:
                 description: >-
                   The Proxy in this namespace that carries the traffic. Defaults to the one named
@@ -470,6 +506,9 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              database:
+                description: With `postgres`, the `dbname` in the login's Secret.
+                type: string
               endpoints:
                 description: With `expose`, the addresses to connect to, once they exist.
                 items:
@@ -1354,6 +1393,11 @@ spec:
                 description: The generation of the spec that this status describes.
                 format: int64
                 type: integer
+              pods:
+                description: If its Tunnel signs in, the pods whose logs can have its statements.
+                items:
+                  type: string
+                type: array
               startedAt:
                 description: When the Session became active.
                 type: string

@@ -12,6 +12,7 @@ use crate::{
         policy::Attempt,
         proxy::MAX_TUNNELS,
         session::rules::{SESSIONS_FIELD, check_sessions_are_kept, has_lost_sessions, sessions_revision},
+        sign_in::LOGIN_FIELD,
         tunnel::{PROXY_FIELD, Tunnel, load_balancer::claimed_by, proxy_name, stored_grant, transit_port::TransitPort},
     },
 };
@@ -49,7 +50,9 @@ pub fn next_sessions_revision(request: &Request<'_>, tunnel: &Object) -> Option<
     let old = request.old?;
     let started_for = |object: &Object| {
         let checked = Tunnel::check(object.metadata.name()?, &object.spec, &mut Faults::default())?;
-        checked.sessions.map(|_| (checked.destination.to_string(), proxy_name(&object.spec).to_string()))
+        checked
+            .sessions
+            .map(|_| (checked.destination.to_string(), proxy_name(&object.spec).to_string(), checked.postgres))
     };
     let ends_sessions = old.spec["sessions"]["required"] == true && started_for(old) != started_for(tunnel);
     let revision = sessions_revision(old);
@@ -89,6 +92,18 @@ pub fn validate(request: &Request<'_>, name: &str, object: &Object, verdict: &mu
             .filter(|_| settings.expose.enabled)
         {
             verdict.warn("spec.expose", warning);
+        }
+    }
+    if let Some(postgres) = &tunnel.postgres {
+        // The same name on another Proxy is another login.
+        if old.is_none_or(|old| old.spec["postgres"] != object.spec["postgres"] || proxy_name(&old.spec) != wanted) {
+            verdict.privileged.push("spec.postgres".into());
+        }
+        if proxy.as_ref().is_some_and(|proxy| proxy.logins.iter().all(|login| login.name != postgres.login)) {
+            verdict.warn(
+                LOGIN_FIELD,
+                format!("is not in spec.logins of Proxy {}; the Tunnel waits for it", clip(wanted, 28)),
+            );
         }
     }
     let proxy_allows = proxy.as_ref().and_then(|proxy| proxy.allowed_destinations.as_deref());

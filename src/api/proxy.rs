@@ -45,6 +45,20 @@ pub struct ProxySpec {
     /// How long a pod that is being replaced keeps serving its open connections. Defaults to 5s.
     #[serde(default, deserialize_with = "super::duration::text")]
     pub drain_timeout: Option<String>,
+    /// The database logins that its Tunnels can sign in with. With any, the pods get a sidecar. Whoever sets them must be
+    /// allowed to create pods or Deployments.
+    pub logins: Option<Vec<Login>>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Login {
+    /// What a Tunnel's `postgres.login` calls it. Required.
+    pub name: Option<String>,
+    /// A Secret with `username`, `password`, `host` and `port`, and perhaps `dbname`, `ca.crt` and `sslmode`. Required.
+    pub secret_name: Option<String>,
+    /// Another Secret, from which only `ca.crt` is taken.
+    pub ca_secret_name: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]

@@ -123,6 +123,8 @@ pub struct SessionStatus {
     pub ended_at: Option<String>,
     /// By when its last connection had closed.
     pub closed_at: Option<String>,
+    /// If its Tunnel signs in, the pods whose logs can have its statements.
+    pub pods: Option<Vec<String>>,
     /// The events that are in Tollgate's log.
     pub logged: Option<Vec<SessionEvent>>,
     /// The notices that an endpoint has yet to accept.

@@ -52,6 +52,18 @@ pub struct TunnelSpec {
     pub expose: Option<TunnelExpose>,
     /// Access by Sessions, which name a person and expire.
     pub sessions: Option<TunnelSessions>,
+    /// Signs in to PostgreSQL for the holders of Sessions, and logs their statements. Changing it ends the Sessions.
+    /// Whoever sets it must be allowed to create pods or Deployments.
+    pub postgres: Option<TunnelPostgres>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TunnelPostgres {
+    /// One of the Proxy's `logins`. Required.
+    pub login: Option<String>,
+    /// If given, each person gets a role of their own, in these groups. The first group comes to own what they create.
+    pub member_of: Option<Vec<String>>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
@@ -132,6 +144,8 @@ pub struct TunnelStatus {
     pub hostname: Option<String>,
     /// If Sessions are required, what the spec and the settings together ask of them.
     pub sessions: Option<SessionsStatus>,
+    /// With `postgres`, the `dbname` in the login's Secret.
+    pub database: Option<String>,
     /// The generation of the spec that this status describes.
     pub observed_generation: Option<i64>,
     /// Ready; with a health check, Reachable; and with `expose`, Exposed.

@@ -120,6 +120,10 @@ pub struct TunnelRecord {
 }
 
 impl TunnelRecord {
+    pub fn signs_in(&self) -> bool {
+        self.tunnel.as_ref().is_some_and(|tunnel| tunnel.postgres.is_some())
+    }
+
     pub fn new(raw: &RawObject<'_>) -> Self {
         let (mut stored, object) = Stored::new(raw);
         let withdrawn = conditions::in_status(&object.status, conditions::READY)

@@ -11,6 +11,8 @@ mod reference;
 mod rollout;
 mod serve;
 mod session;
+#[cfg(unix)]
+mod sidecar;
 mod signals;
 mod terminal;
 
@@ -44,13 +46,16 @@ struct Cli {
 enum Command {
     /// Run the admission webhook and the reconciler.
     Serve(serve::Args),
+    /// Sign in to PostgreSQL and log statements, in a Proxy's pod.
+    #[cfg(unix)]
+    Sidecar(sidecar::Args),
     /// Admit manifests as a cluster would, without one.
     Check(check::Args),
     /// Show the Tunnels that you can reach, and what each takes.
     List(list::Args),
     /// Listen on local ports that lead to Tunnels.
     Connect(connect::Args),
-    /// List, approve, deny and end Sessions.
+    /// List, approve, deny and end Sessions, and show their statements.
     #[command(subcommand)]
     Session(session::Command),
     /// Find the first fault on the way to a Tunnel, or in the install.
@@ -94,6 +99,8 @@ fn run_command() -> ExitCode {
         Cli::from_arg_matches(&Cli::command().bin_name(name).get_matches()).unwrap_or_else(|error| error.exit());
     let result = match command {
         Command::Serve(args) => serve::run(args, &cluster),
+        #[cfg(unix)]
+        Command::Sidecar(args) => sidecar::run(args),
         Command::Check(args) => Ok(check::run(&args, cluster.namespace.as_deref().unwrap_or("default"))),
         Command::List(args) => block_on(stoppable(list::run(args, &cluster))),
         Command::Connect(args) => block_on(connect::run(args, &cluster)),

@@ -3,6 +3,7 @@
 //! A pod counts from its start until it is known to have stopped. Only the pods that take new connections need to
 //! have something new. Every pod must have dropped something old.
 
+mod logins;
 mod pod;
 mod state;
 mod stats;
@@ -106,6 +107,7 @@ pub struct Delivery {
     /// The Tunnels that have left the ConfigMap, each with why a pod may still serve it.
     removed: HashMap<Arc<str>, (Published, Arc<str>)>,
     sessions: HashMap<SessionId, PublishedSession>,
+    logins: logins::Logins,
     /// By uid.
     pods: BTreeMap<Arc<str>, PodState>,
     /// Whether the pods were listed after the last revision. One that started in between could have the old files.

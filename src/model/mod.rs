@@ -15,6 +15,8 @@ pub mod proxy;
 pub mod selector;
 pub mod session;
 pub mod settings;
+#[cfg_attr(not(unix), allow(dead_code))]
+pub mod sign_in;
 pub mod span;
 pub mod text;
 pub mod tunnel;

@@ -15,6 +15,7 @@ use super::{
     },
     policy::rule::Rule,
     settings::Envoy,
+    sign_in::Login,
     span::Span,
 };
 use crate::api::{
@@ -65,6 +66,7 @@ pub struct Proxy {
     pub allow_from: Option<Vec<NetworkPolicyPeer>>,
     /// `None` narrows nothing. A rule with a fault is left out, so a mistake never widens the list.
     pub allowed_destinations: Option<Vec<Rule>>,
+    pub logins: Vec<Login>,
 }
 
 /// The TLS server name of a Proxy's control port. The address of a pod that is gone can be another Proxy's.
@@ -113,6 +115,7 @@ impl Proxy {
             drain: Span::check("spec.drainTimeout", spec.drain_timeout, DRAIN_TIMEOUTS, faults),
             allow_from: peers(spec.allow_from, faults),
             allowed_destinations: allowed_destinations(spec.allowed_destinations, faults),
+            logins: Login::check_all(spec.logins.unwrap_or_default(), faults),
         }
     }
 }

@@ -43,6 +43,8 @@ pub struct Snapshot {
     pub has_valid_name: bool,
     /// Set while ktunnels' pods are being replaced.
     pub min_ready_seconds: Option<i32>,
+    /// Tollgate's own image, if the Proxy has logins.
+    pub sidecar_image: Option<Arc<str>>,
 }
 
 pub struct Routes {
@@ -109,7 +111,12 @@ pub fn children(parent: &Parent<'_>, snapshot: &Snapshot) -> Children {
     }
     if let (None, Ok(number)) = (snapshot.verdict.refusal(), &snapshot.epoch) {
         let epoch = proxy.node_pool.as_deref().zip(*number).map(|(pool, number)| EpochId { pool, number });
-        let options = DeploymentOptions { envoy, epoch, min_ready_seconds: snapshot.min_ready_seconds };
+        let options = DeploymentOptions {
+            envoy,
+            epoch,
+            min_ready_seconds: snapshot.min_ready_seconds,
+            sidecar_image: snapshot.sidecar_image.as_deref(),
+        };
         children.deployment = Some(render::proxy::deployment(parent, proxy, settings, &options));
         // With one pod, a budget would either allow every eviction or block the drain of its node.
         children.disruption_budget = (proxy.replicas >= 2).then(|| render::proxy::disruption_budget(parent)).into();

@@ -18,6 +18,7 @@ use crate::{
         node_pool::Node,
         session::rules::Requirements,
         settings::Settings,
+        sign_in::LoginReport,
         tunnel::{
             Tunnel,
             load_balancer::{LoadBalancer, claimed_by},
@@ -48,6 +49,14 @@ pub struct Snapshot {
     /// What the Proxy's pods have loaded of this Tunnel.
     pub route: RouteState,
     pub hostname: HostnameClaim,
+    /// `None` unless it signs in.
+    pub login: Option<LoginState>,
+}
+
+pub enum LoginState {
+    NotOnProxy,
+    NotTried,
+    Tried(LoginReport),
 }
 
 /// The Tunnel's transit port.
@@ -141,6 +150,11 @@ pub fn status(
         requires_reason: snapshot.requirements.reason,
         max_duration: humantime::format_duration(snapshot.settings.sessions.limit(rules).0).to_string(),
     });
+    status.database = match &snapshot.login {
+        Some(LoginState::Tried(report)) => report.database.clone(),
+        Some(LoginState::NotTried) => status.database,
+        Some(LoginState::NotOnProxy) | None => None,
+    };
     let load_balancer = snapshot.load_balancer();
     let hostname = load_balancer.clone().and_then(Result::ok).and_then(|wanted| wanted.hostname.as_ref());
     status.hostname = hostname.map(|hostname| hostname.as_str().into());
@@ -221,6 +235,24 @@ impl Snapshot {
         let Grant { proxy, port } = self.port.grant()?;
         if self.proxy == ProxyState::Missing {
             return Some(proxy_not_found(proxy));
+        }
+        match (&self.login, self.route_state()) {
+            (Some(LoginState::NotOnProxy), _) => {
+                let message =
+                    format!("Proxy {proxy} lacks the login; add it to its spec.logins, or correct spec.postgres.login");
+                return Some(Finding::no(Reason::LoginNotFound, message));
+            }
+            (Some(LoginState::NotTried), RouteState::Loaded(_)) => {
+                return (!was_served)
+                    .then(|| Finding::no(Reason::PortNotLoaded, format!("Proxy {proxy} has not tried the login yet")));
+            }
+            (
+                Some(LoginState::Tried(LoginReport { problem: Some(problem), .. })),
+                RouteState::Loaded(_) | RouteState::OldRoute { .. },
+            ) => {
+                return Some(Finding::no(Reason::LoginFailed, format!("Proxy {proxy} cannot sign in: {problem}")));
+            }
+            _ => {}
         }
         let not_loaded = format!("Proxy {proxy} has not loaded port {port} yet");
         Some(match self.route_state() {

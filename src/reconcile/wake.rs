@@ -84,7 +84,11 @@ impl Wake {
         if changed.all {
             self.all_routes_changed(proxy);
         }
-        self.queue(PROXY, changed.proxy.then(|| proxy.clone()));
+        if changed.proxy {
+            self.queue(PROXY, [proxy.clone()]);
+            // They record the pods.
+            self.all_sessions_changed(proxy);
+        }
         self.queue(TUNNEL, changed.tunnels.iter().map(|name| proxy.sibling(name)));
         self.queue(SESSION, changed.sessions.iter().map(|name| proxy.sibling(name)));
     }
@@ -138,6 +142,9 @@ impl Wake {
                 if old.is_some_and(|old| old.uses_host_network) != new.is_some_and(|new| new.uses_host_network) {
                     wake.queue(PROXY, wake.caches.proxies.keys(None));
                 }
+                let with_sidecars =
+                    wake.caches.proxies.all().into_iter().filter(|record| !record.proxy.logins.is_empty());
+                wake.queue(PROXY, with_sidecars.map(|record| record.stored.key.clone()));
             }),
             self.on(&caches.proxies, Self::proxy_changed),
             self.on(&caches.functions, Self::function_changed),
@@ -230,7 +237,12 @@ impl Wake {
     fn proxy_changed(&self, key: &Key, old: Option<&ProxyRecord>, new: Option<&ProxyRecord>) {
         self.proxy_or_its_child_changed(key);
         if differ(old, new, |record| {
-            (&record.proxy.allowed_destinations, &record.proxy.image, record.stored.is_terminating)
+            (
+                &record.proxy.allowed_destinations,
+                &record.proxy.image,
+                &record.proxy.logins,
+                record.stored.is_terminating,
+            )
         }) {
             self.all_routes_changed(key);
         }

@@ -43,6 +43,9 @@ pub struct Summary {
     pub end_note: Option<String>,
     /// Why it ended, such as `Expired`.
     pub end_reason: Option<String>,
+    /// Whose logs can have its statements. `None` unless its Tunnel signs in.
+    #[serde(skip)]
+    pub pods: Option<Vec<String>>,
     /// What has not confirmed its end.
     pub unconfirmed: Option<String>,
 }
@@ -80,6 +83,7 @@ impl Summary {
             expires_at: status.expires_at,
             ended_at: status.ended_at,
             closed_at: status.closed_at,
+            pods: status.pods,
             needs_approval: stamp.needs_approval,
             approval_note: spec.approval_note,
             is_denied: spec.denied == Some(true),

@@ -8,6 +8,7 @@ pub mod keda;
 pub mod node_pool;
 mod pod;
 pub mod proxy;
+mod sidecar;
 pub mod tunnel;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta, OwnerReference};

@@ -19,7 +19,7 @@ use k8s_openapi::{
 };
 use kube::core::{Selector, SelectorExt};
 
-use super::{Parent, envoy, map, matching, pod, unless_empty};
+use super::{Parent, envoy, map, matching, pod, sidecar, unless_empty};
 use crate::{
     api::{Map, keys},
     model::{
@@ -28,6 +28,7 @@ use crate::{
         pod::{image::Image, quantity, resources::Resources},
         proxy::{ADMIN_PORT, CONTROL_PORT, Proxy},
         settings::{self, DEFAULT_ENVOY_IMAGE, Settings},
+        sign_in,
         tunnel::port_history::PortHistory,
     },
 };
@@ -56,13 +57,14 @@ pub fn config_map(
         (envoy::LISTENERS_FILE, &config.listeners),
     ];
     let identity = config.identity.as_deref().map(|identity| (envoy::IDENTITY_FILE, identity));
+    let sign_in = config.sign_in.as_deref().map(|lines| (sign_in::CONFIG_FILE, lines));
     ConfigMap {
         metadata: parent.metadata_with(
             &proxy_child(parent.name),
             Map::new(),
             history.into_iter().chain(mark).collect(),
         ),
-        data: Some(map(files.into_iter().chain(identity))),
+        data: Some(map(files.into_iter().chain(identity).chain(sign_in))),
         ..ConfigMap::default()
     }
 }
@@ -72,6 +74,7 @@ pub struct DeploymentOptions<'a> {
     pub envoy: envoy::PodOptions,
     pub epoch: Option<EpochId<'a>>,
     pub min_ready_seconds: Option<i32>,
+    pub sidecar_image: Option<&'a str>,
 }
 
 /// The pod template holds no decoration and nothing about Tunnels, so that neither can restart a pod.
@@ -89,7 +92,7 @@ pub fn deployment(
     annotations.insert(keys::BOOTSTRAP.into(), hex_digest(envoy::bootstrap(options.envoy)));
     let template = PodTemplateSpec {
         metadata: Some(ObjectMeta { labels: Some(labels), annotations: Some(annotations), ..ObjectMeta::default() }),
-        spec: Some(pod_spec(parent, proxy, settings, options.epoch)),
+        spec: Some(pod_spec(parent, proxy, settings, options)),
     };
     let spec = DeploymentSpec {
         replicas: Some(proxy.replicas),
@@ -102,21 +105,28 @@ pub fn deployment(
     Deployment { metadata: parent.metadata(&proxy_child(parent.name)), spec: Some(spec), status: None }
 }
 
-fn pod_spec(parent: &Parent<'_>, proxy: &Proxy, settings: &Settings, epoch: Option<EpochId<'_>>) -> PodSpec {
+fn pod_spec(parent: &Parent<'_>, proxy: &Proxy, settings: &Settings, options: &DeploymentOptions<'_>) -> PodSpec {
     let spread = proxy.placement.spread.iter().cloned().map(|constraint| TopologySpreadConstraint {
         label_selector: constraint.label_selector.or_else(|| Some(selector(parent))),
         ..constraint
     });
     let config_map = ConfigMapVolumeSource { name: proxy_child(parent.name), ..ConfigMapVolumeSource::default() };
+    let config = Volume { name: CONFIG_VOLUME.into(), config_map: Some(config_map), ..Volume::default() };
     let spec = PodSpec {
+        init_containers: options
+            .sidecar_image
+            .map(|image| vec![sidecar::container(image, &proxy.logins, CONFIG_VOLUME)]),
         automount_service_account_token: Some(false),
         image_pull_secrets: pod::references(&proxy.image_pull_secrets),
         topology_spread_constraints: unless_empty(spread),
         termination_grace_period_seconds: Some(pod::drain_seconds(proxy.drain) + EXIT_SECONDS),
         security_context: Some(pod::restricted_pod(USER, settings)),
         containers: vec![container(proxy, &settings.envoy)],
-        volumes: Some(vec![Volume { name: CONFIG_VOLUME.into(), config_map: Some(config_map), ..Volume::default() }]),
-        ..pod::with_service_account(proxy.service_account.as_deref(), pod::base_spec(&proxy.placement, epoch, settings))
+        volumes: Some([config].into_iter().chain(proxy.logins.iter().map(sidecar::volume)).collect()),
+        ..pod::with_service_account(
+            proxy.service_account.as_deref(),
+            pod::base_spec(&proxy.placement, options.epoch, settings),
+        )
     };
     pod::spread(selector(parent), spec)
 }
@@ -189,7 +199,11 @@ pub fn envoy_pod(proxy: &Proxy, settings: &Settings, ipv6_cluster: bool) -> envo
     let limit = resources(proxy).limits.get("memory").and_then(|limit| quantity::parse(limit));
     // Kubernetes reads a limit of zero as none.
     let memory = envoy::Memory(limit.map(|bytes| bytes as u64).filter(|bytes| *bytes > 0));
-    envoy::PodOptions { ipv6: settings.envoy.ipv6.unwrap_or(ipv6_cluster), memory }
+    envoy::PodOptions {
+        ipv6: settings.envoy.ipv6.unwrap_or(ipv6_cluster),
+        memory,
+        has_sidecar: !proxy.logins.is_empty(),
+    }
 }
 
 pub fn disruption_budget(parent: &Parent<'_>) -> PodDisruptionBudget {

@@ -28,6 +28,11 @@ pub enum Reason {
     ListenerRefused,
     /// The Tunnel names a Proxy that is not in its namespace. Create it, or correct `spec.proxy.name`.
     ProxyNotFound,
+    /// The Tunnel's `postgres.login` is not among its Proxy's `logins`. Add it there, or correct the name.
+    LoginNotFound,
+    /// A pod cannot sign in with the login's Secret, and the message says why. A corrected Secret reaches the pods
+    /// within about a minute.
+    LoginFailed,
     /// The Proxy's ConfigMap is full, or 3,000 of its ports are in use or were freed within a day. Add a Proxy and move the Tunnel to it.
     /// A Session that finds no room ends.
     ProxyFull,

@@ -1,9 +1,12 @@
 //! The webhook's certificate: issued and renewed by Tollgate, or read from files. `pinned` is the client for Sessions.
 
+#[cfg(unix)]
+pub mod database;
 pub mod files;
 mod issue;
 pub mod managed;
 pub mod pinned;
+mod verifier;
 
 use std::sync::Arc;
 

@@ -2,20 +2,11 @@
 
 use std::{io, sync::Arc};
 
-use rustls::{
-    ClientConfig, DigitallySignedStruct, SignatureScheme,
-    client::{
-        Resumption,
-        danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
-    },
-    crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature},
-    pki_types::{CertificateDer, ServerName, UnixTime},
-    sign::SingleCertAndKey,
-};
+use rustls::{ClientConfig, client::Resumption, pki_types::ServerName, sign::SingleCertAndKey};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::{TlsConnector, client::TlsStream};
 
-use super::{Error, Pair, provider};
+use super::{Error, Pair, provider, verifier::AnyName};
 use crate::model::session::keys::Identity;
 
 /// A new P-256 key. Envoy ignores the certificate's names and dates.
@@ -36,7 +27,9 @@ impl Connector {
     pub fn new(identity: &Identity) -> Result<Self, Error> {
         let pair = Pair::parse(identity.certificate.as_bytes(), identity.private_key.as_bytes())?;
         let provider = provider();
-        let verifier = AnyCertificate(provider.signature_verification_algorithms);
+        // Envoy's key is no secret, so its certificate proves nothing. Kubernetes has already authenticated the way to
+        // the pod, and what the client signs is of no use in another connection.
+        let verifier = AnyName { issuers: None, algorithms: provider.signature_verification_algorithms };
         let mut config = ClientConfig::builder_with_provider(provider.into())
             .with_protocol_versions(&[&rustls::version::TLS13])
             .map_err(Error::Mismatch)?
@@ -49,45 +42,5 @@ impl Connector {
 
     pub async fn connect<S: AsyncRead + AsyncWrite + Unpin>(&self, name: &str, stream: S) -> io::Result<TlsStream<S>> {
         self.0.connect(ServerName::try_from(name.to_string()).map_err(io::Error::other)?, stream).await
-    }
-}
-
-/// Envoy's key is no secret, so its certificate proves nothing. Kubernetes has already authenticated the way to
-/// the pod, and what the client signs is of no use in another connection.
-#[derive(Debug)]
-struct AnyCertificate(WebPkiSupportedAlgorithms);
-
-impl ServerCertVerifier for AnyCertificate {
-    fn verify_server_cert(
-        &self,
-        _: &CertificateDer<'_>,
-        _: &[CertificateDer<'_>],
-        _: &ServerName<'_>,
-        _: &[u8],
-        _: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls12_signature(message, certificate, signature, &self.0)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls13_signature(message, certificate, signature, &self.0)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.0.supported_schemes()
     }
 }

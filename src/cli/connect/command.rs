@@ -7,27 +7,37 @@ use std::{
 
 use anyhow::{Context, Result};
 
-use super::local::Local;
+use super::{local::Local, postgres};
 use crate::{
     cli::signals::{Signal, Signals},
     platform,
 };
 
 pub const HELP: &str = "For a Tunnel main-db, the command gets TOLLGATE_MAIN_DB_HOST, TOLLGATE_MAIN_DB_PORT and \
-                        TOLLGATE_MAIN_DB_ADDRESS. Its exit status is the command's.";
+                        TOLLGATE_MAIN_DB_ADDRESS. If the Tunnel signs in, it also gets TOLLGATE_MAIN_DB_URL, and if it is \
+                        the only one named that does, DATABASE_URL and the PG* variables. Its exit status is the command's.";
 
 pub fn variable_prefix(tunnel: &str) -> String {
     format!("TOLLGATE_{}", tunnel.to_ascii_uppercase().replace('-', "_"))
 }
 
-pub async fn run(program: &OsStr, arguments: &[OsString], locals: &[Local], signals: &mut Signals) -> Result<ExitCode> {
+pub async fn run(
+    program: &OsStr,
+    arguments: &[OsString],
+    locals: &[Local],
+    chosen: Option<&Local>,
+    signals: &mut Signals,
+) -> Result<ExitCode> {
     let mut command = tokio::process::Command::new(platform::program(program));
     for local in locals {
         let (prefix, address) = (variable_prefix(&local.name), local.reachable_address());
         command.env(format!("{prefix}_HOST"), address.ip().to_string());
         command.env(format!("{prefix}_PORT"), address.port().to_string());
         command.env(format!("{prefix}_ADDRESS"), address.to_string());
+        let url = postgres::url(address, local.database.as_deref()).filter(|_| local.signs_in);
+        command.envs(url.map(|url| (format!("{prefix}_URL"), url)));
     }
+    postgres::set_variables(&mut command, locals, chosen);
     let mut child = command.args(arguments).spawn().with_context(|| format!("cannot run {}", program.display()))?;
     let status = loop {
         match signals.interrupt(child.wait()).await {

@@ -13,9 +13,9 @@ use crate::{
         api_server::ApiServer,
         local::{Address, Listeners, PortRecord, TunnelId, is_taken_on_localhost},
         session::Held,
-        tunnel::{Binding, Dialer},
+        tunnel::{Binding, Dialer, ServedTunnel},
     },
-    model::{destination::Destination, tunnel::Route},
+    model::destination::Destination,
 };
 
 #[derive(clap::Args)]
@@ -36,6 +36,8 @@ pub struct Local {
     /// A port that the user expects to lead to the Tunnel, and that may lead elsewhere.
     pub misleading_port: Option<u16>,
     pub has_session: bool,
+    pub signs_in: bool,
+    pub database: Option<String>,
 }
 
 impl Local {
@@ -94,7 +96,7 @@ impl Flags {
         &self,
         server: &ApiServer,
         dialer: &Arc<Dialer>,
-        route: &Route,
+        ServedTunnel { route, database, .. }: ServedTunnel,
         named: Option<Listeners>,
         session: Option<Arc<Held>>,
     ) -> Result<Local> {
@@ -118,7 +120,15 @@ impl Flags {
         let is_misleading =
             address.port() != expected || is_shared || is_taken_on_localhost(&self.addresses, expected).await;
         let misleading_port = is_misleading.then_some(expected);
-        Ok(Local { name, address, destination, misleading_port, has_session })
+        Ok(Local {
+            name,
+            address,
+            destination,
+            misleading_port,
+            has_session,
+            signs_in: route.tunnel.postgres.is_some(),
+            database,
+        })
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod command;
 mod local;
+mod postgres;
 mod sessions;
 
 use std::{collections::HashSet, ffi::OsString, io::Write, process::ExitCode, sync::Arc, time::Duration};
@@ -172,7 +173,7 @@ async fn serve(
         };
         ensure!(answer == Some(true), "{risk}, so it was not run; {remedy}");
     }
-    let status = command::run(program, arguments, locals, signals).await?;
+    let status = command::run(program, arguments, locals, postgres::chosen(args, locals), signals).await?;
     let remains = match signals.interrupt(dialer.connections.finish()).await {
         Ok(remains) => remains,
         Err(signal) => return Ok(signal.into()),
@@ -187,7 +188,10 @@ async fn serve(
 
 /// A port that a command may take for a Tunnel's although it leads elsewhere, with the remedy.
 async fn misleading_port(args: &Args, directory: &Directory, locals: &[Local]) -> Result<Option<(u16, String)>> {
-    if let Some((name, port)) = locals.iter().find_map(|local| Some((&local.name, local.misleading_port?))) {
+    let mut misleading = locals.iter().filter_map(|local| Some((local, local.misleading_port?)));
+    if let Some((Local { name, .. }, port)) =
+        misleading.find(|(local, port)| !postgres::follows_variables(args, local, locals, *port))
+    {
         return Ok(Some((port, format!("write {name}:0, and have it read {}_PORT", command::variable_prefix(name)))));
     }
     let chosen = if args.tunnels.is_empty() { directory.names(args.selector.as_ref()).await? } else { Vec::new() };
@@ -219,7 +223,7 @@ async fn open(args: &Args, server: &ApiServer, dialer: &Arc<Dialer>, sessions: &
     let mut locals = Vec::new();
     for ((target, listeners), started) in ready.into_iter().zip(started) {
         if let Some(session) = started {
-            locals.push(args.local.serve(server, dialer, &target.route, listeners, session).await?);
+            locals.push(args.local.serve(server, dialer, target, listeners, session).await?);
         }
     }
     ensure!(!locals.is_empty(), "no Tunnel is ready");

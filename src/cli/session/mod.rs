@@ -3,6 +3,7 @@
 mod decide;
 mod end;
 mod list;
+mod log;
 
 use std::process::ExitCode;
 
@@ -22,6 +23,8 @@ use crate::{
 pub enum Command {
     /// Show who has or had access to what, when and why.
     List(list::Args),
+    /// Show a Session's connections and statements. It exits 1 if some may be missing.
+    Log(log::Args),
     /// Start another user's Session that waits for approval.
     Approve(decide::ApproveArgs),
     /// Refuse another user's Session that waits for approval.
@@ -35,6 +38,7 @@ pub async fn run(command: Command, cluster: &cluster::Flags) -> Result<ExitCode>
     let sessions = SessionApi::new(server.client());
     let result = match command {
         Command::List(args) => list::run(&sessions, &args).await,
+        Command::Log(args) => log::run(server.client(), &sessions, &args).await,
         Command::Approve(args) => decide::approve(&sessions, args).await,
         Command::Deny(args) => decide::deny(&sessions, args).await,
         Command::End(args) => end::run(&server.client(), &sessions, &args).await,

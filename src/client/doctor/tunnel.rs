@@ -19,6 +19,7 @@ use crate::{
         tunnel::{Diagnoser, Directory, ProxyPod, READY_TIMEOUT, ServedTunnel, Verdict, is_usable},
     },
     platform::client_socket::SocketState,
+    postgres::{self, messages, startup},
     status::{conditions, reason::Reason},
 };
 
@@ -108,7 +109,25 @@ async fn pods(directory: &Directory, name: &str, proxy: &str) -> Result<((Served
     Ok(((target, pod), message))
 }
 
-/// Opens one connection, and sends nothing.
+/// Goes as far as the database's first ReadyForQuery.
+async fn sign_in(stream: Stream, target: &ServedTunnel) -> Result<String> {
+    let (mut ours, theirs) = tokio::io::duplex(4096);
+    let signed_in = async move {
+        messages::send(&mut ours, &startup::request("tollgate", "", &[])).await?;
+        loop {
+            match messages::read(&mut ours).await? {
+                (b'Z', _) => break,
+                (b'E', body) => bail!(postgres::Error::parse(&body)),
+                _ => {}
+            }
+        }
+        messages::send(&mut ours, &messages::message(b'X', &[])).await?;
+        Ok(format!("you are signed in to {}", target.route.tunnel.destination))
+    };
+    tokio::join!(signed_in, stream.relay(theirs, || SocketState::Closed)).0
+}
+
+/// Opens one connection. Unless the Tunnel signs in, it sends nothing.
 async fn destination(
     client: &Client,
     directory: &Directory,
@@ -124,6 +143,9 @@ async fn destination(
         Some(session) => session.secure(forward).await?,
         None => Stream::Bare(forward.into()),
     };
+    if target.route.tunnel.postgres.is_some() {
+        return sign_in(stream, target).await;
+    }
     let (mut ours, theirs) = tokio::io::duplex(1);
     let outcome = tokio::select! {
         outcome = stream.relay(theirs, || SocketState::Open) => Some(outcome),

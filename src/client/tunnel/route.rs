@@ -31,6 +31,8 @@ use crate::{
 pub struct ServedTunnel {
     pub route: Route,
     pub proxy: String,
+    /// Where it signs in: the login's own database.
+    pub database: Option<String>,
 }
 
 impl ServedTunnel {
@@ -42,6 +44,10 @@ impl ServedTunnel {
             (Some(tunnel), Some(grant)) if is_current && is_usable(stored) => Ok(Self {
                 route: Route::new(stored.key.name.clone(), grant.port, tunnel.clone()),
                 proxy: grant.proxy.clone(),
+                database: tunnel
+                    .postgres
+                    .as_ref()
+                    .and_then(|_| stored.object().status["database"].as_str().map(String::from)),
             }),
             _ => {
                 let status = stored.object().status;

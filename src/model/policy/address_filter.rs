@@ -1,8 +1,9 @@
 //! The addresses that a name may lead to, in the form that Envoy can apply to each DNS answer.
 
-use std::net::Ipv6Addr;
+use std::net::{IpAddr, Ipv6Addr};
 
 use ipnet::{IpNet, Ipv6Net};
+use serde::{Deserialize, Serialize};
 
 /// IPv4-compatible and IPv4-mapped addresses, and 6to4. No database is named by one, so they are denied whole.
 const IPV4_IN_IPV6: [Ipv6Net; 2] = [
@@ -12,7 +13,7 @@ const IPV4_IN_IPV6: [Ipv6Net; 2] = [
 /// With DNS64, every IPv4 host is named by an address under this prefix of 96 bits.
 const NAT64: Ipv6Addr = Ipv6Addr::new(0x64, 0xff9b, 0, 0, 0, 0, 0, 0);
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Deserialize, Serialize)]
 pub enum AddressFilter {
     Deny(Vec<IpNet>),
     /// It is never empty, which Envoy could take for no filter.
@@ -33,6 +34,12 @@ impl AddressFilter {
             true => Self::Deny(vec![IpNet::V4(Default::default()), IpNet::V6(Default::default())]),
             false => Self::Allow(allowed),
         }
+    }
+
+    #[cfg_attr(not(unix), allow(dead_code))]
+    pub fn passes(&self, address: IpAddr) -> bool {
+        let (Self::Deny(ranges) | Self::Allow(ranges)) = self;
+        ranges.iter().any(|range| range.contains(&address)) == matches!(self, Self::Allow(_))
     }
 }
 

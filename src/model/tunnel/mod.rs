@@ -5,7 +5,7 @@ pub mod transit_port;
 
 use std::{sync::Arc, time::Duration};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use self::{
     clients::Clients,
@@ -19,6 +19,7 @@ use super::{
     input::decode::decode,
     names,
     session::rules::{Requirements, SessionRules},
+    sign_in::Postgres,
     span::Span,
 };
 use crate::api::{Object, tunnel::TunnelSpec};
@@ -40,6 +41,7 @@ pub struct Tunnel {
     pub expose: Option<Box<LoadBalancer>>,
     /// `Some` if it requires Sessions.
     pub sessions: Option<SessionRules>,
+    pub postgres: Option<Box<Postgres>>,
 }
 
 impl Tunnel {
@@ -75,7 +77,13 @@ impl Tunnel {
             let message = "cannot be used with spec.sessions, as a Session needs a port-forward; remove one of them";
             faults.add(Cause::Forbidden, "spec.expose", message);
         }
+        if given.postgres.is_some() && sessions.is_none() && !faults.touches("spec.sessions") {
+            let message = "would let anyone in without a password; add sessions: {required: true}";
+            faults.add(Cause::Forbidden, "spec.postgres", message);
+        }
+        let postgres = given.postgres.and_then(|given| Postgres::check(given, faults)).map(Box::new);
         Some(Self {
+            postgres,
             destination: destination?,
             idle_timeout,
             connect_timeout,
@@ -145,7 +153,8 @@ impl Route {
     /// As much of the cluster's name as follows from the Tunnel alone.
     pub fn cluster_prefix(&self) -> String {
         let sessions = if self.tunnel.sessions.is_some() { " sessions" } else { "" };
-        let identity = format!("{} {}{sessions}", self.port, self.tunnel.destination);
+        let postgres = self.tunnel.postgres.as_ref().map(|postgres| json!(postgres).to_string()).unwrap_or_default();
+        let identity = format!("{} {}{sessions}{postgres}", self.port, self.tunnel.destination);
         format!("{}_{:08x}", self.name, names::digest(identity) >> 32)
     }
 }

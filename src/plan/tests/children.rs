@@ -94,6 +94,7 @@ impl Cluster {
             proxy: tunnel::ProxyState::Present,
             route: RouteState::Unknown,
             hostname: tunnel::HostnameClaim::Allowed,
+            login: None,
         };
         let tunnel::Children { service, external_service } = tunnel::children(parent, &snapshot);
         self.add(service.into_iter().chain(external_service));
@@ -105,6 +106,7 @@ impl Cluster {
             route.clients = Clients::of(route.tunnel.expose.as_deref(), Some(&checked), true);
         }
         let snapshot = proxy::Snapshot {
+            sidecar_image: checked.logins.first().map(|_| "tollgate:1".into()),
             proxy: checked,
             settings: self.settings.clone(),
             verdict: Verdict::Allowed,

@@ -51,6 +51,7 @@ fn grant() -> Grant {
 fn served(options: &str) -> tunnel::Snapshot {
     let spec = value(&format!("{{host: db, port: 1, {options}}}"));
     tunnel::Snapshot {
+        login: None,
         tunnel: Tunnel::check("db", &spec, &mut Faults::default()).map(Arc::new),
         resolved_host: None,
         host: None,
@@ -113,6 +114,7 @@ fn a_tunnel_that_pods_serve_can_still_be_unready() {
         (Snapshot { verdict: Verdict::Refused(no(Reason::Denied)), ..served("") }, "!Ready:Denied Stalled:Denied"),
         (Snapshot { verdict: Verdict::Invalid(no(Reason::Invalid)), ..served("") }, "!Ready:Invalid Stalled:Invalid"),
         (Snapshot { verdict: waived, ..served("") }, "Ready:Loaded PolicyWarning:Denied"),
+        (Snapshot { login: Some(tunnel::LoginState::NotOnProxy), ..served("") }, "!Ready:LoginNotFound"),
         (Snapshot { proxy: ProxyState::Missing, ..served("") }, "!Ready:ProxyNotFound"),
         (Snapshot { port: Port::AwaitsProxy("default".into()), ..served("") }, "!Ready:ProxyNotFound"),
         (Snapshot { port: Port::Exhausted("default".into()), ..served("") }, "!Ready:ProxyFull"),
@@ -156,6 +158,7 @@ fn a_proxy_is_ready_with_one_ready_pod() {
             epoch,
             ipv6_cluster: false,
             tollgate_namespace: None,
+            sidecar_image: None,
             has_valid_name: true,
             min_ready_seconds: None,
         };

@@ -21,6 +21,7 @@ use crate::{
         proxy::Proxy,
         session::SessionId,
         settings::Settings,
+        sign_in,
         tunnel::{
             Route,
             port_history::{Holder, PortHistory},
@@ -227,6 +228,7 @@ impl ProxyController {
 }
 
 fn files_patch(version: u64, config: &envoy::Config) -> Value {
-    let data = json!({LISTENERS_FILE: config.listeners, CLUSTERS_FILE: config.clusters});
+    let data =
+        json!({LISTENERS_FILE: config.listeners, CLUSTERS_FILE: config.clusters, sign_in::CONFIG_FILE: config.sign_in});
     json!({"metadata": {"resourceVersion": version.to_string()}, "data": data})
 }

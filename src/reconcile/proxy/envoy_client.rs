@@ -2,7 +2,7 @@
 //!
 //! No connection is kept: a pod's address is reused, and a kept connection would outlive a new NetworkPolicy.
 
-use std::{io::ErrorKind, net::IpAddr, time::Duration};
+use std::{io::ErrorKind, net::IpAddr, sync::Arc, time::Duration};
 
 use http_body_util::{BodyExt, Empty, Limited};
 use hyper::{Request, body::Bytes, header::HOST};
@@ -17,8 +17,11 @@ use tower::BoxError;
 use crate::{
     delivery::{Answer, PodFacts, Report, Silence},
     model::{
+        fault::clip,
         proxy::{ADMIN_PORT, CONTROL_PORT},
         session::keys::SessionKeys,
+        sign_in::{LoginReport, LoginReports, STATUS_PATH},
+        text::plain,
     },
     tls::pinned::Connector,
 };
@@ -54,6 +57,22 @@ async fn report(pod: &PodFacts, limit: Duration, with_listeners: bool) -> Result
     let stream = connect(pod.address, ADMIN_PORT, limit).await?;
     let stats = within_time(exchange(stream, Request::get(Report::path(with_listeners)))).await?;
     Report::parse(&stats).ok_or(Silence::Busy)
+}
+
+/// Keeps only the reports of `tunnels`, and only as much of each as a status has room for.
+pub async fn logins(pod: &PodFacts, tunnels: &[Arc<str>]) -> Option<LoginReports> {
+    let stream = connect(pod.address, ADMIN_PORT, CONNECT_TIMEOUT).await.ok()?;
+    let mut reports: LoginReports =
+        serde_json::from_str(&within_time(exchange(stream, Request::get(STATUS_PATH))).await.ok()?).ok()?;
+    let clipped = |name: &Arc<str>| {
+        let LoginReport { revision, problem, database } = reports.remove(&**name)?;
+        let problem = problem.map(|problem| clip(&plain(&problem), 400));
+        Some((
+            name.to_string(),
+            LoginReport { revision: clip(&revision, 100), problem, database: database.map(|name| clip(&name, 64)) },
+        ))
+    };
+    Some(tunnels.iter().filter_map(clipped).collect())
 }
 
 /// The error follows the pod's name in a message.

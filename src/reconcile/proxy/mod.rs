@@ -34,7 +34,7 @@ use crate::{
         controller::{Failure, Flow, Outcome, Reconciler, Requeue, Step, Why},
         write,
     },
-    status::reason::Reason,
+    status::{conditions::Finding, reason::Reason},
 };
 
 pub struct ProxyController {
@@ -109,9 +109,21 @@ impl Reconciler for ProxyController {
         self.start_delivery(key, Some(&record));
         let settings = context.settings();
         let violation = record.proxy.image.as_ref().and_then(|image| settings.policy.judge_image(IMAGE_FIELD, image));
+        let needs_sidecar = !record.proxy.logins.is_empty();
+        let sidecar_image = caches.own_image().filter(|_| needs_sidecar);
+        let lacks_image = || match needs_sidecar && sidecar_image.is_none() {
+            true => Verdict::Refused(Finding::no(
+                Reason::StepFailed,
+                "spec.logins needs Tollgate's own image, and no pod of Tollgate is found",
+            )),
+            false => Verdict::Allowed,
+        };
         let snapshot = Snapshot {
             proxy: record.proxy.clone(),
-            verdict: Verdict::of_faults(&record.stored.faults).and(|| Verdict::of_violation(violation, Reason::Denied)),
+            verdict: Verdict::of_faults(&record.stored.faults)
+                .and(|| Verdict::of_violation(violation, Reason::Denied))
+                .and(lacks_image),
+            sidecar_image,
             settings,
             epoch: context.current_epoch(record.proxy.node_pool.as_deref()),
             ipv6_cluster: context.ipv6,

@@ -16,7 +16,7 @@ use crate::{
     api::{Kind, keys},
     caches::{owner, pods::PodRecord},
     delivery::{self, Answer, Changed, Delivery, Phase, PodFacts, Silence},
-    model::{names::proxy_child, proxy::control_name},
+    model::{names::proxy_child, proxy::control_name, sign_in::LoginReports},
     reconcile::Context,
     runtime::{
         Key,
@@ -160,7 +160,10 @@ impl PodsController {
         let before = self.take_steps(proxy).await;
         let pods = deliveries.with(proxy, |delivery| delivery.pods_to_ask(Instant::now())).unwrap_or_default();
         let asks = Vec::from_iter(pods.iter().map(|(pod, is_hurried)| self.ask(pod, *is_hurried)));
-        let answers = stream::iter(asks).buffer_unordered(PODS_AT_ONCE).collect().await;
+        let answers: Vec<_> = stream::iter(asks).buffer_unordered(PODS_AT_ONCE).collect().await;
+        let has_answered =
+            |pod: &&PodFacts| answers.iter().any(|(uid, answer)| *uid == pod.uid && !matches!(answer, Answer::None(_)));
+        let logins = self.ask_sidecars(proxy, pods.iter().map(|(pod, _)| pod).filter(has_answered).collect()).await;
         deliveries.with(proxy, |delivery| delivery.note_answers(answers, Instant::now()));
         let after = self.take_steps(proxy).await;
         self.mark(proxy).await;
@@ -174,11 +177,26 @@ impl PodsController {
         let unconfirmed_after = self.context.settings().envoy.unconfirmed_after.0;
         let changed = deliveries.with(proxy, |delivery| {
             let mut changed = delivery.update(has_foreign_pods, unconfirmed_after, Instant::now());
+            changed.tunnels.extend(delivery.note_logins(logins));
             changed.all |= std::mem::replace(&mut delivery.is_taking_over, is_taking_over) != is_taking_over;
             changed
         });
         wake.delivery_changed(proxy, &changed.unwrap_or_default());
         before.and(after).map(|()| Flow::Continue)
+    }
+
+    async fn ask_sidecars(&self, proxy: &Key, mut pods: Vec<&PodFacts>) -> HashMap<Arc<str>, LoginReports> {
+        let caches = &self.context.caches;
+        if caches.proxies.get(proxy).is_none_or(|record| record.proxy.logins.is_empty()) {
+            return HashMap::new();
+        }
+        let signing_in = caches.tunnels_of(proxy).into_iter().filter(|record| record.signs_in());
+        let tunnels = &Vec::from_iter(signing_in.map(|record| record.stored.key.name.clone()));
+        pods.retain(|pod| pod.phase == Phase::Ready);
+        let ask = async |pod: &PodFacts| Some((pod.uid.clone(), envoy_client::logins(pod, tunnels).await?));
+        let answers: Vec<_> =
+            stream::iter(Vec::from_iter(pods.into_iter().map(ask))).buffer_unordered(PODS_AT_ONCE).collect().await;
+        answers.into_iter().flatten().collect()
     }
 
     async fn ask(&self, pod: &PodFacts, is_hurried: bool) -> (Arc<str>, Answer) {

@@ -49,6 +49,8 @@ use crate::{
 
 /// For a notice that waits for room in the outbox.
 const OUTBOX_RETRY: Duration = Duration::from_secs(60);
+/// In a Session's status. It is more than a Proxy can have at once, so a list this long has one that is gone.
+const MAX_PODS: usize = 200;
 /// For this many seconds, the replica that admitted a Session may know its Tunnel better than the leader.
 const CACHE_LAG: i64 = 5;
 
@@ -121,6 +123,9 @@ impl Reconciler for SessionController {
             record.proxy.iter().for_each(|proxy| self.context.wake.session_ended(proxy));
         }
         let mut report = plan::status(&snapshot, object.status::<SessionStatus>(), object.conditions());
+        if report.status.started_at.is_some() && record.state != Some(SessionState::Ended) {
+            self.context.note_pods(&record, &mut report.status);
+        }
         // One that a release of format 2 ended has had its time to be told of.
         if record.state != Some(SessionState::Ended) || report.status.logged.is_some() {
             self.context.record(&record, &mut report.status);
@@ -205,6 +210,27 @@ impl Context {
             standing,
             now: Timestamp::now().as_second(),
         }
+    }
+
+    /// By these, `session log` knows when a pod's log is gone.
+    fn note_pods(&self, record: &SessionRecord, status: &mut SessionStatus) {
+        let tunnel = record
+            .session
+            .as_ref()
+            .and_then(|session| self.caches.tunnels.get(&record.stored.key.sibling(&session.request.tunnel)));
+        let Some(proxy) =
+            record.proxy.as_ref().filter(|_| status.pods.is_some() || tunnel.is_some_and(|tunnel| tunnel.signs_in()))
+        else {
+            return;
+        };
+        let pods = status.pods.get_or_insert_default();
+        self.deliveries.with(proxy, |delivery| {
+            for pod in delivery.pods().filter(|pod| pod.address.is_some()) {
+                if pods.len() < MAX_PODS && !pods.iter().any(|name| *name == *pod.name) {
+                    pods.push(pod.name.to_string());
+                }
+            }
+        });
     }
 
     /// Logs the events that `status` is the first to show, and queues their notices.

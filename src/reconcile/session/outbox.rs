@@ -216,8 +216,11 @@ mod tests {
         let outbox = Outbox::new(NoticeMetrics::new(&Metrics::default()).unwrap());
         let endpoints: Vec<Endpoint> = serde_json::from_value(value("[{name: a, format: json}]")).unwrap();
         let pending = Summary { needs_approval: true, state: Some(SessionState::Pending), ..Summary::default() };
+        let event = SessionEvent::Requested;
+        let (logged, undelivered) = (Some(vec![event]), Some(vec![Notice { endpoint: "a".into(), event }]));
+        let status = SessionStatus { logged, undelivered, ..SessionStatus::default() };
         for uid in 0..=MAX_QUEUED {
-            outbox.record(&Summary { uid: uid.to_string(), ..pending.clone() }, &endpoints, &mut Default::default());
+            outbox.record(&Summary { uid: uid.to_string(), ..pending.clone() }, &endpoints, &mut status.clone());
         }
         let dropped = ["0", &MAX_QUEUED.to_string()].map(|uid| {
             outbox.forget(uid);

@@ -8,10 +8,13 @@ use crate::{
     api::{Kind, keys},
     caches::{owner, records::TunnelRecord},
     delivery::RouteState,
-    model::tunnel::{Route, transit_port::Grant},
+    model::{
+        proxy::Proxy,
+        tunnel::{Route, transit_port::Grant},
+    },
     plan::{
         Verdict,
-        tunnel::{HostnameClaim, Port, ProxyState, Snapshot},
+        tunnel::{HostnameClaim, LoginState, Port, ProxyState, Snapshot},
     },
     reconcile::Context,
     runtime::controller::Why,
@@ -47,6 +50,7 @@ pub(super) fn read(context: &Context, record: &TunnelRecord, spec: &Value) -> Re
     let is_served = matches!(route, RouteState::Loaded(_) | RouteState::Unconfirmed);
     let moved = is_served.then(|| context.deliveries.objection_to_move(&record.stored.key.name, &record.proxy));
     let route = moved.flatten().map_or(route, |why| RouteState::OldRoute { why: why.into(), is_inherited: true });
+    let login = login_state(context, record, proxy.as_ref().map(|proxy| &*proxy.proxy), held);
     let proxy = match proxy {
         None => ProxyState::Missing,
         Some(_) if context.deliveries.with(&record.proxy, |delivery| delivery.is_taking_over) == Some(true) => {
@@ -66,6 +70,7 @@ pub(super) fn read(context: &Context, record: &TunnelRecord, spec: &Value) -> Re
         proxy,
         route,
         hostname: hostname_claim(context, record),
+        login,
     })
 }
 
@@ -73,6 +78,22 @@ pub(super) fn route_state(context: &Context, record: &TunnelRecord, grant: &Gran
     let Some(tunnel) = record.tunnel.clone() else { return RouteState::Unknown };
     let route = Route::new(record.stored.key.name.clone(), grant.port, tunnel);
     context.deliveries.with(&record.proxy, |delivery| delivery.state(&route)).unwrap_or(RouteState::Unknown)
+}
+
+fn login_state(
+    context: &Context,
+    record: &TunnelRecord,
+    proxy: Option<&Proxy>,
+    grant: Option<&Grant>,
+) -> Option<LoginState> {
+    let tunnel = record.tunnel.as_ref()?;
+    let wanted = &tunnel.postgres.as_ref()?.login;
+    if proxy.is_none_or(|proxy| proxy.logins.iter().all(|login| login.name != *wanted)) {
+        return Some(LoginState::NotOnProxy);
+    }
+    let route = grant.map(|grant| Route::new(record.stored.key.name.clone(), grant.port, tunnel.clone()));
+    let report = route.and_then(|route| context.deliveries.with(&record.proxy, |delivery| delivery.login(&route))?);
+    Some(report.map_or(LoginState::NotTried, LoginState::Tried))
 }
 
 /// Whether a new Tunnel's Service could reach a pod that sends its port to another destination.

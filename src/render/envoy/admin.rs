@@ -6,20 +6,23 @@ use super::{SERVING_PATH, listen_address, route::LISTENER, tls};
 use crate::model::{
     proxy::{ADMIN_PORT, CONTROL_PORT},
     session::keys::Pin,
+    sign_in::{STATUS_PATH, STATUS_SOCKET},
 };
 
 /// An abstract Unix socket. A TCP port would be open to any port-forward, and to any Tunnel
 /// whose host resolves to loopback.
 pub const SOCKET: &str = "@envoy-admin";
 const CLUSTER: &str = "envoy_admin";
+const SIDECAR_CLUSTER: &str = "Sidecar";
 
 /// Anyone may read readiness and statistics.
 ///
 /// The admin interface answers from the thread that loads the configuration, which can be busy for long. A worker
 /// answers `SERVING_PATH` by itself.
-pub fn public_listener(ipv6: bool) -> Value {
+pub fn public_listener(ipv6: bool, has_sidecar: bool) -> Value {
     let mut routes = admin_routes("GET", &["/ready", "/stats", "/stats/prometheus"]);
     routes.push(json!({"match": {"path": SERVING_PATH}, "direct_response": {"status": 200}}));
+    routes.extend(has_sidecar.then(|| json!({"match": {"path": STATUS_PATH}, "route": {"cluster": SIDECAR_CLUSTER}})));
     http_listener(CLUSTER, listen_address(ADMIN_PORT, ipv6), routes, Some(include_str!("ready.lua")))
 }
 
@@ -77,12 +80,11 @@ pub fn http_listener(name: &str, address: Value, routes: Vec<Value>, script: Opt
     })
 }
 
-pub fn cluster() -> Value {
-    json!({
-        "name": CLUSTER,
-        "load_assignment": {
-            "cluster_name": CLUSTER,
-            "endpoints": [{"lb_endpoints": [{"endpoint": {"address": {"pipe": {"path": SOCKET}}}}]}],
-        },
-    })
+pub fn clusters(has_sidecar: bool) -> Vec<Value> {
+    let cluster = |name: &str, socket: &str| {
+        let endpoint = json!({"address": {"pipe": {"path": socket}}});
+        json!({"name": name, "load_assignment": {"cluster_name": name, "endpoints": [{"lb_endpoints": [{"endpoint": endpoint}]}]}})
+    };
+    let sidecar = has_sidecar.then(|| cluster(SIDECAR_CLUSTER, &format!("@{STATUS_SOCKET}")));
+    [cluster(CLUSTER, SOCKET)].into_iter().chain(sidecar).collect()
 }

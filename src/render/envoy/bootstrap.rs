@@ -25,14 +25,14 @@ const KEPT_SUFFIXES: [&str; 17] = [
     ".dns_address_filter_out",
 ];
 
-pub fn bootstrap(PodOptions { ipv6, memory, .. }: PodOptions) -> Value {
+pub fn bootstrap(PodOptions { ipv6, memory, has_sidecar }: PodOptions) -> Value {
     let prefixes = KEPT_PREFIXES.iter().map(|prefix| json!({"prefix": prefix}));
     let suffixes = KEPT_SUFFIXES.iter().map(|suffix| json!({"suffix": suffix}));
     let mut bootstrap = json!({
         "node": {"id": "tollgate", "cluster": "tollgate"},
         "admin": {"address": {"pipe": {"path": admin::SOCKET}}},
         "dynamic_resources": {"cds_config": watched(CLUSTERS_FILE), "lds_config": watched(LISTENERS_FILE)},
-        "static_resources": {"listeners": [admin::public_listener(ipv6)], "clusters": [admin::cluster()]},
+        "static_resources": {"listeners": [admin::public_listener(ipv6, has_sidecar)], "clusters": admin::clusters(has_sidecar)},
         "stats_config": {
             "stats_matcher": {"inclusion_list": {"patterns": prefixes.chain(suffixes).collect::<Vec<_>>()}},
             // Otherwise each name would make Prometheus metrics of its own.

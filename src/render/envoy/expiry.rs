@@ -2,12 +2,13 @@
 //!
 //! Envoy cannot close a connection at a given time, but it closes those of a host that fails its health check. So
 //! each Session has a cluster of its own, whose check asks a clock. Its one host is a second listener, on a Unix
-//! socket that no port-forward can reach, and that listener dials the destination.
+//! socket that no port-forward can reach, and that listener dials the destination. For a Tunnel that signs in, the
+//! sidecar is in its place.
 
 use serde_json::{Value, json};
 
-use super::{PodOptions, admin, route, session::ACCESS_LOG};
-use crate::model::{session::Access, tunnel::Route};
+use super::{PodOptions, admin, route, session::ACCESS_LOG, sign_in};
+use crate::model::{session::Access, sign_in::SOCKET, tunnel::Route};
 
 pub const SHARED_CLUSTER_FIELDS: [&str; 4] =
     ["@type", "health_check_config", "transport_socket", "transport_socket_matches"];
@@ -28,26 +29,27 @@ pub fn clock_listener() -> Value {
     listener
 }
 
-pub fn cluster(Access { id, session, .. }: &Access, pod: PodOptions) -> Value {
+pub fn cluster(route: &Route, Access { id, session, .. }: &Access, pod: PodOptions) -> Value {
     let plain = json!({
         "name": "plain",
         "typed_config": {"@type": "type.googleapis.com/envoy.extensions.transport_sockets.raw_buffer.v3.RawBuffer"},
     });
-    let endpoint = json!({"address": socket(id.as_str()), "health_check_config": {"address": socket(CLOCK)}});
+    let signs_in = route.tunnel.postgres.is_some();
+    let endpoint = json!({"address": socket(if signs_in { SOCKET } else { id.as_str() }), "health_check_config": {"address": socket(CLOCK)}});
     json!({
         "@type": route::CLUSTER,
         "name": id.as_str(),
         "alt_stat_name": STATISTICS,
         "load_assignment": {"cluster_name": "-", "endpoints": [{"lb_endpoints": [{"endpoint": endpoint}]}]},
         "per_connection_buffer_limit_bytes": pod.memory.buffer_bytes(),
-        // The Tunnel's own cluster has the limit.
+        // The Tunnel's own cluster, or the sidecar, has the limit.
         "circuit_breakers": {"thresholds": [{"max_connections": i32::MAX}]},
         // It carries the client's address to the log.
         "transport_socket": {
             "name": "client",
             "typed_config": {
                 "@type": "type.googleapis.com/envoy.extensions.transport_sockets.proxy_protocol.v3.ProxyProtocolUpstreamTransport",
-                "config": {"version": "V2"},
+                "config": {"version": "V2", "added_tlvs": signs_in.then(|| sign_in::header_fields(id))},
                 "transport_socket": plain,
             },
         },

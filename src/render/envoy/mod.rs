@@ -8,6 +8,7 @@ mod expiry;
 mod memory;
 mod route;
 mod session;
+mod sign_in;
 mod tls;
 
 use serde_json::{Value, json};
@@ -37,6 +38,7 @@ const MAX_ROUTE_BYTES: usize = (1 << 20) - (16 << 10);
 pub struct PodOptions {
     pub ipv6: bool,
     pub memory: Memory,
+    pub has_sidecar: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -55,6 +57,8 @@ pub struct Config {
     pub clusters: String,
     pub listeners: String,
     pub identity: Option<String>,
+    /// For the sidecar.
+    pub sign_in: Option<String>,
     /// What Envoy reports once it has loaded the clusters and the listeners.
     pub version: String,
     /// How many of the routes fitted. The rest are left out.
@@ -66,11 +70,12 @@ pub struct Config {
 impl Config {
     /// Without `sessions`, the Tunnels that require them admit nobody.
     pub fn new(routes: &[Route], filter: Filter<'_>, sessions: Option<SessionConfig<'_>>, pod: PodOptions) -> Self {
-        let Lines { mut clusters, open_listeners, routes } = Lines::of_routes(routes, filter, pod);
-        let room = MAX_ROUTE_BYTES - clusters.len() - open_listeners.len();
-        let ([session_listeners, session_clusters], fitted) =
+        let Lines { mut clusters, open_listeners, mut sign_in, routes } = Lines::of_routes(routes, filter, pod);
+        let room = MAX_ROUTE_BYTES - clusters.len() - open_listeners.len() - sign_in.len();
+        let ([session_listeners, session_clusters, session_sign_in], fitted) =
             fit_sessions(routes, sessions.map_or(&[], |sessions| sessions.accesses), room, pod);
         clusters += &session_clusters;
+        sign_in += &session_sign_in;
 
         let keys = sessions.map(|sessions| sessions.keys);
         let control = sessions.map(|SessionConfig { keys, control_name, .. }| {
@@ -78,7 +83,9 @@ impl Config {
         });
         let clock = (!session_listeners.is_empty()).then(|| compact::List::new(&[]).item(&expiry::clock_listener()));
         let listeners = control.unwrap_or_default() + &open_listeners + &session_listeners + &clock.unwrap_or_default();
-        let version = hex_digest(hex_digest(&clusters) + &hex_digest(&listeners));
+        let sign_in = Some(sign_in).filter(|lines| !lines.is_empty());
+        let version =
+            hex_digest(String::from_iter([&clusters, &listeners].into_iter().chain(&sign_in).map(hex_digest)));
         let file = |lines: &str| {
             format!("version_info: \"v{version}\"\nresources:{}\n{lines}", if lines.is_empty() { " []" } else { "" })
         };
@@ -87,6 +94,7 @@ impl Config {
             clusters: file(&clusters),
             listeners: file(&listeners),
             identity: keys.map(|keys| tls::identity_file(&keys.envoy)),
+            sign_in,
             version: format!("v{version}"),
             routes: routes.len(),
             sessions: fitted,
@@ -95,7 +103,12 @@ impl Config {
 
     /// The files of a Proxy without Tunnels.
     pub fn empty() -> Self {
-        Self::new(&[], &|_| AddressFilter::Deny(Vec::new()), None, PodOptions { ipv6: false, memory: Memory(None) })
+        Self::new(
+            &[],
+            &|_| AddressFilter::Deny(Vec::new()),
+            None,
+            PodOptions { ipv6: false, memory: Memory(None), has_sidecar: false },
+        )
     }
 }
 
@@ -104,6 +117,7 @@ struct Lines<'a> {
     routes: &'a [Route],
     clusters: String,
     open_listeners: String,
+    sign_in: String,
 }
 
 impl<'a> Lines<'a> {
@@ -111,42 +125,48 @@ impl<'a> Lines<'a> {
         let mut clusters = compact::List::new(&route::SHARED_CLUSTER_FIELDS);
         let mut open_listeners = compact::List::new(&route::SHARED_LISTENER_FIELDS);
         let mut session_listeners = compact::List::new(&session::SHARED_FIELDS);
-        let mut lines = Self { routes, clusters: String::new(), open_listeners: String::new() };
+        let mut lines = Self { routes, clusters: String::new(), open_listeners: String::new(), sign_in: String::new() };
         let mut bytes = 0;
         for (index, route) in routes.iter().enumerate() {
             let name = route.cluster();
-            let cluster = clusters.item(&route::cluster(route, &name, &filter(route), pod));
+            let filter = filter(route);
+            let cluster = clusters.item(&route::cluster(route, &name, &filter, pod));
+            let sign_in = sign_in::tunnel_line(route, &filter);
             let listener = match route.tunnel.sessions {
                 None => open_listeners.item(&route::open_listener(route, &name, pod)),
                 Some(_) => session_listeners.item(&session::listener(route, &[], pod)),
             };
-            bytes += cluster.len() + listener.len();
+            bytes += cluster.len() + listener.len() + sign_in.len();
             if bytes > MAX_ROUTE_BYTES {
                 return Self { routes: &routes[..index], ..lines };
             }
             lines.clusters += &cluster;
+            lines.sign_in += &sign_in;
             lines.open_listeners.extend(route.tunnel.sessions.is_none().then_some(listener));
         }
         lines
     }
 }
 
-/// The listeners and the clusters for Sessions, and how many of `accesses` they have room for.
-fn fit_sessions(routes: &[Route], accesses: &[&Access], room: usize, pod: PodOptions) -> ([String; 2], usize) {
+/// The listeners, the clusters and the sidecar's lines for Sessions, and how many of `accesses` they have room for.
+fn fit_sessions(routes: &[Route], accesses: &[&Access], room: usize, pod: PodOptions) -> ([String; 3], usize) {
     let lines_with = |count: usize| {
         let mut listeners = compact::List::new(&session::SHARED_FIELDS);
         let mut clusters = compact::List::new(&expiry::SHARED_CLUSTER_FIELDS);
-        let mut lines = [String::new(), String::new()];
+        let mut lines = <[String; 3]>::default();
         let guarded = || routes.iter().filter(|route| route.tunnel.sessions.is_some());
         lines[0].extend(guarded().map(|route| listeners.item(&session::listener(route, &accesses[..count], pod))));
         for access in &accesses[..count] {
             let Some(route) = guarded().find(|route| *route.name == access.session.request.tunnel) else { continue };
-            lines[0] += &listeners.item(&expiry::listener(route, access, pod));
-            lines[1] += &clusters.item(&expiry::cluster(access, pod));
+            lines[1] += &clusters.item(&expiry::cluster(route, access, pod));
+            match route.tunnel.postgres {
+                None => lines[0] += &listeners.item(&expiry::listener(route, access, pod)),
+                Some(_) => lines[2] += &sign_in::session_line(access),
+            }
         }
         lines
     };
-    let fits = |lines: &[String; 2]| lines[0].len() + lines[1].len() <= room;
+    let fits = |lines: &[String; 3]| lines.iter().map(String::len).sum::<usize>() <= room;
     let all = lines_with(accesses.len());
     if fits(&all) {
         return (all, accesses.len());

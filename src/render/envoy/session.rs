@@ -84,9 +84,11 @@ fn chain(route: &Route, Access { id, session, .. }: &Access) -> Value {
     });
     let mut tcp_proxy = route::tcp_proxy(route, EXPIRED, &REFUSAL_LOG);
     let options = &mut tcp_proxy["typed_config"];
-    // The Tunnel's statistics and its idle timeout are the second listener's.
-    options["stat_prefix"] = super::expiry::STATISTICS.into();
-    options["idle_timeout"] = "0s".into();
+    // The Tunnel's statistics and its idle timeout are the second listener's, where there is one.
+    if route.tunnel.postgres.is_none() {
+        options["stat_prefix"] = super::expiry::STATISTICS.into();
+        options["idle_timeout"] = "0s".into();
+    }
     // By default Envoy dials the database for any ClientHello.
     options["upstream_connect_mode"] = "ON_DOWNSTREAM_TLS_HANDSHAKE".into();
     options["max_early_data_bytes"] = 0.into();

@@ -15,7 +15,7 @@ use crate::{
     testing::{PUBLIC_KEY, seeded, session_keys, value},
 };
 
-const POD: PodOptions = PodOptions { ipv6: false, memory: Memory(None) };
+const POD: PodOptions = PodOptions { has_sidecar: false, ipv6: false, memory: Memory(None) };
 
 fn filter(route: &Route) -> AddressFilter {
     let destination = &route.tunnel.destination;

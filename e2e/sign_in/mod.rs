@@ -1,0 +1,8 @@
+//! Tunnels that sign in to PostgreSQL.
+
+mod bad_input;
+mod clients;
+mod ending;
+mod logins;
+mod roles;
+mod statements;
