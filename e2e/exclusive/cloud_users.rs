@@ -54,6 +54,7 @@ impl Cloud {
         let path = path.display();
         restart_api_server(&format!(
             "--authentication-token-webhook-config-file={path}\n--authorization-mode=Webhook\n\
+             --authorization-webhook-version=v1\n\
              --authorization-webhook-config-file={path}\n--authorization-webhook-cache-authorized-ttl=1s\n"
         ));
         cloud
