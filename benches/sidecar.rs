@@ -16,8 +16,8 @@ use crate::{
     *,
 };
 
-/// A PROXY v2 header without addresses that names the Session `s`.
-const HEADER: &[u8] = b"\r\n\r\n\0\r\nQUIT\n\x20\0\0\x04\xe0\0\x01s";
+/// A PROXY v2 header, with addresses of zero, that names the Session `s`.
+const HEADER: &[u8] = b"\r\n\r\n\0\r\nQUIT\n\x21\x11\0\x10\0\0\0\0\0\0\0\0\0\0\0\0\xe0\0\x01s";
 const STARTUP: &[u8] = b"\0\0\0\x20\0\x03\0\0user\0app\0database\0shop\0\0";
 const TURN: Duration = Duration::from_secs(1);
 
@@ -76,8 +76,10 @@ pub fn measure(database: &Database) {
         format!("{}\n{}", json!({"tunnel": tunnel}), json!({"session": session})),
     )
     .unwrap();
-    let mut sidecar =
-        command(&format!("{TOLLGATE} sidecar --config {path} --logins {path}")).stdout(Stdio::piped()).spawn().unwrap();
+    let mut sidecar = command(&format!("setpriv --pdeathsig KILL {TOLLGATE} sidecar --config {path} --logins {path}"))
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
     let mut log = sidecar.stdout.take().unwrap();
     std::thread::spawn(move || io::copy(&mut log, &mut io::sink()));
 
