@@ -78,10 +78,12 @@ fn choosing_a_secret_a_login_or_groups_takes_the_right_to_run_pods() {
     for (manifest, fault) in [
         (tunnel(&stored.replace("true", "false")), "spec.postgres: would let anyone in without a password"),
         (tunnel(&stored.replace("[readers]", "[]")), "spec.postgres.memberOf: is empty"),
+        (tunnel(&stored.replace("[readers]", "null")), "would give everyone the login's own rights"),
+        (tunnel(&stored.replace("memberOf", "memberof")), "spec.postgres.memberof: is an unknown field"),
         (tunnel(&stored.replace("login: a", "login: ../a")), "spec.postgres.login: is not a login's name"),
         (proxy_with_logins(1, &["a", "a"]), "spec.logins[1].name: is that of an earlier login"),
         (proxy("default", "{logins: [{name: a}]}"), "spec.logins[0].secretName: is required"),
     ] {
-        assert_contains(&sandbox.dry_run(&manifest).refusal(), &[fault]);
+        assert_contains(&sandbox.pipe("apply --dry-run=server --validate=false -f -", &manifest).refusal(), &[fault]);
     }
 }

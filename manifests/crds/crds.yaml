@@ -415,6 +415,7 @@ spec:
                   Signs in to PostgreSQL for the holders of Sessions, and logs their statements.
                   Changing it ends the Sessions. Whoever sets it must be allowed to create pods or
                   Deployments.
+                nullable: true
                 properties:
                   login:
                     description: One of the Proxy's `logins`. Required.
@@ -425,8 +426,10 @@ spec:
                       group comes to own what they create.
                     items:
                       type: string
+                    nullable: true
                     type: array
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               proxy:
                 description: >-
                   The Proxy in this namespace that carries the traffic. Defaults to the one named

@@ -40,9 +40,15 @@ pub fn crd(kind: Kind) -> Value {
 /// Admission refuses these when they are empty, so the API server must not drop them first.
 fn keys_kept_when_empty(kind: Kind) -> &'static [&'static str] {
     match kind {
-        Kind::Tunnel => {
-            &["sessions", "sessions.maxDuration", "sessions.approval", "sessions.reason", "expose.sourceRanges"]
-        }
+        Kind::Tunnel => &[
+            "sessions",
+            "sessions.maxDuration",
+            "sessions.approval",
+            "sessions.reason",
+            "postgres",
+            "postgres.memberOf",
+            "expose.sourceRanges",
+        ],
         Kind::Proxy => &[
             "allowedDestinations",
             "allowedDestinations[].hosts",

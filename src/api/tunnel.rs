@@ -59,6 +59,8 @@ pub struct TunnelSpec {
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+// A misspelt `memberOf` that the API server dropped would sign everyone in as the login, so admission must see it.
+#[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
 pub struct TunnelPostgres {
     /// One of the Proxy's `logins`. Required.
     pub login: Option<String>,

@@ -4,9 +4,10 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::{
-    fault::{Cause, Faults},
+    fault::{Cause, Faults, clip},
     names,
 };
 use crate::api::{proxy, tunnel::TunnelPostgres};
@@ -85,7 +86,15 @@ pub struct Postgres {
 }
 
 impl Postgres {
-    pub fn check(given: TunnelPostgres, faults: &mut Faults) -> Option<Self> {
+    pub fn check(given: TunnelPostgres, written: &Value, faults: &mut Faults) -> Option<Self> {
+        let keys = written.as_object().into_iter().flat_map(|fields| fields.keys());
+        for key in keys.filter(|key| !["login", "memberOf"].contains(&key.as_str())) {
+            faults.add(
+                Cause::Invalid,
+                format!("spec.postgres.{}", clip(key, 40)),
+                "is an unknown field; write login or memberOf",
+            );
+        }
         const FIELD: &str = "spec.postgres.memberOf";
         match &given.member_of {
             Some(groups) if groups.is_empty() => {

@@ -29,6 +29,10 @@ pub async fn send(url: &Uri, authority: Option<&[u8]>, request: Builder, body: S
     let mut config = Config::new(origin.try_into()?);
     config.root_cert = authority.map(certificates);
     config.proxy_url = proxy::from_environment(url).map(proxy::parse).transpose()?;
+    // The client would refuse to start on a system without authorities.
+    if url.scheme_str() == Some("http") && config.proxy_url.is_none() {
+        config.root_cert = Some(Vec::new());
+    }
     config.default_retry = false;
     let request = request.header(USER_AGENT, concat!("tollgate/", env!("CARGO_PKG_VERSION")));
     let request = request.uri(url.path_and_query().map_or("/", |path| path.as_str())).body(body.into_bytes().into())?;

@@ -122,3 +122,49 @@ impl Login {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_login_leads_only_to_its_own_host_at_addresses_that_the_policy_allows() {
+        let logins = tempfile::tempdir().unwrap();
+        fs::create_dir(logins.path().join("a")).unwrap();
+        let keys = [
+            ("username", "\u{feff}app\r\n"),
+            ("password", "p"),
+            ("host", "DB.localhost."),
+            ("port", "5432\n"),
+            ("sslmode", "Disable"),
+        ];
+        keys.iter().for_each(|(key, text)| fs::write(logins.path().join("a").join(key), text).unwrap());
+        // It answers for these names by itself, and nothing is dialled.
+        let dns = TokioResolver::builder_with_config(
+            Default::default(),
+            hickory_resolver::net::runtime::TokioRuntimeProvider::default(),
+        )
+        .build()
+        .unwrap();
+        for (resolved_host, filter, expected) in [
+            ("db.localhost", json!({"Allow": ["127.0.0.0/8"]}), "app at [127.0.0.1:5432]"),
+            ("db.localhost", json!({"Deny": ["127.0.0.0/8", "::1/128"]}), "has no address that the policy allows"),
+            ("other.localhost", json!({"Deny": []}), "has not been found"),
+        ] {
+            let tunnel = json!({
+                "name": "db", "revision": "", "host": "db.localhost", "port": 5432, "resolvedHost": resolved_host,
+                "filter": filter, "postgres": {"login": "a", "memberOf": []},
+            });
+            let tunnel = serde_json::from_value(tunnel).unwrap();
+            let login = Login::new(&Secret::read(logins.path(), &tunnel), &tunnel, &Config::default()).unwrap();
+            let found = login.server(&tunnel, &dns).await;
+            let found = found.map_or_else(
+                |error| error.message,
+                |server| format!("{} at {:?}", login.credentials.user, server.addresses),
+            );
+            assert!(found.contains(expected), "{found}");
+        }
+    }
+}

@@ -10,6 +10,11 @@ pub fn check_tunnel(spec: &Value, faults: &mut Faults) {
     keys.refuse_null("sessions", "would leave the Tunnel open; write required: true or false under it");
     keys.refuse_null("sessions.maxDuration", "would allow the longest Session; write a duration, or remove the key");
     keys.check_requirements("sessions");
+    keys.refuse_null("postgres", "would log no statement; write login under it, or remove the key");
+    keys.refuse_null(
+        "postgres.memberOf",
+        "would give everyone the login's own rights; name a group, or remove the key",
+    );
     keys.refuse_empty("expose.sourceRanges", "would admit every client; list their ranges, or remove the key");
 }
 

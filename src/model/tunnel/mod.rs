@@ -81,7 +81,7 @@ impl Tunnel {
             let message = "would let anyone in without a password; add sessions: {required: true}";
             faults.add(Cause::Forbidden, "spec.postgres", message);
         }
-        let postgres = given.postgres.and_then(|given| Postgres::check(given, faults)).map(Box::new);
+        let postgres = given.postgres.and_then(|given| Postgres::check(given, &spec["postgres"], faults)).map(Box::new);
         Some(Self {
             postgres,
             destination: destination?,
