@@ -32,7 +32,7 @@ fn defaults_and_labels_are_filled_in_and_the_fields_are_explained() {
     sandbox.reason("tunnel/db", "ProxyNotFound", "no Proxy default");
     let table = sandbox.kubectl("get tunnels").ok();
     let header: Vec<_> = table.lines().next().unwrap().split_whitespace().collect();
-    assert_eq!(header, ["NAME", "READY", "HOST", "PORT", "PROXY", "TRANSIT", "REASON", "AGE"]);
+    assert_eq!(header, ["NAME", "READY", "HOST", "PORT", "PROXY", "TRANSIT", "REASON", "REQUIRES", "AGE"]);
     assert_contains(&table, &["ProxyNotFound", &annotated_port(&tunnel).to_string()]);
     assert_contains(&sandbox.kubectl("explain tunnel.spec.host").ok(), &["DNS name or IP address"]);
 }

@@ -169,11 +169,12 @@ fn the_real_envoy_loads_every_golden_configuration() {
             let version = listeners.lines().next().unwrap().replace("version_info: ", "");
             // With Envoy's own static one.
             let count = |file: &str| text(&config_map["data"][file]).matches("\n-").count() + 1;
+            let sidecars = usize::from(config_map["data"]["sign-in.jsonl"].is_string());
             let expected = [
                 format!("lds.version_text: {version}"),
                 format!("cds.version_text: {version}"),
                 format!("total_listeners_active: {}\n", count("listeners.yaml")),
-                format!("active_clusters: {}\n", count("clusters.yaml")),
+                format!("active_clusters: {}\n", count("clusters.yaml") + sidecars),
             ];
             assert_contains(&stats, &expected.each_ref().map(String::as_str));
             let sockets = run(&format!("{inside} ss -Htln")).ok();
