@@ -31,7 +31,7 @@ spec:
   validationActions: [Deny]
 ---
 # A Session's status says what has ended and what is on record, and a namespace's role with `*` could write it.
-# Tollgate is told apart by a right that no namespace can grant.
+# Tollgate is told apart by rights that no namespace can grant: one that every install has, or one of its own.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -45,7 +45,9 @@ spec:
         resources: [sessions/status]
         operations: [UPDATE]
   validations:
-    - expression: authorizer.group('authorization.k8s.io').resource('subjectaccessreviews').check('create').allowed()
+    - expression: >-
+        authorizer.group('authorization.k8s.io').resource('subjectaccessreviews').check('create').allowed() ||
+        authorizer.group('admissionregistration.k8s.io').resource('validatingwebhookconfigurations').name('{{ .Release.Name }}').check('patch').allowed()
       reason: Forbidden
       message: only Tollgate writes a Session's status; to end the Session, set spec.ended
 ---
