@@ -74,8 +74,10 @@ pub fn standing(facts: Facts) -> Standing {
     } else if !facts.is_in_scope {
         ends(Reason::OutOfScope, format!("Proxy {} has left Tollgate's runtime.scope", stamp.proxy))
     } else if !facts.tunnel.is_some_and(is_same) {
-        let message =
-            format!("Tunnel {} was deleted, redirected or moved, or no longer requires Sessions", request.tunnel);
+        let message = format!(
+            "Tunnel {} was deleted, redirected or moved, or no longer requires Sessions, or signs in differently",
+            request.tunnel
+        );
         ends(Reason::TunnelChanged, message)
     } else if lacks_something {
         ends(Reason::RequirementNotMet, format!("Tunnel {} now requires an approval or a reason", request.tunnel))
