@@ -40,7 +40,7 @@ fn a_statement_is_stopped_and_rolled_back_when_its_session_ends_or_expires_or_it
     let update = "UPDATE orders SET total = 99";
     check_end(&sandbox, &database, "alice", update);
 
-    let holder = Holder::of(sandbox.start_connect(&["--for", "20s"]));
+    let holder = Holder::of(sandbox.start_connect(&["--for", "30s"]));
     let mut psql = start_stubborn(&holder, &database, update);
     let left =
         seconds(&sandbox.get(&holder.session)["status"]["expiresAt"]) - k8s_openapi::jiff::Timestamp::now().as_second();

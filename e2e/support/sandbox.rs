@@ -58,7 +58,10 @@ impl Sandbox {
     }
 
     pub fn pipe(&self, arguments: &str, input: &str) -> Output {
-        pipe(&format!("kubectl -n {} {arguments}", self.name), input)
+        let attempt = || pipe(&format!("kubectl -n {} {arguments}", self.name), input);
+        // `replace` reads the object's version first, and Tollgate may write its status just after.
+        let has_raced = |output: &Output| arguments.starts_with("replace") && output.stderr.contains("has been modified");
+        eventually("a replace without a conflict", || ensure(attempt(), |output| !has_raced(output)))
     }
 
     #[track_caller]

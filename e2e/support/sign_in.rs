@@ -107,7 +107,8 @@ impl Sandbox {
     #[track_caller]
     pub fn statements(&self, session: &str, part: &str) -> Vec<Value> {
         let log = eventually(part, || {
-            ensure(run(&self.tollgate(&format!("session log {session} -o json"))).ok(), |log| log.contains(part))
+            // A sidecar that has just started has an empty log, which looks like a gap.
+            ensure(run(&self.tollgate(&format!("session log {session} -o json"))).result()?, |log| log.contains(part))
         });
         log.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
     }

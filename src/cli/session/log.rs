@@ -73,6 +73,7 @@ async fn read_pod(pods: &Api<Pod>, name: &str, session: &Summary, lines: &mut Ve
         if time(&first).is_some_and(|first| Some(first) < started) {
             return Ok(());
         }
+        anyhow::ensure!(!first.is_null(), "its log is empty, as it has just started or been rotated; try again");
         anyhow::ensure!(first["event"] == FIRST_EVENT, "the kubelet has rotated its log");
     }
     anyhow::ensure!(sidecar.restart_count < 2, "its sidecar has restarted more than once");
