@@ -10,7 +10,7 @@ ENTRYPOINT ["busybox", "sh", "/bin/hello"]
 "#;
 
 #[test]
-fn each_source_is_built_once_and_a_failed_build_leaves_the_running_version() {
+fn only_the_commit_that_was_asked_for_is_built_and_runs_with_its_own_settings() {
     let sandbox = Sandbox::new("build");
     let directory = tempfile::tempdir().unwrap();
     run(&format!("kubectl label namespace {} --overwrite pod-security.kubernetes.io/enforce=baseline", sandbox.name))
@@ -25,18 +25,13 @@ fn each_source_is_built_once_and_a_failed_build_leaves_the_running_version() {
     };
     std::fs::create_dir_all(format!("{root}/app/function")).unwrap();
     run(&format!("cp {} e2e/hello {root}/app/function", program("busybox"))).ok();
-    git("init --quiet");
-    for (tag, dockerfile) in [
-        ("one", DOCKERFILE.replace('@', "one")),
-        ("broken", "FROM scratch\nCOPY absent-file /\n".into()),
-        // The first build's image, by a short name.
-        ("two", "FROM hello:dev\nENV GREETING=two\n".into()),
-    ] {
+    git("init --quiet --initial-branch main");
+    let commit = |dockerfile: &str| {
         std::fs::write(format!("{root}/app/function/Dockerfile"), dockerfile).unwrap();
         git("add .");
-        git(&format!("commit --quiet -m {tag}"));
-        git(&format!("tag {tag}"));
-    }
+        git("commit --quiet -m change");
+        git("rev-parse HEAD").trim().to_string()
+    };
     let daemon = format!("{}/git-daemon", run("git --exec-path").ok().trim());
     let _git = Background::start(&format!(
         "{daemon} --export-all --reuseaddr --log-destination=none --listen={NODE} --base-path={root}"
@@ -47,46 +42,84 @@ fn each_source_is_built_once_and_a_failed_build_leaves_the_running_version() {
     eventually("the servers", || tcp(NODE, 5000).and(tcp(NODE, 9418)));
 
     sandbox.kubectl("create secret generic credentials --from-literal .dockerconfigjson={}").ok();
-    let build = |reference: &str| {
-        let source = format!(
-            "git: {{url: \"git://{NODE}/app\", ref: \"{reference}\"}}, contextDir: function, pushTo: \"{NODE}:5000/hello:dev\", secret: credentials"
-        );
-        sandbox.apply(&manifest("Function", "hello", &format!("{{source: {{{source}}}}}")));
+    let tollgate = |arguments: &str| run(&sandbox.tollgate(arguments));
+    let with = |spec: Value| sandbox.patch("function/hello", json!({"spec": spec}));
+    let status = || sandbox.get("function/hello")["status"].take();
+    let jobs = || sandbox.list("jobs");
+    let source = |host: &str| {
+        let git = format!("git: {{url: 'git://{host}/app', ref: main}}");
+        let spec =
+            format!("{{source: {{{git}, contextDir: function, pushTo: '{NODE}:5000/hello:dev'}}, drainTimeout: 1s}}");
+        manifest("Function", "hello", &spec)
     };
-    let answers = |greeting: &str| {
-        let address = text(&sandbox.get("service/hello")["spec"]["clusterIP"]);
-        eventually(greeting, || {
-            ensure(get(&address, 80, "/").ok(), |answer| *answer == Some((200, format!("{greeting}\n"))))
-        });
-    };
-    let running = || text(&sandbox.get("deployment/hello")["spec"]["template"]["spec"]["containers"][0]["image"]);
-    let jobs = || sandbox.list("jobs").iter().map(|job| job["metadata"]["uid"].clone()).collect::<Vec<_>>();
 
-    build("one");
-    sandbox.ready("function/hello");
-    answers("one");
-    let first = running();
-    let first_jobs = jobs();
-    assert!(first.starts_with(&format!("{NODE}:5000/hello@sha256:")), "{first}");
-    sandbox.patch("function/hello", json!({"spec": {"scale": {"min": 1}}}));
-    sandbox.ready("function/hello");
-    assert_eq!(jobs(), first_jobs);
+    let first = commit(&DOCKERFILE.replace('@', "one"));
+    sandbox.apply(&source("absent.test"));
+    sandbox.reason("function/hello", "Building", "absent.test does not resolve");
+    assert_eq!(jobs().len(), 0);
+    sandbox.apply(&source(NODE));
+    let steps = tollgate("logs hello --build -f").ok();
+    assert!(steps.find("[fetch] ").unwrap() < steps.find("[build] STEP 1").unwrap(), "{steps}");
+    assert_eq!(tollgate("invoke hello").ok(), "one\n");
+    let image = text(&status()["builtImage"]);
+    assert!(
+        image.starts_with(&format!("{NODE}:5000/hello@sha256:")) && status()["builtCommit"] == first,
+        "{}",
+        status()
+    );
+    let limits =
+        sandbox.list("pods -l tollgate.dev/owner-kind=Build")[0]["spec"]["containers"][0]["resources"]["limits"].take();
+    assert_eq!(limits, json!({"memory": "4Gi", "ephemeral-storage": "20Gi"}));
 
-    build("broken");
-    let failed = sandbox.reason("function/hello", "BuildFailed", "absent-file");
-    assert_eq!([&condition(&failed, "Built")["status"], &condition(&failed, "Available")["status"]], ["False", "True"]);
-    assert_eq!((running(), sandbox.list("replicasets").len()), (first, 1));
-    assert_eq!(sandbox.get("deployment/hello")["metadata"]["annotations"]["app.openshift.io/vcs-ref"], "broken");
+    // The branch moves on, and neither an edit nor a restore follows it.
+    commit("FROM scratch\nCOPY absent-file /\n");
+    with(json!({"source": {"secret": "credentials", "resources": {"requests": {"cpu": "50m"}}}, "scale": {"min": 1}}));
+    sandbox.reason("function/hello", "PodsReady", "");
+    let mut backup =
+        sandbox.until("function/hello", |found| found["metadata"]["annotations"]["tollgate.dev/built"].is_string());
+    json_patch::merge(
+        &mut backup,
+        &json!({"status": null, "metadata": {"uid": null, "resourceVersion": null, "managedFields": null}}),
+    );
+    sandbox.kubectl("delete function/hello --cascade=foreground").ok();
+    sandbox.send("create", &backup.to_string());
+    let forged = sandbox.kubectl("annotate function/hello --overwrite tollgate.dev/built=forged -o json").ok();
+    assert!(!forged.contains("forged"), "{forged}");
+    sandbox.reason("function/hello", "PodsReady", "");
+    assert_eq!((text(&status()["builtImage"]), jobs().len()), (image.clone(), 0));
+    with(json!({"source": {"pushTo": format!("{NODE}:5000/other")}}));
+    sandbox.reason("function/hello", "PodsReady", "");
+    assert!(text(&status()["builtImage"]).contains("/other@") && status()["builtCommit"] == first, "{}", status());
 
-    let with = |source: Value| sandbox.patch("function/hello", json!({"spec": {"source": source}}));
-    with(json!({"contextDir": "."}));
+    let running = sandbox.get("deployment/hello")["spec"]["template"].take();
+    let failure = tollgate("deploy hello --rebuild --env GREETING=early").refusal();
+    assert_contains(&failure, &["waiting: Job hello-build-", "function/hello is not ready", "absent-file"]);
+    assert_contains(&tollgate("logs hello --build").ok(), &["[build] ", "absent-file"]);
+    with(json!({"scale": {"min": 2}}));
+    let scaled = sandbox.until("deployment/hello", |found| found["spec"]["replicas"] == 2);
+    assert_eq!(scaled["spec"]["template"], running, "the settings wait for their code");
+    with(json!({"scale": {"min": 1}, "source": {"contextDir": "."}}));
     sandbox.reason("function/hello", "BuildFailed", "there is no Dockerfile in spec.source.contextDir");
-    with(json!({"resources": {"requests": {"cpu": 1000}}}));
+    with(json!({"source": {"resources": {"requests": {"cpu": 1000}}}}));
     sandbox.reason("function/hello", "Building", "cannot be scheduled: 0/1 nodes are available: 1 Insufficient cpu");
+    with(json!({"source": {"resources": null}}));
+    sandbox.reason("function/hello", "Building", "");
+    tollgate("rollout undo function/hello --wait").ok();
+    assert_eq!((sandbox.get("deployment/hello")["spec"]["template"].take(), jobs().len()), (running, 0));
 
-    with(json!({"resources": null}));
-    build(git("rev-parse two").trim());
-    sandbox.ready("function/hello");
-    answers("two");
-    assert_eq!(jobs().len(), 1);
+    // The first build's image, by a short name.
+    let second = commit("FROM hello:dev\nENV GREETING=two\n");
+    git("tag --annotate -m release v2");
+    assert_contains(&tollgate("deploy hello --ref v3").refusal(), &["there is no branch or tag v3"]);
+    assert_contains(&tollgate("deploy hello --ref v2").warnings(), &[&format!("v2 is commit {second}")]);
+    assert_eq!(sandbox.get("function/hello")["spec"]["source"]["git"]["ref"], second);
+    assert_eq!(tollgate("invoke hello").ok(), "two\n");
+    let tags: Value = serde_json::from_str(&get(NODE, 5000, "/v2/other/tags/list").unwrap().1).unwrap();
+    assert_eq!(Vec::from_iter(items(&tags["tags"]).iter().map(|tag| text(tag).starts_with("build-"))), [true; 2]);
+    assert_contains(&tollgate("rollout history function/hello").ok(), &[&first, &second, &image]);
+    tollgate("rollout undo function/hello --to-revision 1 --wait").ok();
+    assert_eq!(
+        (tollgate("invoke hello").ok(), text(&status()["builtImage"]), jobs().len()),
+        ("one\n".into(), image, 0)
+    );
 }

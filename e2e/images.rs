@@ -9,6 +9,10 @@ const ECHO: &str = "command: [busybox, nc], args: [-ll, -p, '9000', -e, busybox,
 #[test]
 fn any_server_runs_a_wrong_probe_is_named_and_a_long_request_survives_a_rollout() {
     let sandbox = Sandbox::new("ordinary");
+    run(&format!("kubectl label namespace {} --overwrite pod-security.kubernetes.io/enforce=baseline", sandbox.name))
+        .ok();
+    let serve = "command: [busybox, sh, -c, 'busybox mkdir /www && echo root >/www/index.html && busybox httpd -f -p $PORT -h /www']";
+    sandbox.apply(&(function("root", &format!("{serve}, runAsUser: 0")) + &function("not-root", serve)));
     sandbox.apply(&function("wrong-path", "health: {readiness: /absent}"));
     sandbox.apply(&function("wrong-port", &format!("{ECHO}, health: {{tcp: true, startupTimeout: 1h}}")));
     let echo =
@@ -16,6 +20,12 @@ fn any_server_runs_a_wrong_probe_is_named_and_a_long_request_survives_a_rollout(
     sandbox.apply(&echo(""));
     sandbox.reason("function/wrong-path", "NoReadyPod", "does not pass its probe, GET /absent on port 8080");
     sandbox.reason("function/wrong-port", "NoReadyPod", "does not take connections on port 8080");
+    sandbox.reason(
+        "function/not-root",
+        "NoReadyPod",
+        "Permission denied; if the image needs its own user, set spec.runAsUser",
+    );
+    assert_eq!(run(&sandbox.tollgate("invoke root")).ok(), "root\n");
     sandbox.ready("function/echo");
     assert_contains(&sandbox.kubectl("exec deployment/echo -- busybox env").ok(), &["LISTEN_ADDRESS=[::]:9000\n"]);
 
@@ -29,6 +39,29 @@ fn any_server_runs_a_wrong_probe_is_named_and_a_long_request_survives_a_rollout(
     // Longer than the default drain.
     tollgate::Audit::from_now().writes_over_renewals(4);
     request.write_all(b"a").and_then(|()| request.read_exact(&mut [0])).unwrap();
+}
+
+#[test]
+fn what_a_pod_takes_and_what_cloud_run_gives_work_here() {
+    let sandbox = Sandbox::new("plain-pod");
+    let spec = "command: [busybox, sh, -c, 'busybox httpd -f -p $PORT -h /tmp'], port: 80, scale: {min: 2}, imagePullPolicy: Never,
+        resources: {requests: {cpu: 0.01}, limits: {cpu: 0.5}}, env: [{name: 'Db:Password', value: a},
+        {name: 4K_MODE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}},
+        {name: CPU, valueFrom: {resourceFieldRef: {resource: limits.cpu, divisor: 1m}}}]";
+    sandbox.send("apply --server-side", &function("hello", spec));
+    sandbox.ready("function/hello");
+    let environment = sandbox.kubectl("exec deployment/hello -- busybox env").ok();
+    assert_contains(
+        &environment,
+        &["PORT=80\n", "Db:Password=a\n", &format!("4K_MODE={}\n", sandbox.name), "CPU=500\n"],
+    );
+    assert_eq!(run(&sandbox.tollgate("invoke hello /health/readiness")).code, 22, "it has no health path");
+    assert_eq!(sandbox.pods()[0]["spec"]["containers"][0]["imagePullPolicy"], "Never");
+    sandbox.until("pdb/hello", |budget| {
+        budget["status"]["currentHealthy"] == 2 && budget["status"]["disruptionsAllowed"] == 1
+    });
+    sandbox.patch("function/hello", json!({"spec": {"scale": {"min": 1}}}));
+    sandbox.until("pdb/hello", Value::is_null);
 }
 
 #[test]
@@ -75,7 +108,7 @@ fn reloaders_variable_stays_and_missing_metrics_show_without_making_it_unready()
         )
     };
     let deployment = sandbox.until("deployment/hello", |deployment| !names(deployment).contains(&"OTHER".into()));
-    assert_eq!(names(&deployment), ["ADDRESS", "STAKATER_A_SECRET"]);
+    assert_eq!(names(&deployment), ["ADDRESS", "PORT", "STAKATER_A_SECRET"]);
     assert_eq!(
         deployment["spec"]["template"]["metadata"]["annotations"]["dapr.io/disable-builtin-k8s-secret-store"],
         "true"

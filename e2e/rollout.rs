@@ -21,7 +21,7 @@ fn deployment(name: &str, image: &str, extra: &str) -> String {
 }
 
 fn status(sandbox: &Sandbox, target: &str) -> Value {
-    serde_json::from_str(&run(&sandbox.tollgate(&format!("rollout status {target} -o json"))).ok()).unwrap()
+    serde_json::from_str(&run(&sandbox.tollgate(&format!("rollout status {target} -o json"))).stdout).unwrap()
 }
 
 #[test]
@@ -43,12 +43,14 @@ fn verdicts_agree_with_kubectl_rollout_status() {
         ("done", "successfully rolled out", "rolled out"),
         ("late", "exceeded its progress deadline", "the progress deadline was exceeded"),
         ("unavailable", "0 of 1 updated replicas are available", "0 of 1 updated replicas are available"),
-        ("old", "1 old replicas are pending termination", "1 old replicas are pending termination"),
+        ("old", "1 old replicas are pending termination", "1 old replicas "),
         ("paused", "0 out of 1 new replicas have been updated", "0 of 1 new replicas are updated"),
     ] {
         let kubectl = || sandbox.kubectl(&format!("rollout status deployment/{name} --watch=false"));
         eventually(theirs, || ensure(kubectl(), |output| (output.stdout.clone() + &output.stderr).contains(theirs)));
         let status = status(&sandbox, &format!("deployment/{name}"));
+        let code = run(&sandbox.tollgate(&format!("rollout status deployment/{name}"))).code;
+        assert_eq!(code, if name == "late" { 3 } else { 0 });
         assert!(text(&status["detail"]).starts_with(ours), "{status}");
         assert_eq!(
             [status["state"] == "Complete", status["state"] == "DeadlineExceeded"],

@@ -44,7 +44,7 @@ const CASES: &[Case] = &[
         ("spec.template.spec.envoy.resources.requests.cpu", "more than the limit of 500m"),
         ("spec.template.spec.envoy.resources.requests.memory", "not a quantity"),
         ("spec.template.spec.envoy.resources.limits.gpu", "not a resource"),
-        ("spec.template.spec.envoy.resources.limits.memory", "must be quoted"),
+        ("spec.template.spec.envoy.resources.limits.memory", "less than a byte"),
     ]),
     ("Proxy", "edge", "{allowedDestinations: [{}, {cidrs: [10/8], ports: [0]}]}", &[
         ("spec.allowedDestinations[0]", "would allow everything"),
@@ -111,6 +111,15 @@ const CASES: &[Case] = &[
     ("Function", "hello", "{image: localhost/a, env: [{name: A}, {name: A}, {name: B=hunter2}, {name: C, value: 1}, {name: D, valueFrom: {}}]}", &[
         ("spec.env[1].name", "A is set twice"), ("spec.env[2].name", "not a variable's name"),
         ("spec.env[3].value", "put it in quotes"), ("spec.env[4].valueFrom", "exactly one"),
+    ]),
+    ("Function", "hello", "{image: localhost/a, runAsUser: -1, env: [{name: A, valueFrom: {fieldRef: {fieldPath: spec.host}}}, {name: B, valueFrom: {resourceFieldRef: {resource: limits.cpu, divisor: 1Mi}}}]}", &[
+        ("spec.runAsUser", "use 0 or more"), ("spec.env[0].valueFrom.fieldRef.fieldPath", "cannot go in a variable"),
+        ("spec.env[1].valueFrom.resourceFieldRef.divisor", "one of 1, 1m"),
+    ]),
+    ("Function", "hello", "{image: localhost/a, schedules: [{name: a, cron: '0 24 * * *', timeZone: Europe/Pariss, path: hunter2, timeout: 2d}, {name: a}]}", &[
+        ("spec.schedules[0].cron", "as its hour; use 0 to 23"), ("spec.schedules[0].timeZone", "write one like Europe/Paris"),
+        ("spec.schedules[0].path", "must be a URL's path"), ("spec.schedules[0].timeout", "is too long"),
+        ("spec.schedules[1].name", "is used twice"), ("spec.schedules[1].cron", "is required"),
     ]),
     ("Function", "hello", "{image: localhost/a, volumes: [{secret: a}, {configMap: b, path: /b}, {emptyDir: {}, path: //b/}, {path: /c}]}", &[
         ("spec.volumes[0].path", "is required"), ("spec.volumes[2].path", "mounted twice"), ("spec.volumes[3]", "exactly one"),

@@ -31,6 +31,7 @@ pub struct Admin {
     failing_watches: GaugeVec,
     unreadable: GaugeVec,
     notice_endpoints: GaugeVec,
+    failed_schedules: GaugeVec,
     ports: Gauge,
     fullest: Gauge,
 }
@@ -77,6 +78,11 @@ impl Admin {
                 "1 if the Secret has the URL and the key of this endpoint for notices.",
                 &["notice_endpoint"],
             )?,
+            failed_schedules: metrics.gauge(
+                "tollgate_schedule_failed",
+                "1 if the last run of this schedule of a Function failed, and otherwise 0.",
+                &["function_namespace", "function", "schedule"],
+            )?,
             ports: metrics.single_gauge("tollgate_transit_ports_in_use", "Granted transit ports, over all Proxies.")?,
             fullest: metrics
                 .single_gauge("tollgate_fullest_proxy_ratio", "The fullest Proxy's share of its limit of Tunnels.")?,
@@ -118,6 +124,7 @@ impl Admin {
             self.waived.with_label_values(&[kind.name()]).set(cache.count(|object| object.waived) as f64);
         }
         self.count_sessions();
+        self.report_schedules();
         self.notice_endpoints.reset();
         for (name, is_usable) in self.caches.notice_endpoints() {
             self.notice_endpoints.with_label_values(&[name]).set(is_usable.into());
@@ -147,6 +154,17 @@ impl Admin {
         for ready in [true, false] {
             let count = in_state(SessionState::Active).filter(|session| session.stored.ready == ready).count();
             self.objects.with_label_values(&[Kind::Session.name(), &ready.to_string()]).set(count as f64);
+        }
+    }
+
+    fn report_schedules(&self) {
+        self.failed_schedules.reset();
+        for record in self.caches.functions.all() {
+            let key = &record.stored.key;
+            for schedule in &record.function.schedules {
+                let gauge = self.failed_schedules.with_label_values(&[&*key.namespace, &*key.name, &schedule.name]);
+                gauge.set(record.failed_schedules.contains(&schedule.name).into());
+            }
         }
     }
 

@@ -37,6 +37,9 @@ fn a_function_answers_through_traefik_by_http_route_and_by_ingress() {
          --providers.kubernetesgateway --providers.kubernetesingress.ingressendpoint.ip={address}"
     ));
     sandbox.reason("function/hello", "RouteRefused", "NotAllowedByListeners");
+    for command in ["rollout status function/hello --wait", "deploy hello"] {
+        assert_contains(&run(&sandbox.tollgate(command)).refusal(), &["NotAllowedByListeners"]);
+    }
     gateway("All");
 
     let answers = |host: &str| {
@@ -49,6 +52,7 @@ fn a_function_answers_through_traefik_by_http_route_and_by_ingress() {
     };
     let generated = format!("hello.{}.fn.test", sandbox.name);
     answers(&generated);
+    assert_eq!(run(&sandbox.tollgate("deploy hello")).ok(), format!("http://{generated}\n"));
     sandbox.kubectl("delete service/hello httproute/hello").ok();
     sandbox.until("httproute/hello", |route| !route.is_null());
     answers(&generated);
@@ -195,6 +199,15 @@ fn a_keda_function_is_ready_only_if_its_template_has_run_and_keda_can_wake_it() 
     keda::accept(&sandbox, "hello");
     keda::scale_to_minimum(&sandbox, "hello", 0);
     sandbox.reason("function/hello", "ScaledToZero", "");
+    std::thread::scope(|scope| {
+        let invoke = scope.spawn(|| run(&sandbox.tollgate("invoke hello")).ok());
+        sandbox.until("function/hello", |found| found["status"]["wake"].is_object());
+        keda::scale_to_minimum(&sandbox, "hello", 1);
+        assert_eq!(invoke.join().unwrap(), "hello\n");
+    });
+    sandbox
+        .patch("function/hello --subresource status", json!({"status": {"wake": {"until": "2000-01-01T00:00:00Z"}}}));
+    keda::scale_to_minimum(&sandbox, "hello", 0);
     for (object, words) in [
         ("scaledobject", "its ScaledObject says Broken: in its words"),
         ("httpscaledobject", "its HTTPScaledObject says Broken"),

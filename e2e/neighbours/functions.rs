@@ -52,6 +52,33 @@ fn keda_scales_from_zero_and_back_and_its_faults_show() {
 }
 
 #[test]
+fn invoke_and_a_schedule_each_wake_a_function_from_zero() {
+    install_keda();
+    let sandbox = Sandbox::new("keda-wake");
+    sandbox.apply(&(function("invoked", "deployer: keda") + &function("scheduled", "deployer: keda")));
+    for name in ["invoked", "scheduled"] {
+        sandbox.reason(&format!("function/{name}"), "ScaledToZero", "");
+    }
+    sandbox.until("pods", |pods| items(&pods["items"]).is_empty());
+    let invoke = || run(&sandbox.tollgate("invoke invoked --as dev"));
+    sandbox.grant("dev", &["get functions", "list pods", "get,create pods/portforward"]);
+    assert_contains(&invoke().refusal(), &["cannot wake function/invoked", "cannot patch resource \"functions\""]);
+    sandbox.grant("dev", &["patch functions"]);
+    assert_eq!(invoke().ok(), "hello\n");
+
+    let schedule = json!({"name": "minutely", "cron": "* * * * *", "path": "/cgi-bin/echo"});
+    sandbox.patch("function/scheduled", json!({"spec": {"schedules": [schedule]}}));
+    let run_ended = sandbox.until("function/scheduled", |found| found["status"]["schedules"][0]["lastJob"].is_string());
+    assert_eq!(condition(&run_ended, "Scheduled")["status"], "True", "{}", run_ended["status"]);
+    assert_contains(&run(&sandbox.tollgate("logs scheduled")).ok(), &["called by minutely"]);
+
+    assert_eq!(sandbox.get("deployment/invoked")["spec"]["replicas"], 1);
+    within(400, "no pods", || {
+        ensure(sandbox.get("deployment/invoked")["spec"]["replicas"].take(), |replicas| *replicas == 0)
+    });
+}
+
+#[test]
 fn a_function_that_keda_first_saw_at_zero_runs_after_it_leaves() {
     install_keda();
     let sandbox = Sandbox::new("keda-leaving");

@@ -1,6 +1,7 @@
 //! Tollgate beside the real controllers, which the person who runs `make neighbours` supplies.
 
 mod cert_manager;
+mod flux;
 mod functions;
 mod ktunnels;
 mod kube_router;

@@ -60,7 +60,8 @@ impl Sandbox {
     pub fn pipe(&self, arguments: &str, input: &str) -> Output {
         let attempt = || pipe(&format!("kubectl -n {} {arguments}", self.name), input);
         // `replace` reads the object's version first, and Tollgate may write its status just after.
-        let has_raced = |output: &Output| arguments.starts_with("replace") && output.stderr.contains("has been modified");
+        let has_raced =
+            |output: &Output| arguments.starts_with("replace") && output.stderr.contains("has been modified");
         eventually("a replace without a conflict", || ensure(attempt(), |output| !has_raced(output)))
     }
 
@@ -146,6 +147,18 @@ impl Sandbox {
     /// The command line of `tollgate` in this namespace.
     pub fn tollgate(&self, arguments: &str) -> String {
         format!("{TOLLGATE} -n {} {arguments}", self.name)
+    }
+
+    /// Gives a user exactly these rights, each as `VERB,VERB RESOURCE`, beside those that they have.
+    pub fn grant(&self, user: &str, rights: &[&str]) {
+        for right in rights {
+            let (verbs, resource) = right.split_once(' ').unwrap();
+            let name = format!("{user}-{}", right.replace([' ', ',', '/'], "-"));
+            self.kubectl(&format!("create role {name} --verb {verbs} --resource {resource}")).ok();
+            self.kubectl(&format!("create rolebinding {name} --role {name} --user {user}")).ok();
+            let (verb, resource) = (verbs.split(',').next().unwrap(), resource.replace('/', " --subresource "));
+            eventually("the binding", || self.kubectl(&format!("auth can-i {verb} {resource} --as {user}")).result());
+        }
     }
 
     /// Runs `tollgate connect` for one Tunnel, on any free port.

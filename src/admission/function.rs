@@ -1,12 +1,21 @@
 use super::{Request, Verdict, decorate::Chain, platforms, privileged, rights};
 use crate::{
-    api::{Kind, Object},
+    api::{Kind, Object, keys},
     model::{
         domain::Domain,
         fault::Faults,
-        function::{Function, expose::claimed_by},
+        function::{Function, built, expose::claimed_by},
     },
 };
+
+/// The record decides what runs, so only a create, which is reviewed, can bring its own.
+pub fn build_record(request: &Request<'_>, object: &Object) -> Option<String> {
+    let record = match request.old.filter(|old| request.is_in_scope(old)) {
+        Some(old) => built::annotation(old),
+        None => object.metadata.annotation(keys::BUILT).map(String::from),
+    };
+    record.filter(|_| object.spec["source"].is_object())
+}
 
 pub fn validate(request: &Request<'_>, name: &str, object: &Object, verdict: &mut Verdict) {
     let Request { namespace, neighbours, settings, .. } = *request;

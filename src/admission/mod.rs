@@ -147,6 +147,9 @@ impl Request<'_> {
             let revision = tunnel::next_sessions_revision(self, &admitted);
             admitted.metadata.set_annotation(keys::SESSIONS_REVISION, revision.map(|revision| revision.to_string()));
         }
+        if self.kind == Kind::Function {
+            admitted.metadata.set_annotation(keys::BUILT, function::build_record(self, object));
+        }
         if let Some(caller) = self.caller {
             session::stamp(self, caller, &mut admitted);
         }

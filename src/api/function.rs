@@ -31,6 +31,11 @@ pub struct FunctionSpec {
     pub image: Option<String>,
     /// A repository to build the image from.
     pub source: Option<Source>,
+    /// Defaults to `Always` for the tag `latest` or none, and otherwise to `IfNotPresent`.
+    pub image_pull_policy: Option<PullPolicy>,
+    /// The user and the group that the container runs as. Defaults to 1001. 0 is root, which needs Pod Security `baseline`.
+    #[schemars(range(min = 0))]
+    pub run_as_user: Option<i32>,
     /// Replaces the image's entrypoint.
     pub command: Option<Vec<String>>,
     /// Replaces the image's arguments.
@@ -40,12 +45,12 @@ pub struct FunctionSpec {
     pub drain_timeout: Option<String>,
     /// The NodePool whose nodes the pods and the builds run on.
     pub node_pool: Option<String>,
-    /// The language, such as `go` or `node`. It only labels the children.
+    /// The language of a `func` image, such as `go` or `node`. It labels the children, and selects `func`'s health paths.
     pub runtime: Option<String>,
     /// The port that the container listens on. Defaults to 8080.
     #[schemars(range(min = 1, max = 65535))]
     pub port: Option<i32>,
-    /// Environment variables. Unless they are given, `ADDRESS` is `0.0.0.0`, and `LISTEN_ADDRESS` follows a `port` other than 8080.
+    /// Environment variables. Unless they are given, `PORT` is `port`, `ADDRESS` is `0.0.0.0`, and `LISTEN_ADDRESS` follows a `port` other than 8080.
     pub env: Option<Vec<Env>>,
     /// Secrets and ConfigMaps whose keys all become environment variables.
     pub env_from: Option<Vec<EnvFrom>>,
@@ -69,6 +74,31 @@ pub struct FunctionSpec {
     pub deployer: Option<Deployer>,
     /// How the Function is reached from outside the cluster. By default it is not.
     pub expose: Option<Expose>,
+    /// Calls that are made to the Function at set times. At most 20.
+    pub schedules: Option<Vec<Schedule>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+pub enum PullPolicy {
+    Always,
+    IfNotPresent,
+    Never,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Schedule {
+    /// A name that no other schedule of the Function has. Required.
+    pub name: Option<String>,
+    /// When to call, as a CronJob writes it: five fields such as `30 2 * * mon-fri`, or a word such as `@daily`. Required.
+    pub cron: Option<String>,
+    /// A zone such as `Europe/Paris`. Defaults to UTC.
+    pub time_zone: Option<String>,
+    /// The path, with any query, that gets a POST. Defaults to `/`.
+    pub path: Option<String>,
+    /// How long the call may take, from `1s` to `24h`. Defaults to `5m`.
+    #[serde(default, deserialize_with = "super::duration::text")]
+    pub timeout: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
@@ -78,12 +108,14 @@ pub struct Source {
     pub git: Option<Git>,
     /// The directory that holds the Dockerfile. Defaults to the top.
     pub context_dir: Option<String>,
-    /// The image repository, with or without a tag, that the build pushes to. Required.
+    /// The image repository that each build pushes to, under a tag of its own and any that is given here. Required.
     pub push_to: Option<String>,
     /// A Secret with `.dockerconfigjson` for the registry, `git-credentials` for the repository, or both.
     pub secret: Option<String>,
-    /// The build's CPU and memory. Defaults to requests of 100m and 128Mi, and no limits.
+    /// The build's CPU, memory and disk. Unless they are given, it may use 4Gi of `memory` and 20Gi of `ephemeral-storage`.
     pub resources: Option<Resources>,
+    /// Any text, such as a date. Changing it starts a new build, of the commit that `git.ref` then points to.
+    pub build_request: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
@@ -121,6 +153,27 @@ pub struct ValueFrom {
     pub secret_key_ref: Option<KeyReference>,
     /// A key of a ConfigMap.
     pub config_map_key_ref: Option<KeyReference>,
+    /// A field of the pod.
+    pub field_ref: Option<FieldReference>,
+    /// A request or a limit of the container.
+    pub resource_field_ref: Option<ResourceReference>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct FieldReference {
+    /// Such as `metadata.name` or `status.podIP`.
+    pub field_path: Option<String>,
+    /// Only `v1`, which is the default.
+    pub api_version: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+pub struct ResourceReference {
+    /// Such as `limits.memory`.
+    pub resource: Option<String>,
+    /// The unit of the value, such as `1Mi`. Defaults to 1.
+    pub divisor: Option<Amount>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -198,11 +251,11 @@ pub struct Scale {
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Health {
-    /// Defaults to `/health/liveness`.
+    /// A path. With a `runtime` it defaults to `/health/liveness`; without one, only the port is checked.
     pub liveness: Option<String>,
-    /// Defaults to `/health/readiness`.
+    /// A path. With a `runtime` it defaults to `/health/readiness`; without one, only the port is checked.
     pub readiness: Option<String>,
-    /// Only check that the port is open, for an image that has no health path.
+    /// True only checks that the port is open, and false gives the default paths, whatever the `runtime`.
     pub tcp: Option<bool>,
     /// How long the container may take to pass its first probe, from `1s` to `1h`. Defaults to `5m`.
     #[serde(default, deserialize_with = "super::duration::text")]
@@ -257,8 +310,18 @@ pub struct FunctionStatus {
     pub address: Option<String>,
     /// With `source`, the last image that was built, by digest.
     pub built_image: Option<String>,
-    /// A fingerprint of the source that it was built from.
+    /// The commit that it was built from.
+    pub built_commit: Option<String>,
+    /// A fingerprint of the whole `source` that it stands for.
     pub built_source: Option<String>,
+    /// Fingerprints of parts of that `source`.
+    pub built_from: Option<Fingerprints>,
+    /// The last ten versions that were rolled out, oldest first.
+    pub revisions: Option<Vec<Revision>>,
+    /// How each schedule last ran.
+    pub schedules: Option<Vec<ScheduleStatus>>,
+    /// With `keda`, the last request of `tollgate invoke` for a pod.
+    pub wake: Option<Wake>,
     /// With `keda`, a fingerprint of the last pod template that had a ready pod.
     pub ready_template: Option<String>,
     /// True from when KEDA may set the number of pods until its objects are gone.
@@ -269,7 +332,57 @@ pub struct FunctionStatus {
     pub ready_replicas: Option<i64>,
     /// The generation of the spec that this status describes.
     pub observed_generation: Option<i64>,
-    /// Ready, Available, Progressing; with `expose`, Exposed; with `source`, Built; and with an autoscaler, ScalingActive.
+    /// Ready, Available, Progressing; with `expose`, Exposed; with `source`, Built; with `schedules`, Scheduled; and with an autoscaler, ScalingActive.
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Option<Vec<Condition>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default)]
+pub struct Fingerprints {
+    /// Of the fields that decide which commit is built.
+    pub commit: String,
+    /// Of the fields that decide which image a commit gives.
+    pub image: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Revision {
+    /// It rises with each rollout.
+    pub number: i64,
+    /// The ControllerRevision that holds its spec.
+    pub name: String,
+    /// The image that it runs.
+    pub image: String,
+    /// The commit that the image was built from.
+    pub commit: Option<String>,
+    /// The `builtFrom.image` of that build.
+    pub built_from: Option<String>,
+    /// When its rollout began.
+    pub time: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ScheduleStatus {
+    /// The schedule's name.
+    pub name: String,
+    /// The Job of the last run that has ended.
+    pub last_job: Option<String>,
+    /// When that run began.
+    pub last_run_time: Option<String>,
+    /// When the last run that succeeded began.
+    pub last_successful_time: Option<String>,
+    /// Why the last run failed, if it did.
+    pub failure: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default)]
+pub struct Wake {
+    /// The value of the annotation `tollgate.dev/wake`.
+    pub request: String,
+    /// Until when a pod is kept for it.
+    pub until: String,
 }

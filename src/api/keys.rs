@@ -21,6 +21,14 @@ pub const OWNER_NAMESPACE: &str = "tollgate.dev/owner-namespace";
 pub const EXPOSURE_FINALIZER: &str = "tollgate.dev/exposure";
 /// Annotation on a Function's Deployment while Tollgate sets its replicas.
 pub const FIXED_SCALE: &str = "tollgate.dev/fixed-scale";
+/// Annotation on a Function: the status' record of its last build, as JSON. A backup often leaves out the status.
+pub const BUILT: &str = "tollgate.dev/built";
+/// Annotation on a `keda` Function. Each new value keeps a pod for a while.
+pub const WAKE: &str = "tollgate.dev/wake";
+/// Annotation on a Function's Deployment: the name of its revision.
+pub const FUNCTION_REVISION: &str = "tollgate.dev/function-revision";
+/// Label on a schedule's CronJob, Jobs and pods: the schedule's name.
+pub const SCHEDULE: &str = "tollgate.dev/schedule";
 /// Annotation on a child: a digest of what was last applied, which reveals a field that is no longer wanted.
 pub const APPLIED: &str = "tollgate.dev/applied";
 /// Annotation on a Proxy's pod template: a digest of Envoy's bootstrap, which is read only at start.

@@ -33,7 +33,7 @@ pub struct Claim {
     pub request: Option<String>,
 }
 
-/// A whole number or a string, as Kubernetes writes quantities.
+/// A number or a string, as a Pod takes quantities.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Amount(pub Value);
 
@@ -43,7 +43,8 @@ impl JsonSchema for Amount {
     }
 
     fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
-        schemars::json_schema!({"x-kubernetes-int-or-string": true})
+        // A schema can allow whole numbers beside strings, but not 0.5. Admission checks the type.
+        schemars::json_schema!({"x-kubernetes-preserve-unknown-fields": true})
     }
 }
 

@@ -20,7 +20,7 @@ use k8s_openapi::api::{
     admissionregistration::v1::ValidatingWebhookConfiguration,
     apps::v1::{Deployment, ReplicaSet},
     autoscaling::v2::HorizontalPodAutoscaler,
-    batch::v1::Job,
+    batch::v1::{CronJob, Job},
     coordination::v1::Lease,
     core::v1::{self as core, ConfigMap, Namespace, PersistentVolumeClaim, Pod, Secret, Service, ServiceAccount},
     networking::v1::{Ingress, NetworkPolicy},
@@ -103,7 +103,9 @@ pub struct Caches {
     /// What KEDA's HTTP add-on makes of each HTTPScaledObject, with its name and its labels.
     pub keda_objects: Arc<Cache<Child>>,
     pub shared_claims: Arc<Cache<SharedClaim>>,
+    /// Those of builds and of schedules.
     pub jobs: Children,
+    pub cron_jobs: Children,
     pub service_accounts: Children,
     /// What asks for a NodePool's machines.
     pub provisioners: Children,
@@ -239,6 +241,7 @@ impl Caches {
             disruption_budgets: children(resource::<PodDisruptionBudget>(), ours(), &[]),
             autoscalers: children(resource::<HorizontalPodAutoscaler>(), ours(), &[]),
             jobs: children(resource::<Job>(), ours(), &[]),
+            cron_jobs: children(resource::<CronJob>(), labelled(beside_functions()), &[]),
             service_accounts: children(resource::<ServiceAccount>(), ours(), &[]),
             ingresses: children(resource::<Ingress>(), beside_keda(), &[]),
             http_routes: children(crd("gateway.networking.k8s.io", "v1", "HTTPRoute"), optional(beside_keda()), &[]),

@@ -13,7 +13,7 @@ use crate::{
         names::{proxy_child, unique_label},
         tunnel::port_history::PortHistory,
     },
-    render::{build, keda, tunnel::external_name},
+    render::{build, function::schedule, keda, tunnel::external_name},
     runtime::{
         cache::{Cache, Record},
         child::{Child, Owner},
@@ -36,7 +36,14 @@ pub(super) struct Owners {
 
 impl Owners {
     pub fn read_child(&self, kind: &str, object: &RawObject<'_>) -> Option<Child> {
-        let owner = Owner::of(object).filter(|owner| has_its_name(kind, object, owner))?;
+        let owner = match Owner::of(object)? {
+            // A schedule's Job is its CronJob's, and only its labels name the Function.
+            owner if &*owner.kind == "CronJob" => {
+                Owner::labelled(object).filter(|owner| &*owner.kind == schedule::OWNER)?
+            }
+            owner => owner,
+        };
+        let owner = Some(owner).filter(|owner| has_its_name(kind, object, owner))?;
         let max_bytes = self.max_bytes(kind, object, &owner);
         Some(Child::new(object, Some(owner), max_bytes))
     }
@@ -80,6 +87,7 @@ impl Owners {
                     _ => (object.key.namespace == owner.key.namespace || is_beside_keda).then_some(BASE_BYTES),
                 }
             }
+            (schedule::OWNER, _) => self.functions.get(&owner.key).map(|_| BASE_BYTES),
             _ => Some(BASE_BYTES),
         }
     }
@@ -89,6 +97,8 @@ fn has_its_name(kind: &str, object: &RawObject<'_>, owner: &Owner) -> bool {
     let name = &*object.key.name;
     let parent = &*owner.key.name;
     let is_local = object.key.namespace == owner.key.namespace;
+    let cron_job =
+        || Some(schedule::cron_job_name(parent, &object.metadata.map("labels").get::<String>(keys::SCHEDULE)?));
     match (&*owner.kind, kind) {
         // The only child that can be in another namespace is the route of a `keda` Function.
         ("Function", "Ingress" | "HTTPRoute" | "Route") => {
@@ -98,7 +108,13 @@ fn has_its_name(kind: &str, object: &RawObject<'_>, owner: &Owner) -> bool {
         ("Proxy", "ConfigMap" | "Deployment" | "NetworkPolicy" | "PodDisruptionBudget") => name == proxy_child(parent),
         ("Tunnel", "Service") => name == parent || name == external_name(parent),
         ("Function", "Service") => name == parent || name == keda::bridge_name(parent),
-        ("Function", "Deployment" | "HorizontalPodAutoscaler" | "HTTPScaledObject") => name == parent,
+        ("Function", "Deployment" | "HorizontalPodAutoscaler" | "HTTPScaledObject" | "PodDisruptionBudget") => {
+            name == parent
+        }
+        ("Function", "CronJob") => cron_job().as_deref() == Some(name),
+        (schedule::OWNER, "Job") => {
+            object.controller().ok().flatten().is_some_and(|controller| cron_job().as_deref() == Some(&controller.name))
+        }
         ("Function", "Job") => build::is_job_name(parent, name),
         (build::ACCOUNT_OWNER, "ServiceAccount") => name == build::ACCOUNT,
         // Karpenter's, which no tenant can write.

@@ -2,17 +2,24 @@
 
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
-use k8s_openapi::api::core::v1::{Container, Pod, PodSpec, PodStatus};
+use k8s_openapi::{
+    api::core::v1::{Container, Pod, PodSpec, PodStatus},
+    apimachinery::pkg::apis::meta::v1::ObjectMeta,
+};
 
 use super::{Caches, owner};
 use crate::{
     api::{Kind, keys},
     delivery::{NodeState, Phase, PodFacts},
-    model::{function::CONTAINER, names::proxy_child},
+    model::{
+        function::{CONTAINER, is_commit},
+        names::proxy_child,
+    },
+    render::{build, function::schedule},
     runtime::{
         Key,
         cache::{Index, Record, State},
-        child::Owner,
+        child::{Child, Owner},
         raw::{ControllerReference, Fields, RawObject},
     },
     status,
@@ -38,9 +45,19 @@ pub struct PodRecord {
     /// Whether it has the annotation `keys::UNREACHABLE`.
     pub is_marked: bool,
     pub problem: Option<String>,
+    /// In Unix seconds. Until then the problem is one that a healthy pod has too.
+    pub problem_is_due: Option<i64>,
     pub termination_message: Option<String>,
+    /// Only in a build's pod.
+    pub build: Option<Box<BuildProgress>>,
     /// The label of the NodePool epoch that it needs, unless it has ended.
     pub epoch: Option<String>,
+}
+
+#[derive(PartialEq)]
+pub struct BuildProgress {
+    pub step: Option<String>,
+    pub commit: Option<String>,
 }
 
 /// Pods and ReplicaSets never have an owner in another namespace.
@@ -61,6 +78,7 @@ pub fn summary(pod: &RawObject<'_>) -> Pod {
         ..Container::default()
     });
     Pod {
+        metadata: ObjectMeta { name: Some(pod.key.name.to_string()), ..ObjectMeta::default() },
         spec: Some(PodSpec {
             containers: Vec::from_iter(container),
             termination_grace_period_seconds: spec.get("terminationGracePeriodSeconds"),
@@ -70,9 +88,10 @@ pub fn summary(pod: &RawObject<'_>) -> Pod {
             conditions: status.get("conditions"),
             container_statuses: status.get("containerStatuses"),
             init_container_statuses: status.get("initContainerStatuses"),
+            reason: status.get("reason"),
+            message: status.get("message"),
             ..PodStatus::default()
         }),
-        ..Pod::default()
     }
 }
 
@@ -87,7 +106,12 @@ impl PodRecord {
         let has_ended = matches!(status.get::<String>("phase").as_deref(), Some("Succeeded" | "Failed"));
         let summary = summary(pod);
         let selector = spec.map("nodeSelector");
+        let build = (*claimed_owner.kind == *build::POD_OWNER).then(|| BuildProgress {
+            step: status::pod::build_step(&summary).map(String::from),
+            commit: status::pod::built_commit(&summary).filter(|text| is_commit(text)).map(String::from),
+        });
         Self {
+            build: build.map(Box::new),
             key: pod.key.clone(),
             uid: pod.uid().into(),
             claimed_owner,
@@ -105,6 +129,7 @@ impl PodRecord {
             ),
             is_marked: !pod.metadata.map("annotations").text(keys::UNREACHABLE).is_empty(),
             problem: status::pod::problem(&summary),
+            problem_is_due: status::pod::problem_is_due(&summary),
             termination_message: status::pod::termination_message(&summary),
             epoch: selector.names().find(|label| label.starts_with(keys::EPOCH_PREFIX) && !has_ended).map(String::from),
         }
@@ -204,11 +229,16 @@ impl Caches {
         pods
     }
 
+    /// The pod of a Job that has these owner labels on its pods.
+    pub fn pod_of_job(&self, claimed_owner: &Owner, job: &Child) -> Option<Arc<PodRecord>> {
+        self.pods.find(claimed_owner.index()).into_iter().find(|pod| pod.controller.uid == job.uid)
+    }
+
     /// Whether owner references lead from the pod to a Job or a Deployment of the owner that it claims.
     pub fn owns_pod(&self, pod: &PodRecord) -> bool {
         let claimed = &pod.claimed_owner;
         let controller = pod.key.sibling(&pod.controller.name);
-        if *claimed.kind == *crate::render::build::POD_OWNER {
+        if [build::POD_OWNER, schedule::OWNER].contains(&&*claimed.kind) {
             return self.jobs.cache.get(&controller).is_some_and(|job| job.uid == pod.controller.uid);
         }
         let is_proxy = *claimed.kind == *Kind::Proxy.name();

@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::stored::Stored;
 use crate::{
-    api::{Map, node_pool::Epoch, tunnel::SessionsStatus},
+    api::{Map, function::ScheduleStatus, node_pool::Epoch, tunnel::SessionsStatus},
     model::{
         destination::Destination,
         domain::Domain,
@@ -249,13 +249,23 @@ pub struct FunctionRecord {
     pub stored: Stored,
     pub function: Arc<Function>,
     held_host: Option<Box<str>>,
+    /// The names of the schedules whose last run failed, by the status.
+    pub failed_schedules: Vec<String>,
 }
 
 impl FunctionRecord {
     pub(super) fn new(raw: &RawObject<'_>) -> Self {
         let (mut stored, object) = Stored::new(raw);
         let function = Function::check(&raw.key.name, &object.spec, &mut stored.faults);
-        Self { stored, function: function.into(), held_host: object.status["host"].as_str().map(Box::from) }
+        let schedules = Vec::<ScheduleStatus>::deserialize(&object.status["schedules"]).unwrap_or_default().into_iter();
+        let failed_schedules =
+            schedules.filter(|schedule| schedule.failure.is_some()).map(|schedule| schedule.name).collect();
+        Self {
+            stored,
+            function: function.into(),
+            failed_schedules,
+            held_host: object.status["host"].as_str().map(Box::from),
+        }
     }
 
     pub fn claim(&self, single_label: bool) -> Option<Claim> {

@@ -142,7 +142,8 @@ impl Stored {
 }
 
 fn is_ours(annotation: &str) -> bool {
-    [keys::TRANSIT_PORT, keys::CREATED_BY, keys::REQUIRES_SESSIONS, keys::SESSIONS_REVISION].contains(&annotation)
+    [keys::TRANSIT_PORT, keys::CREATED_BY, keys::REQUIRES_SESSIONS, keys::SESSIONS_REVISION, keys::BUILT, keys::WAKE]
+        .contains(&annotation)
 }
 
 /// The wanted entries of a map of strings, unless together they take more than `max_bytes`.

@@ -4,6 +4,7 @@ mod check;
 mod cluster;
 mod connect;
 mod doctor;
+mod function;
 mod list;
 mod manifests;
 #[cfg(test)]
@@ -60,7 +61,17 @@ enum Command {
     Session(session::Command),
     /// Find the first fault on the way to a Tunnel, or in the install.
     Doctor(doctor::Args),
-    /// Follow or start a rollout.
+    /// Create or update a Function, wait for it, and print its URL.
+    #[command(after_help = "Exit status: 0 ready, 1 it will not be, 3 deadline exceeded, 5 timed out.")]
+    Deploy(function::deploy::Args),
+    /// Print the output of a Function's pods, or of its build.
+    Logs(function::logs::Args),
+    /// Send an HTTP request to a Function, and print the answer's body.
+    #[command(after_help = "Exit status: 0 answered, 1 no whole answer, 22 answered with a status of 400 or more.")]
+    Invoke(function::invoke::Args),
+    /// Make the call of a Function's schedule, in a Job's pod.
+    Call(function::call::Args),
+    /// Follow, start or undo a rollout.
     #[command(subcommand)]
     Rollout(rollout::Command),
     /// Print everything that installs Tollgate, for kubectl apply.
@@ -106,6 +117,10 @@ fn run_command() -> ExitCode {
         Command::Connect(args) => block_on(connect::run(args, &cluster)),
         Command::Session(command) => block_on(stoppable(session::run(command, &cluster))),
         Command::Doctor(args) => block_on(stoppable(doctor::run(args, &cluster))),
+        Command::Deploy(args) => block_on(stoppable(function::deploy::run(args, &cluster))),
+        Command::Logs(args) => block_on(stoppable(function::logs::run(args, &cluster))),
+        Command::Invoke(args) => block_on(stoppable(function::invoke::run(args, &cluster))),
+        Command::Call(args) => block_on(stoppable(function::call::run(args))),
         Command::Rollout(command) => block_on(stoppable(rollout::run(command, &cluster))),
         Command::Manifests(args) => {
             manifests::render(&args, cluster.namespace.as_deref()).and_then(|objects| print_yaml(&objects))
@@ -137,11 +152,16 @@ fn print_yaml(documents: &[serde_json::Value]) -> Result<ExitCode> {
     print(&yaml(documents)?).map(|()| ExitCode::SUCCESS)
 }
 
-/// Writes to standard output. A reader that has gone, such as `head`, is no error.
 fn print(text: &str) -> Result<()> {
-    match std::io::stdout().write_all(text.as_bytes()) {
+    write(text.as_bytes()).map(drop)
+}
+
+/// Writes to standard output, and gives whether it still has a reader. One that has gone, such as `head`, is no error.
+fn write(bytes: &[u8]) -> Result<bool> {
+    let mut output = std::io::stdout().lock();
+    match output.write_all(bytes).and_then(|()| output.flush()) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
+        result => Ok(result.is_ok()),
     }
 }
 

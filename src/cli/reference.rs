@@ -80,8 +80,9 @@ fn the_json_schemas_are_current() {
     fn convert(schema: &mut Value) {
         let Some(fields) = schema.as_object_mut() else { return };
         let is_open = fields.contains_key("x-kubernetes-preserve-unknown-fields");
-        if fields.contains_key("x-kubernetes-int-or-string") {
-            fields.insert("type".into(), json!(["integer", "string", "null"]));
+        // Only a quantity has no type.
+        if is_open && !fields.contains_key("type") {
+            fields.insert("type".into(), json!(["number", "string", "null"]));
         } else if let Some(Value::String(type_)) = fields.get("type") {
             // The API server drops a null.
             fields.insert("type".into(), json!([type_, "null"]));

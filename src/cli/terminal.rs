@@ -26,6 +26,10 @@ pub fn waiting(text: &str) {
     say("waiting", 36, text);
 }
 
+pub fn function(text: &str) {
+    say("function", 32, text);
+}
+
 pub fn session(text: &str) {
     say("session", 32, text);
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use futures::{SinkExt, StreamExt, stream::SplitStream};
-use http_body_util::{BodyExt, Empty, Limited};
+use http_body_util::{BodyExt, Limited};
 use hyper::{Request, body::Bytes, header::HOST, upgrade::Upgraded};
 use hyper_util::rt::TokioIo;
 use kube::Client;
@@ -15,7 +15,7 @@ use tokio::{
 };
 use tokio_tungstenite::{WebSocketStream, tungstenite::Message};
 
-use super::{api_server, explain};
+use super::{api_server, explain, http};
 use crate::platform::client_socket::SocketState;
 
 const PING_INTERVAL: Duration = Duration::from_secs(5);
@@ -192,11 +192,9 @@ impl Forward {
     /// The body of an HTTP GET to the port.
     pub async fn get(self, path: &str) -> Result<String> {
         let (ours, theirs) = tokio::io::duplex(BUFFER_BYTES);
-        let request = Request::get(path).header(HOST, "localhost").body(Empty::<Bytes>::new())?;
+        let request = Request::get(path).header(HOST, "localhost").body(Bytes::new())?;
         let exchange = async {
-            let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(ours)).await?;
-            tokio::spawn(connection);
-            let response = sender.send_request(request).await.context("the pod does not answer")?;
+            let response = http::send(ours, request).await.context("the pod does not answer")?;
             ensure!(response.status().is_success(), "the pod answers {path} with {}", response.status());
             let body = Limited::new(response.into_body(), MAX_HTTP_BYTES).collect().await;
             Ok(String::from_utf8_lossy(&body.map_err(anyhow::Error::from_boxed)?.to_bytes()).into())

@@ -4,6 +4,8 @@ pub mod access;
 pub mod api_server;
 pub mod doctor;
 mod forward;
+pub mod function;
+pub mod http;
 pub mod kubeconfig;
 pub mod local;
 pub mod namespaces;

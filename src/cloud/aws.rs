@@ -134,7 +134,6 @@ impl CloudProvider for Aws {
             annotations: Map::from([("karpenter.sh/do-not-disrupt".into(), "true".into())]),
             service_account: Some(role.into_iter().collect()),
             // The default root volume of an EKS node.
-            work_volume_limit: Some("20Gi"),
             login,
             ..BuildPod::default()
         }

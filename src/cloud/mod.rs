@@ -50,7 +50,6 @@ pub struct BuildPod {
     pub annotations: Map,
     /// The annotations of the service account, if builds need one.
     pub service_account: Option<Map>,
-    pub work_volume_limit: Option<&'static str>,
     pub pushes_without_tls: bool,
     pub insecure_registries: Vec<String>,
     pub login: Option<RegistryLogin>,

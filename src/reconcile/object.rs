@@ -36,7 +36,7 @@ pub struct OwnObject {
     pub uid: String,
     /// The object as the owner of its children.
     pub owner: Owner,
-    generation: i64,
+    pub generation: i64,
     /// The object with the labels and annotations that the decorators now give it.
     pub decorated: Object,
     stored_metadata: Metadata,

@@ -25,7 +25,7 @@ use crate::{
     config,
     delivery::Changed,
     model::settings::runtime::{Runtime, Tuning},
-    render::build,
+    render::{build, function::schedule},
     runtime::{
         Key,
         cache::{Cache, Record, Subscription},
@@ -145,6 +145,9 @@ impl Wake {
                 let with_sidecars =
                     wake.caches.proxies.all().into_iter().filter(|record| !record.proxy.logins.is_empty());
                 wake.queue(PROXY, with_sidecars.map(|record| record.stored.key.clone()));
+                let with_schedules =
+                    wake.caches.functions.all().into_iter().filter(|record| !record.function.schedules.is_empty());
+                wake.queue(FUNCTION, with_schedules.map(|record| record.stored.key.clone()));
             }),
             self.on(&caches.proxies, Self::proxy_changed),
             self.on(&caches.functions, Self::function_changed),
@@ -312,7 +315,7 @@ impl Wake {
         match Kind::ALL.into_iter().find(|ours| ours.name() == &**kind) {
             Some(Kind::Proxy) => self.proxy_or_its_child_changed(key),
             Some(kind) => self.queue(To::Kind(kind), [key.clone()]),
-            None if &**kind == build::POD_OWNER => self.queue(FUNCTION, [key.clone()]),
+            None if [build::POD_OWNER, schedule::OWNER].contains(&&**kind) => self.queue(FUNCTION, [key.clone()]),
             None => {}
         }
     }

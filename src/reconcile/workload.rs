@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::{api::apps::v1::Deployment, jiff::Timestamp};
 use kube::{ResourceExt, runtime::events::EventType};
 use serde_json::Value;
 
@@ -70,7 +70,11 @@ impl Context {
     ) -> Option<Workload> {
         let deployment = self.caches.deployments.owned(&owner(kind, key), deployment)?;
         let pods = self.caches.pods_of(kind, key);
-        let problem = pods.iter().filter(|pod| !pod.is_terminating).filter_map(|pod| self.pod_problem(pod)).min();
+        let problem = pods
+            .iter()
+            .filter(|pod| !pod.is_terminating && !pod.has_ended)
+            .filter_map(|pod| self.pod_problem(pod))
+            .min();
         Some(Workload::new(&deployment.value(), problem, at_zero))
     }
 
@@ -81,7 +85,9 @@ impl Context {
             .as_deref()
             .filter(|node| self.caches.nodes.get(&Key::new("", node)).is_some_and(|node| !node.ready));
         let on_silent_node = node.map(|node| format!("named {} is on node {node}, which is not ready", pod.key.name));
-        on_silent_node.or(pod.problem.clone()).or(unmounted.map(|warning| format!("cannot mount a volume: {warning}")))
+        let problem =
+            pod.problem.clone().filter(|_| pod.problem_is_due.is_none_or(|due| due <= Timestamp::now().as_second()));
+        on_silent_node.or(problem).or(unmounted.map(|warning| format!("cannot mount a volume: {warning}")))
     }
 }
 

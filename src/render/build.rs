@@ -9,7 +9,7 @@ use k8s_openapi::{
             SeccompProfile, SecretVolumeSource, SecurityContext, ServiceAccount, Volume, VolumeMount,
         },
     },
-    apimachinery::pkg::{api::resource::Quantity, apis::meta::v1::ObjectMeta},
+    apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
 use serde_json::json;
 
@@ -18,12 +18,13 @@ use crate::{
     api::{Map, keys},
     cloud::{BuildPod, RegistryLogin},
     model::{
-        function::BuildSource,
+        function::{BuildSource, COMMIT_STEP},
         names::{MAX_LABEL, hex_digest, shorten},
         node_pool::EpochId,
         pod::{
             image::{Image, Registry},
             placement::Placement,
+            quantity,
             resources::Resources,
         },
         settings::{
@@ -36,6 +37,8 @@ use crate::{
 const DEFAULT_GIT_IMAGE: &str = "docker.io/alpine/git:v2.49.1";
 const DEFAULT_BUILDAH_IMAGE: &str = "quay.io/buildah/stable:v1.43.5";
 const DEADLINE_SECONDS: i64 = 3600;
+/// Each resource with its request and its limit.
+const DEFAULT_AMOUNTS: [(&str, &str, &str); 2] = [("memory", "128Mi", "4Gi"), ("ephemeral-storage", "128Mi", "20Gi")];
 
 const WORK_VOLUME: &str = "work";
 const REGISTRIES_VOLUME: &str = "registries";
@@ -51,6 +54,15 @@ pub const POD_OWNER: &str = "Build";
 pub const ACCOUNT: &str = "tollgate-build";
 /// The owner kind of that service account, which all Functions of a namespace share.
 pub const ACCOUNT_OWNER: &str = "Namespace";
+
+/// What one build depends on, apart from the source.
+#[derive(Clone)]
+pub struct Request {
+    /// `None` for the one that the ref points to.
+    pub commit: Option<String>,
+    /// One that no other build has.
+    pub tag: String,
+}
 
 pub fn job_name(function: &str, source: &BuildSource) -> String {
     job_name_with(function, &source.fingerprint())
@@ -81,15 +93,15 @@ pub fn service_account(namespace: &str, annotations: Map) -> ServiceAccount {
 pub fn job(
     parent: &Parent<'_>,
     source: &BuildSource,
+    request: &Request,
     cloud: &BuildPod,
     epoch: Option<EpochId<'_>>,
     settings: &Settings,
 ) -> Job {
-    let steps = Steps { source, cloud, settings };
-    let resources = source
-        .resources
-        .clone()
-        .unwrap_or_else(|| Resources { requests: map([("cpu", "100m"), ("memory", "128Mi")]), limits: Map::new() });
+    let steps = Steps { source, request, cloud, settings };
+    let resources = resources(source);
+    let own_tag = steps.own_tag();
+    let given_tag = source.push_to.tag().map(|_| steps.push("tag", source.push_to.as_str()));
     // The steps run one at a time, so the pod takes these once. A quota may ask for them on each.
     let sized = |step| Container { resources: Some(pod::requirements(&resources)), ..step };
     let mut annotations = cloud.annotations.clone();
@@ -105,10 +117,18 @@ pub fn job(
             ..Default::default()
         }),
         init_containers: Some(
-            cloud.login.iter().map(login).chain(steps.check_out()).chain([steps.build()]).map(sized).collect(),
+            cloud
+                .login
+                .iter()
+                .map(login)
+                .chain(steps.check_out())
+                .chain([steps.build()])
+                .chain(given_tag)
+                .map(sized)
+                .collect(),
         ),
-        containers: vec![sized(steps.push())],
-        volumes: Some(volumes(source, cloud)),
+        containers: vec![sized(steps.push("push", &own_tag))],
+        volumes: Some(volumes(source)),
         ..pod::base_spec(&Placement::default(), epoch, settings)
     };
     let metadata = ObjectMeta {
@@ -123,6 +143,20 @@ pub fn job(
         ..JobSpec::default()
     };
     Job { metadata: parent.metadata(&job_name(parent.name, source)), spec: Some(spec), status: None }
+}
+
+fn resources(source: &BuildSource) -> Resources {
+    let without_any = || Resources { requests: map([("cpu", "100m")]), limits: Map::new() };
+    let mut resources = source.resources.clone().unwrap_or_else(without_any);
+    for (name, request, limit) in DEFAULT_AMOUNTS {
+        if !resources.limits.contains_key(name) {
+            // Without a request, the scheduler would set the whole limit aside.
+            let request = resources.requests.entry(name.into()).or_insert(request.into());
+            let limit = if quantity::parse(request) > quantity::parse(limit) { request.clone() } else { limit.into() };
+            resources.limits.insert(name.into(), limit);
+        }
+    }
+    resources
 }
 
 /// An addition to the image's `registries.conf`. With more than one search registry, buildah refuses a short name.
@@ -153,7 +187,7 @@ fn buildah_security(settings: &Builds) -> SecurityContext {
     }
 }
 
-fn volumes(source: &BuildSource, cloud: &BuildPod) -> Vec<Volume> {
+fn volumes(source: &BuildSource) -> Vec<Volume> {
     let named = |name: &str| Volume { name: name.into(), ..Volume::default() };
     let mut volumes = Vec::new();
     if source.secret.is_some() {
@@ -171,25 +205,26 @@ fn volumes(source: &BuildSource, cloud: &BuildPod) -> Vec<Volume> {
         DownwardAPIVolumeFile { path: "tollgate.conf".into(), field_ref: Some(annotation), ..Default::default() };
     let files = DownwardAPIVolumeSource { items: Some(vec![file]), default_mode: None };
     volumes.push(Volume { downward_api: Some(files), ..named(REGISTRIES_VOLUME) });
-    let size_limit = cloud.work_volume_limit.map(|limit| Quantity(limit.into()));
-    volumes.push(Volume { empty_dir: Some(EmptyDirVolumeSource { medium: None, size_limit }), ..named(WORK_VOLUME) });
+    volumes.push(Volume { empty_dir: Some(EmptyDirVolumeSource::default()), ..named(WORK_VOLUME) });
     volumes
 }
 
 struct Steps<'a> {
     source: &'a BuildSource,
+    request: &'a Request,
     cloud: &'a BuildPod,
     settings: &'a Settings,
 }
 
 impl Steps<'_> {
-    fn check_out(&self) -> [Container; 3] {
+    fn check_out(&self) -> [Container; 4] {
         let image = self.settings.builds.git_image.as_ref().map_or(DEFAULT_GIT_IMAGE, Image::as_str);
         let git = |name, arguments: &[&str]| step(name, image, &["git"], arguments);
         // A redirect could lead to a host that the policy denies.
         let options =
             ["-c", "http.followRedirects=false", "-c", "credential.helper=store --file=/credentials/git-credentials"];
-        let fetch = ["-C", CHECKOUT, "fetch", "--depth=1", "--", &self.source.url, &self.source.reference];
+        let reference = self.request.commit.as_ref().unwrap_or(&self.source.reference);
+        let fetch = ["-C", CHECKOUT, "fetch", "--depth=1", "--", &self.source.url, reference];
         [
             git("init", &["init", "--quiet", CHECKOUT]),
             Container {
@@ -197,21 +232,26 @@ impl Steps<'_> {
                 ..git("fetch", &[&options[..], &fetch].concat())
             },
             git("checkout", &["-C", CHECKOUT, "checkout", "--quiet", "FETCH_HEAD"]),
+            git(COMMIT_STEP, &["-C", CHECKOUT, "log", "-1", "--format=%H", "--output=/dev/termination-log"]),
         ]
     }
 
     fn build(&self) -> Container {
         let context = format!("{CHECKOUT}/{}", self.source.context_dir);
-        self.buildah("build", &["build", "--isolation=chroot", "--tag", self.source.push_to.as_str(), &context])
+        self.buildah("build", &["build", "--isolation=chroot", "--tag", &self.own_tag(), &context])
+    }
+
+    /// A registry may delete an image that has lost its tag to a later one.
+    fn own_tag(&self) -> String {
+        format!("{}:{}", self.source.push_to.repository(), self.request.tag)
     }
 
     /// The digest comes back as the container's termination message.
-    fn push(&self) -> Container {
-        let image = self.source.push_to.as_str();
+    fn push(&self, step: &str, image: &str) -> Container {
         let push: &[&str] = if self.cloud.pushes_without_tls { &["push", "--tls-verify=false"] } else { &["push"] };
         self.buildah(
-            "push",
-            &[push, &["--digestfile=/dev/termination-log", image, &format!("docker://{image}")]].concat(),
+            step,
+            &[push, &["--digestfile=/dev/termination-log", &self.own_tag(), &format!("docker://{image}")]].concat(),
         )
     }
 

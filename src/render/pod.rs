@@ -6,13 +6,18 @@ use k8s_openapi::{
     api::{
         apps::v1::{DeploymentStrategy, RollingUpdateDeployment},
         core::v1::{
-            Capabilities, ContainerPort, HTTPGetAction, Lifecycle, LifecycleHandler, LocalObjectReference,
+            Capabilities, Container, ContainerPort, HTTPGetAction, Lifecycle, LifecycleHandler, LocalObjectReference,
             PodAffinityTerm, PodAntiAffinity, PodDNSConfig, PodDNSConfigOption, PodSecurityContext, PodSpec, Probe,
             ResourceRequirements, SeccompProfile, SecurityContext, SleepAction, TCPSocketAction,
             TopologySpreadConstraint, VolumeMount, WeightedPodAffinityTerm,
         },
+        policy::v1::{PodDisruptionBudget, PodDisruptionBudgetSpec},
     },
-    apimachinery::pkg::{api::resource::Quantity, apis::meta::v1::LabelSelector, util::intstr::IntOrString},
+    apimachinery::pkg::{
+        api::resource::Quantity,
+        apis::meta::v1::{LabelSelector, ObjectMeta},
+        util::intstr::IntOrString,
+    },
 };
 
 use super::unless_empty;
@@ -29,6 +34,8 @@ use crate::{
 /// Long enough for Services to stop sending new connections to a terminating pod.
 const ENDPOINT_REMOVAL_SECONDS: i64 = 5;
 const PROBE_SECONDS: i32 = 3;
+/// The user of distroless images.
+pub const DISTROLESS_USER: i64 = 65532;
 pub const LOG_ON_ERROR: &str = "FallbackToLogsOnError";
 
 /// A pod's spec with its placement and DNS, including what the epoch and the cloud provider add.
@@ -114,6 +121,19 @@ pub fn restricted_container() -> SecurityContext {
     }
 }
 
+/// Runs a command of Tollgate's own image.
+pub fn own_container(name: &str, image: &str, args: Vec<String>, resources: &Resources) -> Container {
+    Container {
+        name: name.into(),
+        image: Some(image.into()),
+        image_pull_policy: Some("IfNotPresent".into()),
+        args: Some(args),
+        resources: Some(requirements(resources)),
+        security_context: Some(SecurityContext { read_only_root_filesystem: Some(true), ..restricted_container() }),
+        ..Container::default()
+    }
+}
+
 /// With none unavailable, an old pod stops only after a new one is ready, so a rollout that never finishes costs no pod.
 pub fn rolling_update(max_unavailable: i32) -> DeploymentStrategy {
     DeploymentStrategy {
@@ -123,6 +143,16 @@ pub fn rolling_update(max_unavailable: i32) -> DeploymentStrategy {
             max_surge: Some(IntOrString::String("25%".into())),
         }),
     }
+}
+
+pub fn disruption_budget(metadata: ObjectMeta, selector: LabelSelector) -> PodDisruptionBudget {
+    let spec = PodDisruptionBudgetSpec {
+        max_unavailable: Some(IntOrString::Int(1)),
+        min_available: None,
+        unhealthy_pod_eviction_policy: Some("AlwaysAllow".into()),
+        selector: Some(selector),
+    };
+    PodDisruptionBudget { metadata, spec: Some(spec), status: None }
 }
 
 pub fn drain_seconds(drain: Option<Duration>) -> i64 {

@@ -10,7 +10,7 @@ use k8s_openapi::{
         networking::v1::{
             NetworkPolicy, NetworkPolicyIngressRule, NetworkPolicyPeer, NetworkPolicyPort, NetworkPolicySpec,
         },
-        policy::v1::{PodDisruptionBudget, PodDisruptionBudgetSpec},
+        policy::v1::PodDisruptionBudget,
     },
     apimachinery::pkg::{
         apis::meta::v1::{LabelSelector, ObjectMeta},
@@ -37,8 +37,6 @@ use crate::{
 const LISTENER_DRAIN_SECONDS: u32 = 5;
 /// How long Envoy has to exit, once it has drained.
 const EXIT_SECONDS: i64 = 10;
-/// The user of distroless images.
-const USER: i64 = 65532;
 const CONFIG_VOLUME: &str = "envoy-config";
 
 /// A ConfigMap of format 2 can be marked as requiring Sessions, and an admission policy that outlives the upgrade
@@ -120,7 +118,7 @@ fn pod_spec(parent: &Parent<'_>, proxy: &Proxy, settings: &Settings, options: &D
         image_pull_secrets: pod::references(&proxy.image_pull_secrets),
         topology_spread_constraints: unless_empty(spread),
         termination_grace_period_seconds: Some(pod::drain_seconds(proxy.drain) + EXIT_SECONDS),
-        security_context: Some(pod::restricted_pod(USER, settings)),
+        security_context: Some(pod::restricted_pod(pod::DISTROLESS_USER, settings)),
         containers: vec![container(proxy, &settings.envoy)],
         volumes: Some([config].into_iter().chain(proxy.logins.iter().map(sidecar::volume)).collect()),
         ..pod::with_service_account(
@@ -207,13 +205,7 @@ pub fn envoy_pod(proxy: &Proxy, settings: &Settings, ipv6_cluster: bool) -> envo
 }
 
 pub fn disruption_budget(parent: &Parent<'_>) -> PodDisruptionBudget {
-    let spec = PodDisruptionBudgetSpec {
-        max_unavailable: Some(IntOrString::Int(1)),
-        min_available: None,
-        unhealthy_pod_eviction_policy: Some("AlwaysAllow".into()),
-        selector: Some(selector(parent)),
-    };
-    PodDisruptionBudget { metadata: parent.metadata(&proxy_child(parent.name)), spec: Some(spec), status: None }
+    pod::disruption_budget(parent.metadata(&proxy_child(parent.name)), selector(parent))
 }
 
 /// A port-forward starts inside the pod, so no NetworkPolicy applies to it.

@@ -1,7 +1,7 @@
 //! The container that signs in for a Proxy's users, and its volumes.
 
 use k8s_openapi::api::core::v1::{
-    Container, KeyToPath, ProjectedVolumeSource, SecretProjection, SecurityContext, Volume, VolumeProjection,
+    Container, KeyToPath, ProjectedVolumeSource, SecretProjection, Volume, VolumeProjection,
 };
 
 use super::{map, pod};
@@ -21,23 +21,14 @@ pub fn container(image: &str, logins: &[Login], config_volume: &str) -> Containe
     let resources =
         Resources { requests: map([("cpu", "10m"), ("memory", "32Mi")]), limits: map([("memory", "256Mi")]) };
     Container {
-        name: CONTAINER.into(),
-        image: Some(image.into()),
-        image_pull_policy: Some("IfNotPresent".into()),
-        args: Some(vec!["sidecar".into()]),
         restart_policy: Some("Always".into()),
-        resources: Some(pod::requirements(&resources)),
-        security_context: Some(SecurityContext {
-            read_only_root_filesystem: Some(true),
-            ..pod::restricted_container()
-        }),
         volume_mounts: Some(
             [pod::read_only_mount(config_volume, CONFIG_DIRECTORY)]
                 .into_iter()
                 .chain(logins.iter().map(mount))
                 .collect(),
         ),
-        ..Container::default()
+        ..pod::own_container(CONTAINER, image, vec!["sidecar".into()], &resources)
     }
 }
 

@@ -9,6 +9,7 @@ pub const PROGRESSING: &str = "Progressing";
 pub const REACHABLE: &str = "Reachable";
 pub const BUILT: &str = "Built";
 pub const SCALING_ACTIVE: &str = "ScalingActive";
+pub const SCHEDULED: &str = "Scheduled";
 pub const EXPOSED: &str = "Exposed";
 /// On a Session that has ended: whether every pod has confirmed that.
 pub const CLOSED: &str = "Closed";

@@ -2,7 +2,14 @@
 
 use k8s_openapi::api::core::v1::{Container, ContainerStateTerminated, ContainerStatus, Pod, PodCondition};
 
-use crate::model::{fault::clip, function::CONTAINER};
+use crate::model::{
+    fault::clip,
+    function::{COMMIT_STEP, CONTAINER},
+    text::plain,
+};
+
+/// How long a Function's container may run without passing its probes before that is reported.
+const LATE_SECONDS: i64 = 30;
 
 fn condition<'a>(pod: &'a Pod, type_: &str) -> Option<&'a PodCondition> {
     pod.status.as_ref()?.conditions.as_ref()?.iter().find(|condition| condition.type_ == type_)
@@ -32,9 +39,47 @@ pub fn problem(pod: &Pod) -> Option<String> {
     if let Some(scheduled) = condition(pod, "PodScheduled").filter(|scheduled| scheduled.status == "False") {
         return Some(format!("cannot be scheduled: {}", text(scheduled.message.as_deref())));
     }
-    statuses(pod)
-        .filter(|status| !status.ready)
-        .find_map(|status| failing_probe(pod, status).or_else(|| container_problem(status)))
+    if let Some(status) = pod.status.as_ref().filter(|status| status.reason.as_deref() == Some("Evicted")) {
+        return Some(format!("was evicted: {}", text(status.message.as_deref())));
+    }
+    unready(pod).find_map(|status| {
+        failing_probe(pod, status).or_else(|| crash(pod, status)).or_else(|| container_problem(status))
+    })
+}
+
+/// When `problem` becomes worth reporting, in Unix seconds. Every healthy container fails its probes at first.
+pub fn problem_is_due(pod: &Pod) -> Option<i64> {
+    let status = unready(pod).find(|status| status.name == CONTAINER)?;
+    let started = status.state.as_ref()?.running.as_ref()?.started_at.as_ref()?;
+    unready(pod).all(|status| container_problem(status).is_none()).then(|| started.0.as_second() + LATE_SECONDS)
+}
+
+fn unready(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> {
+    statuses(pod).filter(|status| !status.ready)
+}
+
+/// `kubectl logs deployment/NAME` would show an old pod, so this names the pod and quotes it.
+fn crash(pod: &Pod, status: &ContainerStatus) -> Option<String> {
+    let reason = status.state.as_ref().and_then(|state| state.waiting.as_ref()?.reason.as_deref());
+    let is_restarted =
+        status.name == CONTAINER && matches!(reason, None | Some("CrashLoopBackOff" | "RunContainerError"));
+    let run = last_run(status).filter(|run| is_restarted && !ran_out_of_memory(run))?;
+    let output = plain(end(run.message.as_deref().unwrap_or_default(), 300));
+    let words = if output.is_empty() { String::new() } else { format!(", and last wrote: {output}") };
+    let is_denied = output.to_lowercase().contains("permission denied");
+    let hint = if is_denied { "; if the image needs its own user, set spec.runAsUser" } else { "" };
+    Some(format!("named {} exits with code {}{words}{hint}", text(pod.metadata.name.as_deref()), run.exit_code))
+}
+
+/// The step that a build's pod has reached.
+pub fn build_step(pod: &Pod) -> Option<&str> {
+    let is_running = |status: &&ContainerStatus| status.state.as_ref().is_some_and(|state| state.running.is_some());
+    statuses(pod).find(is_running).map(|status| status.name.as_str())
+}
+
+/// The commit that a build's pod has checked out.
+pub fn built_commit(pod: &Pod) -> Option<&str> {
+    Some(last_run(statuses(pod).find(|status| status.name == COMMIT_STEP)?)?.message.as_deref()?.trim())
 }
 
 fn last_run(status: &ContainerStatus) -> Option<&ContainerStateTerminated> {
@@ -81,10 +126,14 @@ fn timed_out(container: &Container, grace: i64, run: &ContainerStateTerminated) 
 
 /// The end of the termination message of the container that failed, or else of the last one.
 pub fn termination_message(pod: &Pod) -> Option<String> {
-    const MAX_BYTES: usize = 700;
     let ended = Vec::from_iter(statuses(pod).filter_map(|status| status.state.as_ref()?.terminated.as_ref()));
-    let message = ended.iter().find(|ended| ended.exit_code != 0).or(ended.last())?.message.as_deref()?.trim();
-    Some(message[message.ceil_char_boundary(message.len().saturating_sub(MAX_BYTES))..].into())
+    let message = ended.iter().find(|ended| ended.exit_code != 0).or(ended.last())?.message.as_deref()?;
+    Some(end(message, 700).into())
+}
+
+fn end(text: &str, max_bytes: usize) -> &str {
+    let text = text.trim();
+    &text[text.ceil_char_boundary(text.len().saturating_sub(max_bytes))..]
 }
 
 fn container_problem(status: &ContainerStatus) -> Option<String> {
@@ -134,8 +183,25 @@ status: {{containerStatuses: [{{name: {CONTAINER}, state: {{{state}: {{}}}}, las
             assert!(
                 ["10:05:06", "10:10:30"].iter().all(|time| after(state, time).contains("does not take connections"))
             );
-            assert!(["10:00:02", "12:00:00"].iter().all(|time| after(state, time).contains("exiting with code 1")));
+            assert!(["10:00:02", "12:00:00"].iter().all(|time| after(state, time).contains("exits with code 1")));
         }
+    }
+
+    #[test]
+    fn a_first_start_has_time_to_pass_its_probe_and_a_crash_is_quoted_at_once() {
+        let pod = |more: &str| {
+            value(&format!(
+                "metadata: {{name: p}}
+spec: {{containers: [{{name: {CONTAINER}, startupProbe: {{}}}}]}}
+status: {{containerStatuses: [{{name: {CONTAINER}, state: {{running: {{startedAt: '1970-01-01T00:01:00Z'}}}}, {more}}}]}}"
+            ))
+        };
+        assert_eq!(problem_is_due(&pod("")), Some(90));
+        let crashed = pod(r#"lastState: {terminated: {exitCode: 2, message: "a\nb\n"}}"#);
+        assert_eq!(
+            (problem_is_due(&crashed), problem(&crashed).unwrap()),
+            (None, "named p exits with code 2, and last wrote: a b".into())
+        );
     }
 
     #[test]

@@ -101,8 +101,14 @@ pub enum Reason {
     Building,
     /// The Function's source is built. Nothing to do.
     BuildSucceeded,
-    /// The build failed, and any running version stays. The message has the remedy if it is known, and ends with the log. Change the source, or delete the Job.
+    /// The build failed, and any running version stays, with its settings. The message has the remedy if it is known, and ends with the log. Change the source, or run `tollgate deploy NAME --rebuild`.
     BuildFailed,
+    /// The last run of each of the Function's schedules succeeded, or none has run. Nothing to do.
+    NoRunFailed,
+    /// The last run of a schedule failed, and the message says why. The next run that succeeds clears it.
+    RunFailed,
+    /// The Function's `scale` is zero, so its schedules do not run. Raise it, or use `deployer: keda`.
+    Suspended,
     /// The NodePool's current epoch has nodes, or can start them. Nothing to do.
     NodesReady,
     /// The NodePool's current epoch has no node. Pods on an older epoch keep serving. Check the instance type and class.

@@ -117,6 +117,16 @@ impl Rollout {
         self.state != State::NotObserved && self.replicas.ready > (self.replicas.current - self.replicas.updated).max(0)
     }
 
+    /// The detail, with why a pod is missing or failing.
+    pub fn explained(&self, problem: &str) -> String {
+        let Replicas { wanted, current, updated, .. } = self.replicas;
+        // kubectl's words suggest that the old pods are the trouble.
+        if self.state == State::Progressing && updated >= wanted && current > updated {
+            return format!("{} old replicas stay until the new ones are ready: {problem}", current - updated);
+        }
+        format!("{}: {problem}", self.detail)
+    }
+
     pub fn is_complete(&self) -> bool {
         self.state == State::Complete
     }

@@ -71,7 +71,7 @@ impl Workload {
     /// As on a Deployment, it is false only once the deadline has passed.
     fn progressing(&self) -> Finding {
         let Rollout { detail, state, .. } = &self.rollout;
-        let explained = self.problem.as_ref().map_or_else(|| detail.clone(), |problem| format!("{detail}: {problem}"));
+        let explained = self.problem.as_ref().map_or_else(|| detail.clone(), |problem| self.rollout.explained(problem));
         match state {
             State::Complete => Finding::yes(Reason::RolledOut, detail),
             State::DeadlineExceeded => Finding::no(Reason::ProgressDeadlineExceeded, explained),

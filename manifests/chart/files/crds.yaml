@@ -65,7 +65,7 @@ spec:
                     ports:
                       description: Ports, or ranges such as `5432-5439`. Defaults to all.
                       items:
-                        x-kubernetes-int-or-string: true
+                        x-kubernetes-preserve-unknown-fields: true
                       nullable: true
                       type: array
                   type: object
@@ -159,12 +159,12 @@ spec:
                                 type: array
                               limits:
                                 additionalProperties:
-                                  x-kubernetes-int-or-string: true
+                                  x-kubernetes-preserve-unknown-fields: true
                                 description: "The most that the container may use, such as `memory: 256Mi`."
                                 type: object
                               requests:
                                 additionalProperties:
-                                  x-kubernetes-int-or-string: true
+                                  x-kubernetes-preserve-unknown-fields: true
                                 description: "What the scheduler sets aside, such as `cpu: 100m`."
                                 type: object
                             type: object
@@ -650,8 +650,8 @@ spec:
                 type: string
               env:
                 description: >-
-                  Environment variables. Unless they are given, `ADDRESS` is `0.0.0.0`, and
-                  `LISTEN_ADDRESS` follows a `port` other than 8080.
+                  Environment variables. Unless they are given, `PORT` is `port`, `ADDRESS` is
+                  `0.0.0.0`, and `LISTEN_ADDRESS` follows a `port` other than 8080.
                 items:
                   properties:
                     name:
@@ -675,6 +675,26 @@ spec:
                             optional:
                               description: Start without it if it is missing.
                               type: boolean
+                          type: object
+                        fieldRef:
+                          description: A field of the pod.
+                          properties:
+                            apiVersion:
+                              description: Only `v1`, which is the default.
+                              type: string
+                            fieldPath:
+                              description: Such as `metadata.name` or `status.podIP`.
+                              type: string
+                          type: object
+                        resourceFieldRef:
+                          description: A request or a limit of the container.
+                          properties:
+                            divisor:
+                              description: The unit of the value, such as `1Mi`. Defaults to 1.
+                              x-kubernetes-preserve-unknown-fields: true
+                            resource:
+                              description: Such as `limits.memory`.
+                              type: string
                           type: object
                         secretKeyRef:
                           description: A key of a Secret.
@@ -759,10 +779,14 @@ spec:
                 description: How the kubelet probes the container.
                 properties:
                   liveness:
-                    description: Defaults to `/health/liveness`.
+                    description: >-
+                      A path. With a `runtime` it defaults to `/health/liveness`; without one, only
+                      the port is checked.
                     type: string
                   readiness:
-                    description: Defaults to `/health/readiness`.
+                    description: >-
+                      A path. With a `runtime` it defaults to `/health/readiness`; without one, only
+                      the port is checked.
                     type: string
                   startupTimeout:
                     description: >-
@@ -770,11 +794,22 @@ spec:
                       Defaults to `5m`.
                     type: string
                   tcp:
-                    description: Only check that the port is open, for an image that has no health path.
+                    description: >-
+                      True only checks that the port is open, and false gives the default paths,
+                      whatever the `runtime`.
                     type: boolean
                 type: object
               image:
                 description: The container image. Required, unless there is a `source`.
+                type: string
+              imagePullPolicy:
+                description: >-
+                  Defaults to `Always` for the tag `latest` or none, and otherwise to
+                  `IfNotPresent`.
+                enum:
+                - Always
+                - IfNotPresent
+                - Never
                 type: string
               imagePullSecrets:
                 description: Secrets for pulling the image.
@@ -820,17 +855,26 @@ spec:
                     type: array
                   limits:
                     additionalProperties:
-                      x-kubernetes-int-or-string: true
+                      x-kubernetes-preserve-unknown-fields: true
                     description: "The most that the container may use, such as `memory: 256Mi`."
                     type: object
                   requests:
                     additionalProperties:
-                      x-kubernetes-int-or-string: true
+                      x-kubernetes-preserve-unknown-fields: true
                     description: "What the scheduler sets aside, such as `cpu: 100m`."
                     type: object
                 type: object
+              runAsUser:
+                description: >-
+                  The user and the group that the container runs as. Defaults to 1001. 0 is root,
+                  which needs Pod Security `baseline`.
+                format: int32
+                minimum: 0.0
+                type: integer
               runtime:
-                description: The language, such as `go` or `node`. It only labels the children.
+                description: >-
+                  The language of a `func` image, such as `go` or `node`. It labels the children,
+                  and selects `func`'s health paths.
                 type: string
               scale:
                 description: >-
@@ -848,12 +892,38 @@ spec:
                     minimum: 0.0
                     type: integer
                 type: object
+              schedules:
+                description: Calls that are made to the Function at set times. At most 20.
+                items:
+                  properties:
+                    cron:
+                      description: "When to call, as a CronJob writes it: five fields such as `30 2 * * mon-fri`, or a word such as `@daily`. Required."
+                      type: string
+                    name:
+                      description: A name that no other schedule of the Function has. Required.
+                      type: string
+                    path:
+                      description: The path, with any query, that gets a POST. Defaults to `/`.
+                      type: string
+                    timeZone:
+                      description: A zone such as `Europe/Paris`. Defaults to UTC.
+                      type: string
+                    timeout:
+                      description: How long the call may take, from `1s` to `24h`. Defaults to `5m`.
+                      type: string
+                  type: object
+                type: array
               serviceAccountName:
                 description: The service account that the pods run as. Without one, no token is mounted.
                 type: string
               source:
                 description: A repository to build the image from.
                 properties:
+                  buildRequest:
+                    description: >-
+                      Any text, such as a date. Changing it starts a new build, of the commit that
+                      `git.ref` then points to.
+                    type: string
                   contextDir:
                     description: The directory that holds the Dockerfile. Defaults to the top.
                     type: string
@@ -870,12 +940,14 @@ spec:
                         type: string
                     type: object
                   pushTo:
-                    description: The image repository, with or without a tag, that the build pushes to. Required.
+                    description: >-
+                      The image repository that each build pushes to, under a tag of its own and any
+                      that is given here. Required.
                     type: string
                   resources:
                     description: >-
-                      The build's CPU and memory. Defaults to requests of 100m and 128Mi, and no
-                      limits.
+                      The build's CPU, memory and disk. Unless they are given, it may use 4Gi of
+                      `memory` and 20Gi of `ephemeral-storage`.
                     properties:
                       claims:
                         description: "Must be empty: the pod declares no resource claims."
@@ -891,12 +963,12 @@ spec:
                         type: array
                       limits:
                         additionalProperties:
-                          x-kubernetes-int-or-string: true
+                          x-kubernetes-preserve-unknown-fields: true
                         description: "The most that the container may use, such as `memory: 256Mi`."
                         type: object
                       requests:
                         additionalProperties:
-                          x-kubernetes-int-or-string: true
+                          x-kubernetes-preserve-unknown-fields: true
                         description: "What the scheduler sets aside, such as `cpu: 100m`."
                         type: object
                     type: object
@@ -921,7 +993,7 @@ spec:
                           type: string
                         sizeLimit:
                           description: The most that it may hold.
-                          x-kubernetes-int-or-string: true
+                          x-kubernetes-preserve-unknown-fields: true
                       type: object
                     path:
                       description: Where it is mounted. Required.
@@ -950,16 +1022,29 @@ spec:
               address:
                 description: Where it is reached from inside the cluster.
                 type: string
+              builtCommit:
+                description: The commit that it was built from.
+                type: string
+              builtFrom:
+                description: Fingerprints of parts of that `source`.
+                properties:
+                  commit:
+                    description: Of the fields that decide which commit is built.
+                    type: string
+                  image:
+                    description: Of the fields that decide which image a commit gives.
+                    type: string
+                type: object
               builtImage:
                 description: With `source`, the last image that was built, by digest.
                 type: string
               builtSource:
-                description: A fingerprint of the source that it was built from.
+                description: A fingerprint of the whole `source` that it stands for.
                 type: string
               conditions:
                 description: >-
                   Ready, Available, Progressing; with `expose`, Exposed; with `source`, Built;
-                  and with an autoscaler, ScalingActive.
+                  with `schedules`, Scheduled; and with an autoscaler, ScalingActive.
                 items:
                   description: One aspect of the object's state.
                   properties:
@@ -1009,12 +1094,68 @@ spec:
                 description: The pods that exist.
                 format: int64
                 type: integer
+              revisions:
+                description: The last ten versions that were rolled out, oldest first.
+                items:
+                  properties:
+                    builtFrom:
+                      description: The `builtFrom.image` of that build.
+                      type: string
+                    commit:
+                      description: The commit that the image was built from.
+                      type: string
+                    image:
+                      description: The image that it runs.
+                      type: string
+                    name:
+                      description: The ControllerRevision that holds its spec.
+                      type: string
+                    number:
+                      description: It rises with each rollout.
+                      format: int64
+                      type: integer
+                    time:
+                      description: When its rollout began.
+                      type: string
+                  type: object
+                type: array
               scaledByKeda:
                 description: True from when KEDA may set the number of pods until its objects are gone.
                 type: boolean
+              schedules:
+                description: How each schedule last ran.
+                items:
+                  properties:
+                    failure:
+                      description: Why the last run failed, if it did.
+                      type: string
+                    lastJob:
+                      description: The Job of the last run that has ended.
+                      type: string
+                    lastRunTime:
+                      description: When that run began.
+                      type: string
+                    lastSuccessfulTime:
+                      description: When the last run that succeeded began.
+                      type: string
+                    name:
+                      description: The schedule's name.
+                      type: string
+                  type: object
+                type: array
               url:
                 description: Where the Function is reached from outside, once a router has admitted it.
                 type: string
+              wake:
+                description: With `keda`, the last request of `tollgate invoke` for a pod.
+                properties:
+                  request:
+                    description: The value of the annotation `tollgate.dev/wake`.
+                    type: string
+                  until:
+                    description: Until when a pod is kept for it.
+                    type: string
+                type: object
             type: object
         title: Function
         type: object

@@ -1,5 +1,6 @@
-//! `tollgate rollout`: the state of a rollout, and restarts.
+//! `tollgate rollout`: the state of a rollout, restarts, and a Function's revisions.
 
+mod history;
 mod restart;
 mod target;
 
@@ -13,6 +14,7 @@ use tokio::time::{Instant, sleep};
 use self::target::{KindAndName, Resource};
 use super::{
     Output, cluster,
+    function::Edit,
     terminal::{Progress, plain},
 };
 use crate::status::{
@@ -20,12 +22,14 @@ use crate::status::{
     rollout::{Container, Rollout, State},
 };
 
-const POLL: Duration = Duration::from_millis(500);
+pub const POLL: Duration = Duration::from_millis(500);
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Show the rollout of a proxy, function or deployment, or the state of a job or cronjob.
-    #[command(after_help = "Exit status with --wait: 0 done, 3 deadline exceeded, 5 timed out.")]
+    #[command(
+        after_help = "Exit status: 1 refused, 3 deadline exceeded or job failed. With --wait also 0 done, 5 timed out."
+    )]
     Status {
         #[command(flatten)]
         common: Common,
@@ -36,11 +40,31 @@ pub enum Command {
     /// Replace the pods of a proxy, function or deployment.
     #[command(after_help = "Exit status with --wait: 0 done, 3 deadline exceeded, 4 superseded, 5 timed out.")]
     Restart(Common),
+    /// List the last ten revisions of a function.
+    History {
+        /// Such as function/hello.
+        #[arg(value_name = "KIND/NAME", value_parser = KindAndName::parse)]
+        target: KindAndName,
+        /// The format of the result.
+        #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+        output: Output,
+    },
+    /// Return a function to an earlier revision, with no build.
+    #[command(after_help = "Exit status with --wait: 0 done, 3 deadline exceeded, 5 timed out.")]
+    Undo {
+        #[command(flatten)]
+        common: Common,
+        /// Defaults to the one before the current spec.
+        #[arg(long, value_name = "NUMBER")]
+        to_revision: Option<i64>,
+        #[command(flatten)]
+        edit: Edit,
+    },
 }
 
 #[derive(clap::Args)]
 pub struct Common {
-    /// Such as proxy/default.
+    /// Such as function/hello or proxy/default.
     #[arg(value_name = "KIND/NAME", value_parser = KindAndName::parse)]
     target: KindAndName,
     /// Wait for the rollout to end.
@@ -52,17 +76,29 @@ pub struct Common {
 }
 
 #[derive(Clone, Copy)]
-enum End {
+pub enum End {
     Done = 0,
-    DeadlineExceeded = 3,
+    /// The progress deadline was exceeded, or a Job has failed.
+    Failed = 3,
     Superseded = 4,
     TimedOut = 5,
+}
+
+impl From<End> for ExitCode {
+    fn from(end: End) -> Self {
+        Self::from(end as u8)
+    }
 }
 
 pub async fn run(command: Command, cluster: &cluster::Flags) -> Result<ExitCode> {
     let client = cluster.api_server()?.0.client();
     let end = match command {
         Command::Status { common, output } => status(&client, &common, output).await?,
+        Command::History { target, output } => history::list(&client, &target, output).await.map(|()| End::Done)?,
+        Command::Undo { common, to_revision, edit } => {
+            history::undo(&client, &common.target, to_revision, &edit).await?;
+            if common.wait { status(&client, &common, Output::Text).await? } else { End::Done }
+        }
         Command::Restart(common) => {
             let stamp = restart::restart(&client, &common.target).await?;
             if !common.wait {
@@ -71,7 +107,7 @@ pub async fn run(command: Command, cluster: &cluster::Flags) -> Result<ExitCode>
             let (end, rollout) = wait(&client, &common, Some(&stamp)).await?;
             let words = match end {
                 End::Done => format!("done: {}", rollout.detail),
-                End::DeadlineExceeded => format!("deadline exceeded: {}", rollout.detail),
+                End::Failed => format!("deadline exceeded: {}", rollout.detail),
                 End::Superseded => {
                     format!("superseded by the restart at {}", rollout.restarted_at.as_deref().unwrap_or("no time"))
                 }
@@ -81,7 +117,7 @@ pub async fn run(command: Command, cluster: &cluster::Flags) -> Result<ExitCode>
             end
         }
     };
-    Ok(ExitCode::from(end as u8))
+    Ok(end.into())
 }
 
 async fn status(client: &Client, common: &Common, output: Output) -> Result<End> {
@@ -98,12 +134,17 @@ async fn status(client: &Client, common: &Common, output: Output) -> Result<End>
         } else {
             format!("{target}: {}", plain(&detail))
         };
-        return super::print(&(text + "\n")).map(|()| End::Done);
+        let has_failed = matches!(job::State::of(&object), job::State::Failed { .. });
+        return super::print(&(text + "\n")).map(|()| if has_failed { End::Failed } else { End::Done });
     }
     let (end, rollout) =
         if common.wait { wait(client, common, None).await? } else { (End::Done, target.rollout(client).await?) };
     super::print(&if output == Output::Json { format!("{:#}\n", json!(rollout)) } else { describe(target, &rollout) })?;
-    Ok(end)
+    match end {
+        _ if rollout.state == State::DeadlineExceeded => Ok(End::Failed),
+        End::Done => target.check_route(client, common.wait).await.map(|()| End::Done),
+        other => Ok(other),
+    }
 }
 
 /// Polls, so that an API server that restarts meanwhile is only a pause.
@@ -117,7 +158,7 @@ async fn wait(client: &Client, common: &Common, stamp: Option<&str>) -> Result<(
         let end = match rollout.state {
             _ if stamp.is_some() && rollout.restarted_at.as_deref() != stamp => Some(End::Superseded),
             State::Complete => Some(End::Done),
-            State::DeadlineExceeded => Some(End::DeadlineExceeded),
+            State::DeadlineExceeded => Some(End::Failed),
             State::NotObserved | State::Progressing => {
                 common.timeout.filter(|timeout| started.elapsed() >= *timeout).map(|_| End::TimedOut)
             }

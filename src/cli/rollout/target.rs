@@ -1,21 +1,27 @@
 //! What `KIND/NAME` names, and the Deployment behind it.
 
-use std::fmt;
+use std::{fmt, time::Duration};
 
-use anyhow::{Result, bail};
-use k8s_openapi::api::{
-    apps::v1::Deployment,
-    batch::v1::{CronJob, Job},
-    core::v1::Pod,
+use anyhow::{Result, bail, ensure};
+use k8s_openapi::{
+    api::{
+        apps::v1::Deployment,
+        batch::v1::{CronJob, Job},
+        core::v1::Pod,
+    },
+    jiff::Timestamp,
 };
 use kube::{
     Api, Client,
     api::{ApiResource, DynamicObject, ListParams},
 };
 use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
 
+use super::POLL;
 use crate::{
     api::Kind,
+    cli::terminal,
     client::explain,
     model::names,
     status::{
@@ -26,6 +32,9 @@ use crate::{
         workload::refused_pod,
     },
 };
+
+/// How long a router may take to answer, after the pods are ready.
+const ROUTER_TIME: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Resource {
@@ -160,9 +169,29 @@ impl KindAndName {
         if !rollout.is_complete()
             && let Some(cause) = pod_problem(client, &deployment).await.or_else(|| refused_pod(&deployment))
         {
-            rollout.detail = format!("{}: {cause}", rollout.detail);
+            rollout.detail = rollout.explained(&cause);
         }
         Ok(rollout)
+    }
+
+    /// Fails if a Function's route is refused. Some routers never answer, so silence is only a warning.
+    pub async fn check_route(&self, client: &Client, waits: bool) -> Result<()> {
+        let deadline = Instant::now() + if waits { ROUTER_TIME } else { Duration::ZERO };
+        while self.resource == Resource::Ours(Kind::Function) {
+            let function = self.read(client).await?;
+            let Some(exposed) = condition(&function, EXPOSED).filter(|exposed| exposed["status"] != "True") else {
+                break;
+            };
+            let message = format!("{self} is not exposed: {}", exposed["message"].as_str().unwrap_or_default());
+            let is_current = exposed["observedGeneration"] == function["metadata"]["generation"];
+            ensure!(!is_current || exposed["reason"] == Reason::NotAdmitted.to_string(), message);
+            if Instant::now() >= deadline {
+                terminal::warn(&message);
+                break;
+            }
+            sleep(POLL).await;
+        }
+        Ok(())
     }
 }
 
@@ -179,7 +208,8 @@ async fn pod_problem(client: &Client, deployment: &Value) -> Option<String> {
     let params = ListParams::default().labels_from(&selector.try_into().ok()?);
     let pods = Api::<Pod>::default_namespaced(client.clone()).list(&params).await.ok()?;
     let live = pods.iter().filter(|pod| pod.metadata.deletion_timestamp.is_none());
-    live.filter_map(pod::problem).min().map(|problem| format!("a pod {problem}"))
+    let is_late = |pod: &&Pod| pod::problem_is_due(pod).is_none_or(|due| due <= Timestamp::now().as_second());
+    live.filter(is_late).filter_map(pod::problem).min().map(|problem| format!("a pod {problem}"))
 }
 
 impl fmt::Display for KindAndName {

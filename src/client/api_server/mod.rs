@@ -137,10 +137,10 @@ impl ApiServer {
     }
 }
 
-/// Reads the whole answer, unless it is a watch or a port-forward.
+/// Reads the whole answer, unless it is a watch, a port-forward or a log that is followed.
 async fn exchange(transport: &Transport, request: Request<Bytes>) -> Result<Answer, BoxError> {
     let is_stream = request.headers().contains_key(UPGRADE)
-        || request.uri().query().is_some_and(|query| query.contains("watch=true"));
+        || request.uri().query().is_some_and(|query| query.contains("watch=true") || query.contains("follow=true"));
     let (head, body) = transport.send(request).await?.into_parts();
     let body = if is_stream {
         // The API server ends a watch sooner, so one that lasts this long is on a dead connection.

@@ -1,14 +1,16 @@
-//! A Function's command, port, environment and volumes.
+//! A Function's command, user, port and volumes.
 
 use std::{collections::HashSet, time::Duration};
 
-use super::{DEFAULT_PORT, Probes};
+use super::{
+    DEFAULT_PORT, Probes,
+    env::{self, required_name},
+};
 use crate::{
-    api::function::{EmptyDir, Env, EnvFrom, FunctionSpec, KeyReference, Volume},
+    api::function::{EmptyDir, Env, EnvFrom, FunctionSpec, PullPolicy, Volume},
     model::{
         destination::tcp_port,
         fault::{Cause, Faults, quote},
-        names,
         pod::resources,
         proxy::DRAIN_TIMEOUTS,
         span::Span,
@@ -18,6 +20,8 @@ use crate::{
 #[derive(Clone, Debug, PartialEq)]
 pub struct Container {
     pub port: u16,
+    pub pull_policy: Option<PullPolicy>,
+    pub user: Option<u32>,
     pub command: Vec<String>,
     pub args: Vec<String>,
     pub probes: Probes,
@@ -38,16 +42,17 @@ pub enum VolumeSource {
 
 impl Container {
     pub(super) fn check(spec: &mut FunctionSpec, faults: &mut Faults) -> Self {
-        let probes = Probes::check(spec.health.take().unwrap_or_default(), faults);
+        let has_runtime = spec.runtime.as_ref().is_some_and(|runtime| !runtime.is_empty());
+        let probes = Probes::check(spec.health.take().unwrap_or_default(), has_runtime, faults);
         let env = spec.env.take().unwrap_or_default();
         let env_from = spec.env_from.take().unwrap_or_default();
-        check_env(&env, faults);
-        env_from
-            .iter()
-            .enumerate()
-            .for_each(|(index, source)| check_env_from(&format!("spec.envFrom[{index}]"), source, faults));
+        env::check(&env, &env_from, faults);
+        let user =
+            spec.run_as_user.map(|user| user.try_into().map_err(|_| format!("{user} is negative; use 0 or more")));
         Self {
             port: spec.port.and_then(|port| faults.check("spec.port", tcp_port(port.into()))).unwrap_or(DEFAULT_PORT),
+            pull_policy: spec.image_pull_policy,
+            user: user.and_then(|user| faults.check("spec.runAsUser", user)),
             command: spec.command.take().unwrap_or_default(),
             args: spec.args.take().unwrap_or_default(),
             probes,
@@ -56,76 +61,6 @@ impl Container {
             env_from,
             volumes: volumes(spec.volumes.take().unwrap_or_default(), faults),
         }
-    }
-}
-
-/// The rule of every supported Kubernetes version; later ones allow more.
-fn variable_name(name: &str) -> Result<(), String> {
-    if is_data_key(name) && !name.starts_with(|first: char| first.is_ascii_digit()) {
-        return Ok(());
-    }
-    // The message leaves out the name, which may be NAME=secret.
-    Err("is not a variable's name; use letters, digits, '_', '-' and '.', not starting with a digit".into())
-}
-
-fn is_data_key(key: &str) -> bool {
-    (1..=names::MAX_SUBDOMAIN).contains(&key.len())
-        && key != "."
-        && !key.starts_with("..")
-        && key.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte))
-}
-
-fn required_name(field: String, name: Option<&String>, faults: &mut Faults) {
-    faults.require(&field, name, "name the object").map(|name| faults.check(&field, names::object_name(name)));
-}
-
-fn exactly_one(field: &str, given: &[bool], choices: &str, faults: &mut Faults) {
-    if given.iter().filter(|given| **given).count() != 1 && !faults.touches(field) {
-        faults.add(Cause::Invalid, field, format!("needs exactly one of {choices}"));
-    }
-}
-
-fn check_env(env: &[Env], faults: &mut Faults) {
-    let mut seen = HashSet::new();
-    for (index, Env { name, value, value_from }) in env.iter().enumerate() {
-        let field = format!("spec.env[{index}]");
-        if let Some(name) = faults.require(format!("{field}.name"), name.as_ref(), "name the variable")
-            && faults.check(format!("{field}.name"), variable_name(name)).is_some()
-            && !seen.insert(name)
-        {
-            faults.add(Cause::Duplicate, format!("{field}.name"), format!("{name} is set twice; remove one"));
-        }
-        let Some(from) = value_from else { continue };
-        if value.as_ref().is_some_and(|value| !value.is_empty()) {
-            faults.add(Cause::Invalid, format!("{field}.value"), "cannot go with valueFrom; remove one");
-        }
-        let field = format!("{field}.valueFrom");
-        let sources = [("secretKeyRef", &from.secret_key_ref), ("configMapKeyRef", &from.config_map_key_ref)];
-        exactly_one(&field, &sources.map(|(_, source)| source.is_some()), "secretKeyRef and configMapKeyRef", faults);
-        for (source, reference) in sources {
-            let Some(KeyReference { name, key, .. }) = reference else { continue };
-            required_name(format!("{field}.{source}.name"), name.as_ref(), faults);
-            if !key.as_deref().is_some_and(is_data_key) {
-                faults.add(
-                    Cause::Invalid,
-                    format!("{field}.{source}.key"),
-                    "must name a key; use letters, digits, '_', '-' and '.'",
-                );
-            }
-        }
-    }
-}
-
-fn check_env_from(field: &str, from: &EnvFrom, faults: &mut Faults) {
-    let sources = [("secretRef", &from.secret_ref), ("configMapRef", &from.config_map_ref)];
-    exactly_one(field, &sources.map(|(_, source)| source.is_some()), "secretRef and configMapRef", faults);
-    for (source, reference) in sources {
-        reference
-            .iter()
-            .for_each(|reference| required_name(format!("{field}.{source}.name"), reference.name.as_ref(), faults));
-    }
-    if let Some(prefix) = from.prefix.as_deref().filter(|prefix| !prefix.is_empty()) {
-        faults.check(format!("{field}.prefix"), variable_name(prefix));
     }
 }
 

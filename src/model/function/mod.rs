@@ -1,16 +1,23 @@
+pub mod built;
 pub mod container;
+mod cron;
+mod env;
 pub mod expose;
 mod probes;
+pub mod revision;
+pub mod schedule;
 mod source;
+
+use std::time::Duration;
 
 use serde_json::Value;
 
-use self::expose::ExposeRequest;
 pub use self::{
     container::{Container, VolumeSource},
     probes::Probes,
-    source::BuildSource,
+    source::{BuildSource, is_commit},
 };
+use self::{expose::ExposeRequest, schedule::Schedule};
 use super::{
     fault::{Cause, Faults},
     input::decode::decode,
@@ -29,6 +36,10 @@ use crate::api::{
 
 pub const DEFAULT_PORT: u16 = 8080;
 pub const CONTAINER: &str = "user-container";
+/// The container of a build whose termination message is the commit.
+pub const COMMIT_STEP: &str = "commit";
+/// How long one request of `tollgate invoke` keeps a pod of a `keda` Function.
+pub const WAKE_TIME: Duration = Duration::from_secs(300);
 const DEFAULT_KEDA_MAX: i32 = 10;
 
 /// What a Function asks for.
@@ -41,6 +52,7 @@ pub struct Function {
     /// `None` leaves the number of pods to others.
     pub scale: Option<Scale>,
     pub expose: Option<ExposeRequest>,
+    pub schedules: Vec<Schedule>,
 }
 
 /// What the pods run, run as, and can read.
@@ -98,6 +110,7 @@ impl Function {
             deployer,
             scale: Scale::check(spec.scale.unwrap_or_default(), deployer, faults),
             expose: spec.expose.and_then(|given| ExposeRequest::check(given, deployer, faults)),
+            schedules: Schedule::check_all(spec.schedules.unwrap_or_default(), faults),
         }
     }
 
@@ -110,6 +123,11 @@ impl Function {
     /// The bounds of a HorizontalPodAutoscaler, if it needs one.
     pub fn cpu_scale(&self) -> Option<Scale> {
         self.scale.filter(|scale| self.deployer == Deployer::Raw && scale.max > scale.min)
+    }
+
+    /// Whether it is held at zero pods, so that nothing can call it.
+    pub fn is_stopped(&self) -> bool {
+        self.fixed_replicas() == Some(0)
     }
 
     /// The number of pods, if nothing scales them.

@@ -22,8 +22,10 @@ pub struct Probes {
 }
 
 impl Probes {
-    pub(super) fn check(given: Health, faults: &mut Faults) -> Self {
+    pub(super) fn check(given: Health, has_runtime: bool, faults: &mut Faults) -> Self {
         let is_tcp = given.tcp == Some(true);
+        // Only `func`'s images are known to have these paths.
+        let has_default_paths = given.tcp.map_or(has_runtime, |is_tcp| !is_tcp);
         let mut path = |name: &str, path: Option<String>| {
             let field = format!("spec.health.{name}");
             match &path {
@@ -33,7 +35,7 @@ impl Probes {
                 }
                 _ => {}
             }
-            (!is_tcp).then(|| path.unwrap_or_else(|| format!("/health/{name}")))
+            path.or_else(|| has_default_paths.then(|| format!("/health/{name}")))
         };
         let liveness = path("liveness", given.liveness);
         let readiness = path("readiness", given.readiness);

@@ -3,7 +3,7 @@
 use url::Url;
 
 use crate::{
-    api::function,
+    api::function::{self, Fingerprints},
     model::{
         destination::{Destination, Host, Resolution},
         fault::{Cause, Faults},
@@ -26,6 +26,12 @@ pub struct BuildSource {
     pub push_to: Image,
     pub secret: Option<String>,
     pub resources: Option<Resources>,
+    pub request: String,
+}
+
+/// Whether `text` is the full id of a commit, by SHA-1 or SHA-256.
+pub fn is_commit(text: &str) -> bool {
+    [40, 64].contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
 impl BuildSource {
@@ -55,20 +61,34 @@ impl BuildSource {
         }
         let secret = names::optional("spec.source.secret", given.secret, faults);
         let resources = given.resources.map(|given| Resources::check("spec.source.resources", given, faults));
+        let request = given.build_request.unwrap_or_default();
         let (url, server) = url?;
-        Some(Self { url, server, reference, context_dir, push_to: push_to?, secret, resources })
+        Some(Self { url, server, reference, context_dir, push_to: push_to?, secret, resources, request })
     }
 
-    /// Changes whenever there is something else to build.
+    /// Changes with any field, so that an edit gives a failed build a new Job.
     pub fn fingerprint(&self) -> String {
-        let Self { url, reference, context_dir, push_to, secret, resources, server } = self;
-        // A final dot changes how the server is found, and not what is built.
-        let host = server.host.to_string();
-        let url = &if server.is_absolute { url.replacen(&format!("{host}."), &host, 1) } else { url.clone() };
-        let parts = [url, reference, context_dir, push_to.as_str(), secret.as_deref().unwrap_or_default()];
-        // Stored fingerprints of sources without resources must stay the same.
+        let Self { reference, context_dir, push_to, secret, resources, request, .. } = self;
+        let parts =
+            [&self.repository(), reference, context_dir, push_to.as_str(), secret.as_deref().unwrap_or_default()];
+        // Stored fingerprints of sources without the last two fields must stay the same.
         let resources = resources.as_ref().map(|resources| serde_json::json!(resources).to_string());
-        names::hex_digest(parts.join(" ") + &resources.unwrap_or_default())
+        names::hex_digest(parts.join(" ") + &resources.unwrap_or_default() + request)
+    }
+
+    pub fn fingerprints(&self) -> Fingerprints {
+        let Self { reference, context_dir, push_to, request, .. } = self;
+        let url = self.repository();
+        Fingerprints {
+            commit: names::hex_digest(format!("{url} {reference} {request}")),
+            image: names::hex_digest(format!("{url} {context_dir} {} {request}", push_to.as_str())),
+        }
+    }
+
+    /// A final dot changes how the server is found, and not what is built.
+    fn repository(&self) -> String {
+        let host = self.server.host.to_string();
+        if self.server.is_absolute { self.url.replacen(&format!("{host}."), &host, 1) } else { self.url.clone() }
     }
 
     /// The first rule that cloning or pushing would break.

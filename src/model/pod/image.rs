@@ -17,7 +17,7 @@ impl Image {
         split_registry(&self.0).0
     }
 
-    fn tag(&self) -> Option<&str> {
+    pub fn tag(&self) -> Option<&str> {
         Some(split_registry(self.0.split('@').next()?).1.split_once(':')?.1)
     }
 
@@ -48,11 +48,15 @@ impl Image {
         }
     }
 
+    /// Without its tag and its digest.
+    pub fn repository(&self) -> &str {
+        let named = self.0.split('@').next().unwrap_or_default();
+        named.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).map_or(named, |(name, _)| name)
+    }
+
     /// This repository at `digest`, in place of any tag.
     pub fn at_digest(&self, digest: &str) -> Option<Self> {
-        let repository =
-            self.0.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).map_or(&*self.0, |(name, _)| name);
-        format!("{repository}@{digest}").try_into().ok()
+        format!("{}@{digest}", self.repository()).try_into().ok()
     }
 }
 

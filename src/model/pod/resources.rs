@@ -61,12 +61,12 @@ fn resource_name(name: &str) -> Result<(), String> {
     }
 }
 
+pub fn text(amount: &Value) -> String {
+    amount.as_str().map_or_else(|| amount.to_string(), |text| text.trim().into())
+}
+
 pub fn amount(name: &str, value: Value) -> Result<String, String> {
-    let text = match value {
-        Value::String(text) => text.trim().to_string(),
-        Value::Number(number) if number.is_f64() => return Err(format!("must be quoted; write \"{number}\"")),
-        other => other.to_string(),
-    };
+    let text = text(&value);
     match quantity::parse(&text).filter(|_| text.len() <= 64) {
         None => Err(format!("{} is not a quantity; write one like 100m, 2 or 128Mi", quote(&text))),
         Some(amount) if amount < 0.0 => Err(format!("{text} is negative; use zero or more")),

@@ -25,7 +25,7 @@ use crate::{
         },
     },
     plan::*,
-    render::Parent,
+    render::{Parent, build},
 };
 
 /// A cluster in which every port is granted, every NodePool is in its first epoch, and every router admits.
@@ -153,7 +153,11 @@ impl Cluster {
             settings: self.settings.clone(),
             verdict: Verdict::Allowed,
             epoch: Ok(Some(1)),
-            build: function::Build { state: function::BuildState::NotStarted, image: None },
+            build: function::Build::NotStarted(build::Request { commit: None, tag: "build-1-uid".into() }),
+            spec: spec.clone(),
+            wake: None,
+            is_woken: false,
+            own_image: Some("tollgate:1".into()),
             route,
             live: function::Live {
                 has_deployment: true,
@@ -162,8 +166,18 @@ impl Cluster {
                 is_tried: true,
             },
         };
-        let function::Children { build_account, build_job, deployment, services, autoscaler, scaled_object, route } =
-            function::children(parent, &snapshot).unwrap();
+        let function::Children {
+            build_account,
+            build_job,
+            deployment,
+            revision: _,
+            cron_jobs,
+            disruption_budget,
+            services,
+            autoscaler,
+            scaled_object,
+            route,
+        } = function::children(parent, &snapshot).unwrap();
         self.add(build_account);
         self.add(build_job);
         self.add(deployment);
@@ -171,6 +185,8 @@ impl Cluster {
         self.add(autoscaler);
         self.add(scaled_object);
         self.add(route);
+        self.add(disruption_budget);
+        self.add(cron_jobs);
     }
 }
 

@@ -176,9 +176,9 @@ fn a_proxy_is_ready_with_one_ready_pod() {
 
 #[test]
 fn a_function_is_ready_once_it_is_built_and_rolled_out() {
-    use function::{Applied, Build, BuildState, Live, Route, Scaling, Snapshot};
+    use function::{Applied, Build, Live, Route, Scaling, Snapshot};
     let pods = |wanted, current, ready| workload(wanted, current, ready, AtZeroReplicas::Idle);
-    let built = |finding| Some(Build { state: BuildState::Started(finding), image: None });
+    let built = |finding| Some(Build::Unfinished(finding));
     for (build, workload, scaling, expected) in [
         (None, pods(1, 1, 1), Scaling::None, "Ready:PodsReady"),
         (None, pods(1, 1, 0), Scaling::None, "!Ready:NoReadyPod"),
@@ -194,13 +194,19 @@ fn a_function_is_ready_once_it_is_built_and_rolled_out() {
             settings: Arc::default(),
             verdict: Verdict::Allowed,
             epoch: Ok(None),
-            build: Build::default(),
+            spec: Value::Null,
+            wake: None,
+            is_woken: false,
+            own_image: None,
+            build: Build::NotNeeded,
             route: Route::ClusterLocal,
             live: Live::default(),
         };
         let applied = Applied {
             failure: None,
             build,
+            revisions: None,
+            schedules: Vec::new(),
             workload,
             route: Ok(None),
             scaling,

@@ -1,18 +1,17 @@
-//! Runs one build for each change of a Function's source.
+//! Runs a build when a Function's source needs one.
 
 use super::{FunctionController, Pass};
 use crate::{
-    api::function::FunctionStatus,
     model::{
-        function::{BuildSource, Function},
-        pod::image::Image,
+        function::{
+            BuildSource, Function,
+            built::{Built, Needed},
+        },
+        names::hex_digest,
     },
-    plan::{
-        Verdict,
-        function::{Build, BuildState, BuiltImage},
-    },
+    plan::{Verdict, function::Build},
     reconcile::{object::OwnObject, resolver::LOOKUP_INTERVAL, warnings::Subject},
-    render::build::{ACCOUNT_OWNER, POD_OWNER, job_name},
+    render::build::{ACCOUNT_OWNER, POD_OWNER, Request, job_name},
     runtime::{
         Key,
         child::{Child, Owner},
@@ -22,41 +21,34 @@ use crate::{
     status::{build::remedy, conditions::Finding, job::State, reason::Reason},
 };
 
+const UNKNOWN_COMMIT: &str = "the commit of the running image was not recorded, so it cannot be built again; put a full commit \
+                              id in spec.source.git.ref, or set spec.source.buildRequest to build the newest";
+
 impl FunctionController {
     pub(super) fn read_build(&self, object: &OwnObject, function: &Function) -> Build {
-        let Some(source) = &function.pod.source else { return Build::default() };
-        let FunctionStatus { built_source, built_image, .. } = object.status();
-        let recorded = built_source.zip(built_image.and_then(|image| image.try_into().ok()));
-        let mut image = recorded.map(|(source_fingerprint, image)| BuiltImage { source_fingerprint, image });
-
-        let source_fingerprint = source.fingerprint();
-        let job = self.context.caches.jobs.owned(&object.owner, &job_key(object, source));
-        let outcome = match (&image, job) {
-            (Some(built), _) if built.source_fingerprint == source_fingerprint => Ok(built.image.clone()),
-            (_, Some(job)) => self.job_outcome(&object.key, &job, source),
-            (_, None) => return Build { state: BuildState::NotStarted, image },
+        let Some(source) = &function.pod.source else { return Build::NotNeeded };
+        let commit = match source.needed(&object.decorated) {
+            Needed::Nothing(built) => return Build::Done(built),
+            Needed::UnknownCommit => return Build::Unfinished(Finding::no(Reason::BuildFailed, UNKNOWN_COMMIT)),
+            Needed::Build(commit) => commit,
         };
-        let built = outcome.map_or_else(
-            |finding| finding,
-            |new| {
-                Finding::yes(
-                    Reason::BuildSucceeded,
-                    image.insert(BuiltImage { source_fingerprint, image: new }).image.as_str(),
-                )
-            },
-        );
-        Build { state: BuildState::Started(built), image }
+        match self.context.caches.jobs.owned(&object.owner, &job_key(object, source)) {
+            Some(job) => self.job_outcome(&object.key, &job, source).map_or_else(Build::Unfinished, Build::Done),
+            None => Build::NotStarted(Request {
+                commit,
+                tag: format!("build-{}-{}", object.generation, hex_digest(&object.uid)),
+            }),
+        }
     }
 
     pub(super) async fn build(&self, pass: &mut Pass) -> Outcome {
         let function = pass.record.function.clone();
         let wanted_job = function.pod.source.as_ref().map(|source| job_key(&pass.object, source));
         self.context.caches.jobs.prune_unless(&pass.object.owner, |job| Some(job) == wanted_job.as_ref()).await?;
-        let mut build = pass.snapshot.build.clone();
-        if let (Some(source), BuildState::NotStarted) = (&function.pod.source, &build.state) {
-            build.state = BuildState::Started(self.start(pass, source).await?);
-        }
-        pass.build = Some(build);
+        pass.build = Some(match (&function.pod.source, pass.snapshot.build.clone()) {
+            (Some(source), Build::NotStarted(_)) => Build::Unfinished(self.start(pass, source).await?),
+            (_, build) => build,
+        });
         Ok(Flow::Continue)
     }
 
@@ -97,28 +89,39 @@ impl FunctionController {
         Ok(Finding::no(Reason::Building, "its Job is starting"))
     }
 
-    fn job_outcome(&self, function: &Key, job: &Child, source: &BuildSource) -> Result<Image, Finding> {
-        let pods =
-            self.context.caches.pods.find(Owner { group: None, kind: POD_OWNER.into(), key: function.clone() }.index());
-        let pod = pods.iter().find(|pod| pod.controller.uid == job.uid);
+    fn job_outcome(&self, function: &Key, job: &Child, source: &BuildSource) -> Result<Built, Finding> {
+        let owner = Owner { group: None, kind: POD_OWNER.into(), key: function.clone() };
+        let pod = self.context.caches.pod_of_job(&owner, job);
+        let pod = pod.as_deref();
+        let progress = pod.and_then(|pod| pod.build.as_deref());
         let name = &job.key.name;
         let message = pod.and_then(|pod| pod.termination_message.as_deref());
         let failed = |what: &str| Finding::no(Reason::BuildFailed, format!("Job {name} {what}"));
         match State::of(&job.value()) {
-            State::Complete => message
-                .and_then(|digest| source.push_to.at_digest(digest.trim()))
-                .ok_or_else(|| failed("left no digest; delete it to build again")),
+            State::Complete | State::Failed { .. } if pod.is_some_and(|pod| !pod.has_ended && !pod.is_terminating) => {
+                Err(Finding::no(Reason::Building, format!("Job {name} is ending")))
+            }
+            State::Complete => {
+                let image = message.and_then(|digest| source.push_to.at_digest(digest.trim()));
+                let image = image.ok_or_else(|| failed("left no digest; delete it to build again"))?;
+                Ok(Built { image, commit: progress.and_then(|progress| progress.commit.clone()) })
+            }
             state @ State::Failed { .. } => {
                 let log = message.unwrap_or_default();
-                let is_out_of_memory =
-                    pod.and_then(|pod| pod.problem.as_ref()).is_some_and(|problem| problem.contains("OOMKilled"));
-                let remedy = if is_out_of_memory {
-                    Some("it ran out of memory; raise spec.source.resources")
-                } else {
-                    remedy(log)
+                let remedy = match pod.and_then(|pod| pod.problem.as_deref()).unwrap_or_default() {
+                    problem if problem.contains("OOMKilled") => {
+                        Some("it ran out of memory; raise spec.source.resources")
+                    }
+                    problem if problem.contains("ephemeral") => {
+                        Some("it ran out of disk; raise ephemeral-storage in spec.source.resources")
+                    }
+                    _ => remedy(log),
                 };
                 let remedy = remedy.map(|remedy| format!("; {remedy}")).unwrap_or_default();
                 Err(failed(&format!("{state}{remedy}; delete it to build again. {log}")))
+            }
+            _ if let Some(step) = progress.and_then(|progress| progress.step.as_ref()) => {
+                Err(Finding::no(Reason::Building, format!("Job {name} is at its step {step}")))
             }
             state => {
                 let hint = match pod {

@@ -1,12 +1,15 @@
-//! Builds, deploys, scales and exposes a Function, and writes its status.
+//! Builds, deploys, scales, exposes and schedules a Function, and writes its status.
 
 mod build;
 mod exposure;
+mod revisions;
 mod scaling;
+mod schedules;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use futures::FutureExt;
+use k8s_openapi::jiff::Timestamp;
 
 use super::{
     Context,
@@ -16,13 +19,14 @@ use super::{
 use crate::{
     api::{
         Kind,
-        function::{Deployer, FunctionStatus},
+        function::{Deployer, FunctionStatus, Revision},
+        keys,
     },
     caches::{
         records::FunctionRecord,
         registry::{self, Reader},
     },
-    model::function::{Function, expose::Router},
+    model::function::{Function, built, expose::Router},
     plan::{
         Verdict,
         function::{self as plan, Applied, Build, Children, Snapshot},
@@ -48,6 +52,8 @@ pub struct Pass {
     children: Option<Children>,
     /// What came of the build step.
     build: Option<Build>,
+    /// The new history, if the pass has begun another revision.
+    revisions: Option<Vec<Revision>>,
     /// Whether KEDA may still set the number of pods.
     is_scaled_by_keda: bool,
 }
@@ -59,13 +65,16 @@ impl Reconciler for FunctionController {
         ("caches", |_, pass| pass.object.check_caches().boxed()),
         ("build", |this, pass| this.build(pass).boxed()),
         ("deployment", |this, pass| this.deployment(pass).boxed()),
+        ("revision", |this, pass| this.record_revision(pass).boxed()),
         ("service", |this, pass| this.services(pass).boxed()),
         ("autoscaler", |this, pass| this.autoscaler(pass).boxed()),
         ("ingress", |this, pass| this.expose(Router::Ingress, pass).boxed()),
         ("http-route", |this, pass| this.expose(Router::HttpRoute, pass).boxed()),
         ("route", |this, pass| this.expose(Router::Route, pass).boxed()),
         ("scaled-object", |this, pass| this.scaled_object(pass).boxed()),
-        (DECORATE, |this, pass| pass.object.write_metadata(&this.context.caches.functions).boxed()),
+        ("disruption-budget", |this, pass| this.disruption_budget(pass).boxed()),
+        ("cron-jobs", |this, pass| this.cron_jobs(pass).boxed()),
+        (DECORATE, |this, pass| this.decorate(pass).boxed()),
     ];
     type Pass = Pass;
 
@@ -83,9 +92,14 @@ impl Reconciler for FunctionController {
             return Err("a cache is loading");
         }
         let settings = context.settings();
-        let object = OwnObject::new(context, Kind::Function, &record.stored);
+        let mut object = OwnObject::new(context, Kind::Function, &record.stored);
         let violation = record.function.judge(&settings.policy, &key.namespace);
+        let (wake, is_woken) = scaling::read_wake(&mut object, &record.function).unzip();
         let snapshot = Snapshot {
+            spec: object.decorated.spec.clone(),
+            wake,
+            is_woken: is_woken == Some(true),
+            own_image: context.caches.own_image(),
             function: record.function.clone(),
             verdict: Verdict::of_faults(&record.stored.faults).and(|| Verdict::of_violation(violation, Reason::Denied)),
             epoch: context.current_epoch(record.function.pod.node_pool.as_deref()),
@@ -97,18 +111,32 @@ impl Reconciler for FunctionController {
         let children = plan::children(&object.parent(), &snapshot);
         let is_scaled_by_keda = record.function.deployer == Deployer::Keda
             || object.status::<FunctionStatus>().scaled_by_keda == Some(true);
-        Ok(Pass { object, record, snapshot, children, build: None, is_scaled_by_keda })
+        Ok(Pass { object, record, snapshot, children, build: None, revisions: None, is_scaled_by_keda })
     }
 
     async fn report(&self, pass: Pass, failure: Option<&Failure>) -> Result<Option<Requeue>, write::Error> {
-        let Pass { mut object, record, snapshot, build, is_scaled_by_keda, .. } = pass;
+        let Pass { mut object, record, snapshot, build, revisions, is_scaled_by_keda, .. } = pass;
         // A terminating Function reports only a failure, which keeps its finalizer on.
         if record.stored.is_terminating && failure.is_none() {
             return Ok(None);
         }
         let caches = &self.context.caches;
         let (at_zero, ready_template) = self.at_zero(&object, &record.function);
+        let now = Timestamp::now().as_second();
+        for due in caches
+            .pods_of(Kind::Function, &object.key)
+            .iter()
+            .filter_map(|pod| pod.problem_is_due)
+            .filter(|due| *due > now)
+        {
+            object.requeue(
+                Duration::from_secs(due.abs_diff(now)),
+                "a pod is late if it has not passed its probe by then",
+            );
+        }
         let applied = Applied {
+            revisions,
+            schedules: self.read_schedules(&object, &record.function),
             failure: failure::of_step(failure),
             build,
             workload: self.context.workload(Kind::Function, &object.key, &object.key, at_zero),
@@ -130,6 +158,8 @@ impl FunctionController {
             || self.context.awaits_pools(function.pod.node_pool.as_deref())
             || (function.deployer == Deployer::Keda && self.keda_is_loading(namespace))
             || (function.cpu_scale().is_some() && caches.autoscalers.cache.state(namespace) == State::Loading)
+            || (function.pod.source.is_some() && caches.jobs.cache.state(namespace) == State::Loading)
+            || (!function.schedules.is_empty() && caches.replicas.is_loading())
     }
 
     async fn deployment(&self, pass: &mut Pass) -> Outcome {
@@ -138,7 +168,10 @@ impl FunctionController {
             registry::check(&*self.context.caches.shared_claims, &pass.object.key.namespace)?;
         }
         self.hand_over(pass).await?;
-        let Some(Children { deployment: Some(deployment), .. }) = &pass.children else { return Ok(Flow::Continue) };
+        let Some(Children { deployment: Some(deployment), revision: Some((revision, _)), .. }) = &pass.children else {
+            return Ok(Flow::Continue);
+        };
+        self.warn_of_undo(&pass.object, revision).await;
         self.context.apply_deployment(&pass.object, deployment).await
     }
 
@@ -154,6 +187,22 @@ impl FunctionController {
             caches.scaled_objects.remove_all(&object.owner).await?;
         }
         caches.autoscalers.sync(&object.owner, &children.autoscaler).await.map(|()| Flow::Continue)
+    }
+
+    async fn disruption_budget(&self, Pass { object, children, .. }: &mut Pass) -> Outcome {
+        let Some(children) = children else { return Ok(Flow::Continue) };
+        self.context
+            .caches
+            .disruption_budgets
+            .sync(&object.owner, &children.disruption_budget)
+            .await
+            .map(|()| Flow::Continue)
+    }
+
+    async fn decorate(&self, Pass { object, record, .. }: &mut Pass) -> Outcome {
+        let build_record = built::annotation(&object.decorated).filter(|_| record.function.pod.source.is_some());
+        object.decorated.metadata.set_annotation(keys::BUILT, build_record);
+        object.write_metadata(&self.context.caches.functions).await
     }
 
     /// If KEDA's CRD cannot be used, the status says so.

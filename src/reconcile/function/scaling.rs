@@ -1,14 +1,19 @@
 //! What scales a Function: reads the autoscalers, and keeps the pods when another takes over.
 
+use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{FunctionController, Pass};
 use crate::{
     api::{
-        function::{Deployer, FunctionStatus},
+        function::{Deployer, FunctionStatus, Wake},
         keys,
     },
-    model::{function::Function, names::hex_digest},
+    model::{
+        fault::clip,
+        function::{Function, WAKE_TIME},
+        names::hex_digest,
+    },
     plan::function::{HandOver, Live, Scaling},
     reconcile::{failure, object::OwnObject},
     runtime::{
@@ -73,7 +78,7 @@ impl FunctionController {
     /// Dropping `replicas` from the applied Deployment would reset it to 1 until the new autoscaler acts. A second
     /// field manager that shares the field prevents that. It also starts a Function that KEDA finds or leaves at zero.
     pub(super) async fn hand_over(&self, pass: &mut Pass) -> Result<(), write::Error> {
-        let Pass { object, record, is_scaled_by_keda, children: Some(_), .. } = pass else { return Ok(()) };
+        let Pass { object, record, is_scaled_by_keda, children: Some(children), .. } = pass else { return Ok(()) };
         let function = &record.function;
         let deployments = &self.context.caches.deployments.cache;
         let target = ApiObject::new(&self.context.client, &deployments.resource, &object.key);
@@ -89,7 +94,9 @@ impl FunctionController {
             replicas = target.get(|live| live.fields.map("spec").get("replicas")).await?.flatten();
         }
         let was_fixed = annotations[keys::FIXED_SCALE].is_string();
-        let hand_over = replicas.map(|replicas| HandOver { replicas, was_fixed, leaves_keda, keda_remains });
+        let awaits_build = children.deployment.is_none();
+        let hand_over =
+            replicas.map(|replicas| HandOver { replicas, was_fixed, leaves_keda, keda_remains, awaits_build });
         if let Some(replicas) = hand_over.and_then(|hand_over| hand_over.replicas_to_keep(function)) {
             let shared = json!({
                 "apiVersion": "apps/v1",
@@ -104,6 +111,18 @@ impl FunctionController {
         }
         Ok(())
     }
+}
+
+/// The last request for a pod, and whether it still holds. Its time is Tollgate's, as a laptop's clock may be wrong.
+pub(super) fn read_wake(object: &mut OwnObject, function: &Function) -> Option<(Wake, bool)> {
+    let request = object.decorated.metadata.annotation(keys::WAKE).filter(|_| function.deployer == Deployer::Keda);
+    let request = clip(request?, 64);
+    let now = Timestamp::now();
+    let known = object.status::<FunctionStatus>().wake.filter(|known| known.request == request);
+    let wake = known.unwrap_or_else(|| Wake { request, until: format!("{:.0}", now + WAKE_TIME) });
+    let left = wake.until.parse().ok().and_then(|until| now.duration_until(until).try_into().ok());
+    left.into_iter().for_each(|left| object.requeue(left, "a request for a pod runs out"));
+    Some((wake, left.is_some()))
 }
 
 /// The Function's object of the same name, or null.

@@ -3,8 +3,8 @@
 use k8s_openapi::{
     api::core::v1::{
         ConfigMapEnvSource, ConfigMapKeySelector, ConfigMapVolumeSource, Container, EmptyDirVolumeSource,
-        EnvFromSource, EnvVar, EnvVarSource, PersistentVolumeClaimVolumeSource, Probe, SecretEnvSource,
-        SecretKeySelector, SecretVolumeSource, Volume,
+        EnvFromSource, EnvVar, EnvVarSource, ObjectFieldSelector, PersistentVolumeClaimVolumeSource, Probe,
+        ResourceFieldSelector, SecretEnvSource, SecretKeySelector, SecretVolumeSource, Volume,
     },
     apimachinery::pkg::api::resource::Quantity,
 };
@@ -15,7 +15,7 @@ use crate::{
     model::{
         function::{CONTAINER, DEFAULT_PORT, Function, Probes, VolumeSource},
         names::hex_digest,
-        pod::image::Image,
+        pod::{image::Image, resources},
     },
     render::{pod, unless_empty},
 };
@@ -27,8 +27,10 @@ pub fn render(function: &Function, image: &Image) -> Container {
     // Another image may get its own from envFrom, which a variable here would override.
     let needs_address = container.port != DEFAULT_PORT && (container.env_from.is_empty() || function.runtime.is_some());
     let listen_address = needs_address.then(|| ("LISTEN_ADDRESS", format!("[::]:{}", container.port)));
-    let defaults =
-        [("ADDRESS", "0.0.0.0".into())].into_iter().chain(listen_address).filter(|(name, _)| !is_given(name));
+    let defaults = [("ADDRESS", "0.0.0.0".into()), ("PORT", container.port.to_string())]
+        .into_iter()
+        .chain(listen_address)
+        .filter(|(name, _)| !is_given(name));
     let defaults = defaults.map(|(name, value)| EnvVar { name: name.into(), value: Some(value), value_from: None });
     let Probes { liveness, readiness, startup } = &container.probes;
     let mut resources = function.resources.clone();
@@ -36,12 +38,17 @@ pub fn render(function: &Function, image: &Image) -> Container {
     if function.cpu_scale().is_some() && !resources.limits.contains_key("cpu") {
         resources.requests.entry("cpu".into()).or_insert("100m".into());
     }
+    let mut security = pod::restricted_container();
+    // An image that starts as root expects the usual capabilities, as to change its user.
+    security.capabilities.take_if(|_| container.user == Some(0));
     Container {
         name: CONTAINER.into(),
         command: unless_empty(container.command.clone()),
         args: unless_empty(container.args.clone()),
         image: Some(image.as_str().into()),
-        image_pull_policy: Some(image.pull_policy().into()),
+        image_pull_policy: Some(
+            container.pull_policy.map_or(image.pull_policy().into(), |policy| format!("{policy:?}")),
+        ),
         ports: Some(vec![pod::tcp_port(PORT_NAME, container.port)]),
         env: Some(defaults.chain(container.env.iter().cloned().map(variable)).collect()),
         env_from: unless_empty(container.env_from.iter().cloned().map(variables)),
@@ -54,7 +61,7 @@ pub fn render(function: &Function, image: &Image) -> Container {
         liveness_probe: Some(Probe { failure_threshold: Some(6), ..probe(liveness.as_deref()) }),
         readiness_probe: Some(Probe { period_seconds: Some(2), ..probe(readiness.as_deref()) }),
         lifecycle: Some(pod::sleep_before_stop(pod::drain_seconds(container.drain))),
-        security_context: Some(pod::restricted_container()),
+        security_context: Some(security),
         termination_message_policy: Some(pod::LOG_ON_ERROR.into()),
         volume_mounts: unless_empty(container.volumes.iter().map(|(path, _)| pod::mount(&volume_name(path), path))),
         ..Container::default()
@@ -77,6 +84,15 @@ fn variable(Env { name, value, value_from }: Env) -> EnvVar {
             name: from.name.unwrap_or_default(),
             key: from.key.unwrap_or_default(),
             optional: from.optional,
+        }),
+        field_ref: from.field_ref.map(|from| ObjectFieldSelector {
+            api_version: Some("v1".into()),
+            field_path: from.field_path.unwrap_or_default(),
+        }),
+        resource_field_ref: from.resource_field_ref.map(|from| ResourceFieldSelector {
+            container_name: None,
+            resource: from.resource.unwrap_or_default(),
+            divisor: Some(Quantity(from.divisor.map_or("1".into(), |divisor| resources::text(&divisor.0)))),
         }),
         ..EnvVarSource::default()
     });

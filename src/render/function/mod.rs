@@ -1,23 +1,29 @@
-//! A Function's Deployment, Service and autoscaler, named and labelled as Knative's `func` does.
+//! A Function's Deployment, Service, autoscaler and budget, named and labelled as Knative's `func` does.
 
 mod container;
+pub mod schedule;
 
 use k8s_openapi::{
     api::{
-        apps::v1::{Deployment, DeploymentSpec, DeploymentStrategy},
+        apps::v1::{ControllerRevision, Deployment, DeploymentSpec, DeploymentStrategy},
         autoscaling::v2::{
             ContainerResourceMetricSource, CrossVersionObjectReference, HorizontalPodAutoscaler,
             HorizontalPodAutoscalerSpec, MetricSpec, MetricTarget,
         },
-        core::v1::{PodSecurityContext, PodSpec, PodTemplateSpec, Service, ServicePort, ServiceSpec},
+        core::v1::{PodSecurityContext, PodSpec, PodTemplateSpec, Service, ServicePort, ServiceSpec, Sysctl},
+        policy::v1::PodDisruptionBudget,
     },
-    apimachinery::pkg::{apis::meta::v1::ObjectMeta, util::intstr::IntOrString},
+    apimachinery::pkg::{apis::meta::v1::ObjectMeta, runtime::RawExtension, util::intstr::IntOrString},
 };
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::{Parent, map, matching, pod, unless_empty};
+use super::{Parent, keda, map, matching, pod, unless_empty};
 use crate::{
-    api::{Map, keys},
+    api::{
+        Map,
+        function::{Deployer, Revision},
+        keys,
+    },
     model::{
         decoration::Decoration,
         function::{CONTAINER, Function, Scale},
@@ -33,6 +39,7 @@ const USER: i64 = 1001;
 const EXIT_SECONDS: i64 = 25;
 /// How long a rollout may stand still, beyond the time to start.
 const PROGRESS_SECONDS: i32 = 300;
+const FIRST_UNPRIVILEGED_PORT: u16 = 1024;
 const TARGET_CPU_PERCENT: i32 = 80;
 pub(super) const PORT_NAME: &str = "http";
 pub(super) const SERVICE_PORT: u16 = 80;
@@ -57,6 +64,14 @@ fn metadata(parent: &Parent<'_>, function: &Function, annotations: Map) -> Objec
     Parent { decoration: &decoration(parent, function), ..*parent }.metadata_with(parent.name, Map::new(), annotations)
 }
 
+/// Where the Function is called from inside the cluster.
+pub fn address(Parent { namespace, name, .. }: &Parent<'_>, function: &Function) -> String {
+    match function.deployer {
+        Deployer::Keda => format!("http://{}:{}", keda::bridge_host(namespace, name), keda::INTERCEPTOR_PORT),
+        Deployer::Raw => format!("http://{name}.{namespace}.svc"),
+    }
+}
+
 pub(super) fn func_labels(name: &str) -> Map {
     map([(keys::FUNC, "true"), (keys::FUNC_NAME, name)])
 }
@@ -65,6 +80,7 @@ pub fn deployment(
     parent: &Parent<'_>,
     function: &Function,
     image: &Image,
+    revision: &str,
     epoch: Option<EpochId<'_>>,
     has_single_node_volume: bool,
     settings: &Settings,
@@ -72,7 +88,7 @@ pub fn deployment(
     let for_pods = Parent { decoration: &parent.decoration.for_pods(), ..*parent };
     let Decoration { mut labels, mut annotations, .. } = decoration(&for_pods, function);
     labels.extend(parent.owner_labels());
-    // These annotations change before the build ends, and would roll the old image under the new revision's name.
+    // Another name for the same commit must not replace the pods.
     annotations.retain(|key, _| !key.starts_with(keys::OPENSHIFT_VCS));
     // Without a mounted token, Dapr's sidecar exits when it opens its Kubernetes secret store.
     if annotations.get(keys::DAPR_ENABLED).is_some_and(|enabled| enabled == "true")
@@ -101,17 +117,17 @@ pub fn deployment(
         template,
         ..DeploymentSpec::default()
     };
-    let annotations = map(spec.replicas.map(|_| (keys::FIXED_SCALE, "true")));
+    let fixed_scale = spec.replicas.map(|_| (keys::FIXED_SCALE, "true"));
+    let annotations = map(fixed_scale.into_iter().chain([(keys::FUNCTION_REVISION, revision)]));
     Deployment { metadata: metadata(parent, function, annotations), spec: Some(spec), status: None }
 }
 
 fn pod_spec(function: &Function, image: &Image, epoch: Option<EpochId<'_>>, settings: &Settings) -> PodSpec {
-    let security = pod::restricted_pod(USER, settings);
     let volumes = function.pod.container.volumes.iter().map(|(path, source)| container::volume(path, source));
     PodSpec {
         automount_service_account_token: function.pod.service_account.is_none().then_some(false),
         image_pull_secrets: pod::references(&function.pod.image_pull_secrets),
-        security_context: Some(PodSecurityContext { fs_group: security.run_as_user, ..security }),
+        security_context: Some(pod_security(function, settings)),
         termination_grace_period_seconds: Some(pod::drain_seconds(function.pod.container.drain) + EXIT_SECONDS),
         containers: vec![container::render(function, image)],
         volumes: unless_empty(volumes),
@@ -120,6 +136,31 @@ fn pod_spec(function: &Function, image: &Image, epoch: Option<EpochId<'_>>, sett
             pod::base_spec(&Placement::default(), epoch, settings),
         )
     }
+}
+
+fn pod_security(function: &Function, settings: &Settings) -> PodSecurityContext {
+    let container = &function.pod.container;
+    let restricted = pod::restricted_pod(USER, settings);
+    let user = container.user.map(i64::from).or(restricted.run_as_user);
+    let low_port = Sysctl { name: "net.ipv4.ip_unprivileged_port_start".into(), value: "0".into() };
+    PodSecurityContext {
+        run_as_non_root: Some(user != Some(0)),
+        run_as_user: user,
+        run_as_group: user,
+        fs_group: user,
+        sysctls: (container.port < FIRST_UNPRIVILEGED_PORT).then(|| vec![low_port]),
+        ..restricted
+    }
+}
+
+pub fn disruption_budget(parent: &Parent<'_>) -> PodDisruptionBudget {
+    pod::disruption_budget(parent.metadata(parent.name), matching(parent.owner_labels()))
+}
+
+/// It is never changed, so it keeps the number that the revision first had.
+pub fn controller_revision(parent: &Parent<'_>, revision: &Revision, spec: &Value) -> ControllerRevision {
+    let data = Some(RawExtension(json!({"spec": spec})));
+    ControllerRevision { metadata: parent.metadata(&revision.name), data, revision: revision.number }
 }
 
 /// A route that a router has admitted.

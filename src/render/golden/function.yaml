@@ -21,3 +21,16 @@ spec:
   labels: {app.kubernetes.io/component: api}
   annotations: {dapr.io/enable-api-logging: "false"}
   expose: {type: HTTPRoute}
+  schedules: [{name: nightly, cron: 30 2 * * Mon-Fri, timeZone: europe/paris, path: "/report?a=$(HOME)", timeout: 1m}]
+---
+kind: Function
+metadata: {name: plain}
+spec:
+  image: registry.example.com/nginx:1
+  imagePullPolicy: Always
+  runAsUser: 0
+  port: 80
+  resources: {limits: {cpu: 0.5}}
+  env:
+    - {name: "Db:Host", valueFrom: {fieldRef: {fieldPath: status.hostIP}}}
+    - {name: 4K_MODE, valueFrom: {resourceFieldRef: {resource: limits.memory, divisor: 1Mi}}}
