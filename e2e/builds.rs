@@ -98,6 +98,12 @@ fn only_the_commit_that_was_asked_for_is_built_and_runs_with_its_own_settings() 
     with(json!({"scale": {"min": 2}}));
     let scaled = sandbox.until("deployment/hello", |found| found["spec"]["replicas"] == 2);
     assert_eq!(scaled["spec"]["template"], running, "the settings wait for their code");
+    sandbox.kubectl("delete deployment/hello").ok();
+    sandbox.until("deployment/hello", |found| found["spec"]["template"] == running);
+    // An edit tries the failed commit again, and not the branch's newest.
+    commit("FROM scratch\nCOPY another-file /\n");
+    with(json!({"source": {"secret": null}}));
+    sandbox.reason("function/hello", "BuildFailed", "absent-file");
     with(json!({"scale": {"min": 1}, "source": {"contextDir": "."}}));
     sandbox.reason("function/hello", "BuildFailed", "there is no Dockerfile in spec.source.contextDir");
     with(json!({"source": {"resources": {"requests": {"cpu": 1000}}}}));
@@ -106,6 +112,10 @@ fn only_the_commit_that_was_asked_for_is_built_and_runs_with_its_own_settings() 
     sandbox.reason("function/hello", "Building", "");
     tollgate("rollout undo function/hello --wait").ok();
     assert_eq!((sandbox.get("deployment/hello")["spec"]["template"].take(), jobs().len()), (running, 0));
+
+    eventually("no build to follow", || {
+        ensure(tollgate("logs hello --build -f").warnings(), |said| said.contains("has no pod"))
+    });
 
     // The first build's image, by a short name.
     let second = commit("FROM hello:dev\nENV GREETING=two\n");

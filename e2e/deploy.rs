@@ -92,6 +92,8 @@ fn the_last_ten_revisions_are_kept_and_a_stopped_function_is_not_called() {
     assert_eq!(images, Vec::from_iter((2..12).map(|round| format!("localhost/hello:v{round}"))));
     assert!(kept.is_sorted_by_key(|revision| sessions::seconds(&revision["time"])));
     assert_eq!(sandbox.list("controllerrevisions").len(), 10);
+    sandbox.patch("function/hello", json!({"spec": {"nodePool": "misspelt"}}));
+    assert_contains(&run(&sandbox.tollgate("rollout undo function/hello")).ok(), &["which runs localhost/hello:v11"]);
     assert_contains(&run(&sandbox.tollgate("invoke hello")).refusal(), &["is stopped; raise spec.scale"]);
     for command in ["invoke", "logs"] {
         assert_contains(&run(&sandbox.tollgate(&format!("{command} helo"))).refusal(), &["no function/helo"]);

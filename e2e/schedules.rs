@@ -56,7 +56,7 @@ fn a_schedule_calls_on_time_without_overlap_and_a_failure_shows_until_a_run_succ
         ensure(run(&sandbox.tollgate("logs hello")).ok(), |log| log.contains("called by minutely"))
     });
     assert_eq!(cron_job(&sandbox, "minutely")["spec"]["timeZone"], "Asia/Tokyo");
-    assert_eq!(sandbox.list("pods -l tollgate.dev/schedule=minutely")[0]["status"]["phase"], "Running");
+    sandbox.until("pods -l tollgate.dev/schedule=minutely", |pods| pods["items"][0]["status"]["phase"] == "Running");
     let selector = sandbox.get("service/hello")["spec"]["selector"].take();
     let selector =
         Vec::from_iter(selector.as_object().unwrap().iter().map(|(key, value)| format!("{key}={}", text(value))));

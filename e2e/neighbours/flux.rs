@@ -81,7 +81,7 @@ fn flux_finds_no_drift_and_takes_the_change_that_undo_prints() {
 
     // The annotation is the one that `invoke` writes to wake a Function.
     sandbox.kubectl("annotate function/hello --field-manager tollgate-cli tollgate.dev/wake=1").ok();
-    tollgate::restart();
+    tollgate::restart_at_once();
     let before = changes();
     assert!(before.concat().contains("Function/"), "{before:?}");
     for request in ["second", "third"] {

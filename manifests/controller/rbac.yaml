@@ -47,7 +47,7 @@ rules:
   # A Function's revisions.
   - apiGroups: [apps]
     resources: [controllerrevisions]
-    verbs: [list, create, patch, delete]
+    verbs: [get, list, create, patch, delete]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [get, list, watch, create, patch, delete]

@@ -312,10 +312,12 @@ pub struct FunctionStatus {
     pub built_image: Option<String>,
     /// The commit that it was built from.
     pub built_commit: Option<String>,
-    /// A fingerprint of the whole `source` that it stands for.
+    /// A fingerprint of the `source` that it stands for, without `buildRequest`.
     pub built_source: Option<String>,
     /// Fingerprints of parts of that `source`.
     pub built_from: Option<Fingerprints>,
+    /// The commit of a build that is running or has failed. Any other try builds the same.
+    pub fetched: Option<Fetched>,
     /// The last ten versions that were rolled out, oldest first.
     pub revisions: Option<Vec<Revision>>,
     /// How each schedule last ran.
@@ -344,6 +346,15 @@ pub struct Fingerprints {
     pub commit: String,
     /// Of the fields that decide which image a commit gives.
     pub image: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default)]
+pub struct Fetched {
+    /// Its id.
+    pub commit: String,
+    /// What `builtFrom.commit` will be.
+    pub from: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]

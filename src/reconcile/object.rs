@@ -74,6 +74,14 @@ impl OwnObject {
         }
     }
 
+    /// What the decorators would give its children if it had this spec.
+    pub fn decoration_with(&self, spec: &Value) -> Decoration {
+        let (namespace, context) = (&self.key.namespace, &self.context);
+        let mut object = Object { metadata: self.decorated.metadata.clone(), spec: spec.clone(), status: Value::Null };
+        Chain::new(self.kind, namespace, &context.caches.namespace_labels(namespace), &context.settings())
+            .run(&mut object)
+    }
+
     pub fn parent(&self) -> Parent<'_> {
         Parent {
             kind: self.kind,
@@ -125,6 +133,7 @@ impl OwnObject {
         let metadata =
             json!({"resourceVersion": self.version.to_string(), "labels": labels, "annotations": annotations});
         self.version = self.target(cache).merge(&json!({"metadata": metadata})).await?;
+        self.stored_metadata = self.decorated.metadata.clone();
         cache.caught_up(&self.key, self.version).await;
         self.requeue(Duration::from_secs(10), "a replica with older settings may have undone the new labels");
         Ok(Flow::Continue)

@@ -65,7 +65,7 @@ pub struct Request {
 }
 
 pub fn job_name(function: &str, source: &BuildSource) -> String {
-    job_name_with(function, &source.fingerprint())
+    job_name_with(function, &source.job_fingerprint())
 }
 
 /// Whether some source would give the Function's Job this name.

@@ -25,6 +25,8 @@ const FAILURES: [Reason; 8] = [
 pub enum Stage {
     Ready,
     Waiting(String),
+    /// Its pods are rolled out, and a router or KEDA has yet to answer. No deadline of Kubernetes' ends this.
+    AwaitsOthers(String),
     Failed(String),
     DeadlineExceeded(String),
 }
@@ -47,6 +49,11 @@ pub fn stage(function: &Value) -> Stage {
         Stage::Failed(message)
     } else if is_about_pods && has(PROGRESSING, &[Reason::ProgressDeadlineExceeded]) {
         Stage::DeadlineExceeded(message)
+    } else if has(
+        READY,
+        &[Reason::NotAdmitted, Reason::AutoscalerPending, Reason::AutoscalerFailed, Reason::NeverReady],
+    ) {
+        Stage::AwaitsOthers(message)
     } else {
         Stage::Waiting(message)
     }
@@ -64,6 +71,7 @@ mod tests {
             (1, "", "status: 'True'", "RolledOut", "Ready"),
             (1, "", "reason: Building", "ProgressDeadlineExceeded", "Waiting"),
             (1, "", "reason: NoReadyPod", "ProgressDeadlineExceeded", "DeadlineExceeded"),
+            (1, "", "reason: NotAdmitted", "RolledOut", "AwaitsOthers"),
             (1, "", "reason: RouteRefused", "RolledOut", "Failed"),
             (1, "scale: {min: 0}", "reason: NoReadyPod", "RolledOut", "Ready"),
         ] {

@@ -1039,7 +1039,7 @@ spec:
                 description: With `source`, the last image that was built, by digest.
                 type: string
               builtSource:
-                description: A fingerprint of the whole `source` that it stands for.
+                description: A fingerprint of the `source` that it stands for, without `buildRequest`.
                 type: string
               conditions:
                 description: >-
@@ -1076,6 +1076,18 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              fetched:
+                description: >-
+                  The commit of a build that is running or has failed. Any other try builds the
+                  same.
+                properties:
+                  commit:
+                    description: Its id.
+                    type: string
+                  from:
+                    description: What `builtFrom.commit` will be.
+                    type: string
+                type: object
               host:
                 description: With `expose`, the host that the Function holds. No other Function can take it.
                 type: string

@@ -19,6 +19,9 @@ use crate::{
     status::function::{Stage, stage},
 };
 
+/// How long a router or KEDA may take to answer. A cloud's load balancer takes minutes.
+const PATIENCE: Duration = Duration::from_secs(600);
+
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
@@ -129,6 +132,7 @@ impl Args {
 /// Reads only the Function, so that it takes no other right.
 async fn wait(api: &FunctionApi, timeout: Option<Duration>) -> Result<ExitCode> {
     let started = Instant::now();
+    let mut last_progress = started;
     let mut progress = Progress::default();
     loop {
         let (function, stage) = match api.find().await {
@@ -136,6 +140,11 @@ async fn wait(api: &FunctionApi, timeout: Option<Duration>) -> Result<ExitCode> 
             Ok(None) => (Value::Null, Stage::Failed("it was deleted".into())),
             Err(error) => (Value::Null, Stage::Waiting(error.to_string())),
         };
+        if !matches!(stage, Stage::AwaitsOthers(_)) {
+            last_progress = Instant::now();
+        }
+        let is_late =
+            last_progress.elapsed() >= PATIENCE || timeout.is_some_and(|timeout| started.elapsed() >= timeout);
         let (end, why) = match stage {
             Stage::Ready => {
                 let status = &function["status"];
@@ -144,10 +153,10 @@ async fn wait(api: &FunctionApi, timeout: Option<Duration>) -> Result<ExitCode> 
             }
             Stage::Failed(why) => (ExitCode::FAILURE, why),
             Stage::DeadlineExceeded(why) => (End::Failed.into(), why),
-            Stage::Waiting(why) if timeout.is_some_and(|timeout| started.elapsed() >= timeout) => {
+            Stage::Waiting(why) | Stage::AwaitsOthers(why) if is_late => {
                 (End::TimedOut.into(), format!("timed out: {why}"))
             }
-            Stage::Waiting(why) => {
+            Stage::Waiting(why) | Stage::AwaitsOthers(why) => {
                 progress.show(&why);
                 sleep(POLL).await;
                 continue;

@@ -16,6 +16,10 @@ use crate::{
         write,
     },
     client::function::logs::{Line, Logs},
+    status::{
+        conditions::{BUILT, condition},
+        reason::Reason,
+    },
 };
 
 #[derive(clap::Args)]
@@ -46,11 +50,14 @@ pub async fn run(args: Args, cluster: &cluster::Flags) -> Result<ExitCode> {
     let is_terminal = stdout().is_terminal();
     let show = |line| write(&format(line, args.timestamps, is_terminal));
     let warn = |error: &anyhow::Error| terminal::warn(&format!("{error:#}"));
-    if args.follow {
+    let built =
+        condition(&function, BUILT).filter(|built| built["observedGeneration"] == function["metadata"]["generation"]);
+    let build_has_ended = built.is_some_and(|built| built["reason"] != Reason::Building.to_string());
+    if args.follow && !(args.build && build_has_ended) {
         return logs.follow(|line| show(line).unwrap_or(false), warn).await.map(|()| ExitCode::SUCCESS);
     }
     let Some((lines, gaps)) = logs.read_all().await? else {
-        terminal::warn(&format!("function/{} has no pod with a log; --follow waits for one", api.name));
+        terminal::warn(&format!("function/{} has no pod with a log", api.name));
         return Ok(ExitCode::SUCCESS);
     };
     lines.into_iter().try_for_each(|line| show(line).map(drop))?;

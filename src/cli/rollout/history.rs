@@ -2,12 +2,13 @@
 
 use anyhow::{Context, Result, ensure};
 use kube::Client;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::target::{KindAndName, Resource};
 use crate::{
     api::{
-        Kind,
+        Kind, Object,
         function::{FunctionStatus, Revision},
     },
     cli::{
@@ -17,8 +18,15 @@ use crate::{
         terminal::{plain, plain_json, table},
     },
     client::function::FunctionApi,
-    model::{fault::Faults, function::revision, input::decode::decode},
-    status::conditions::{BUILT, condition},
+    model::{
+        fault::Faults,
+        function::{
+            Function,
+            built::{Built, Needed},
+            revision,
+        },
+        input::decode::decode,
+    },
 };
 
 async fn read(client: &Client, target: &KindAndName) -> Result<(FunctionApi, Value, Vec<Revision>)> {
@@ -52,19 +60,22 @@ pub async fn undo(client: &Client, target: &KindAndName, number: Option<i64>, ed
             .find(|revision| revision.number == number)
             .with_context(|| format!("{target} has no revision {number}; see `tollgate rollout history {target}`"))?,
         None => {
-            ensure!(
-                function["status"]["observedGeneration"] == function["metadata"]["generation"],
-                "Tollgate has not seen the last edit of {target} yet; try again, or give --to-revision"
-            );
-            // A spec that is not built has no revision, so the one before it is the last.
-            let is_unbuilt = condition(&function, BUILT).is_some_and(|built| built["status"] != "True");
-            history
-                .iter()
-                .nth_back((!is_unbuilt).into())
-                .with_context(|| format!("{target} has no earlier revision"))?
+            // A spec that is refused or is not built has no revision, so the one before it is the last.
+            let built = built_of(&api.name, &function);
+            let current = revision::name(&api.name, &revision::spec_of(&function["spec"], built.as_ref()));
+            let earlier = history.iter().rfind(|revision| revision.name != current);
+            earlier.with_context(|| format!("{target} has no earlier revision"))?
         }
     };
     let spec = revision::restore(api.revision_spec(&wanted.name).await?, &function["spec"]);
     let done = if edit.apply(&api, &function, &spec).await? { "returns to" } else { "already has the spec of" };
     print(&format!("{target}: {done} revision {}, which runs {}\n", wanted.number, plain(&wanted.image)))
+}
+
+fn built_of(name: &str, function: &Value) -> Option<Built> {
+    let source = Function::check(name, &function["spec"], &mut Faults::default()).pod.source?;
+    match source.needed(&Object::deserialize(function).ok()?) {
+        Needed::Nothing(built) => Some(built),
+        Needed::Build(_) | Needed::UnknownCommit => None,
+    }
 }

@@ -85,6 +85,7 @@ impl<'a> Logs<'a> {
             };
             match self.read(run, false, shown.entry(run.place()).or_default(), add).await {
                 Err(error) if is_forbidden(&error) => return Err(explain(error)),
+                Err(error) if is_gone(&error) => {}
                 result => gaps.extend(result.err().map(|error| run.failure(error))),
             }
         }

@@ -2,14 +2,14 @@
 
 use serde_json::{Map, Value};
 
-use super::{BuildSource, is_commit};
+use super::{BuildSource, is_commit, revision};
 use crate::{
     api::{Object, function::FunctionStatus, keys},
     model::{fault::Faults, input::decode::decode, pod::image::Image},
 };
 
 /// The fields of the status that the annotation repeats.
-const RECORD: [&str; 4] = ["builtImage", "builtCommit", "builtSource", "builtFrom"];
+const RECORD: [&str; 5] = ["builtImage", "builtCommit", "builtSource", "builtFrom", "fetched"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Built {
@@ -27,13 +27,12 @@ pub enum Needed {
     UnknownCommit,
 }
 
-/// What the annotation `keys::BUILT` should hold. Only a Function without a record in its status keeps its own.
+/// What the annotation `keys::BUILT` should hold. Only a Function without an image in its status keeps its own.
 pub fn annotation(function: &Object) -> Option<String> {
-    if function.status["builtImage"].is_null() {
-        return function.metadata.annotation(keys::BUILT).map(String::from);
-    }
-    let fields = RECORD.iter().filter_map(|field| Some((field.to_string(), function.status.get(field)?.clone())));
-    Some(Value::Object(Map::from_iter(fields)).to_string())
+    let own = function.metadata.annotation(keys::BUILT).filter(|_| function.status["builtImage"].is_null());
+    let mut record: Map<String, Value> = own.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+    record.extend(RECORD.iter().filter_map(|field| Some((field.to_string(), function.status.get(field)?.clone()))));
+    (!record.is_empty()).then(|| Value::Object(record).to_string())
 }
 
 impl BuildSource {
@@ -42,26 +41,31 @@ impl BuildSource {
         let read = |status: &Value| decode::<FunctionStatus>("status", status, &mut Faults::default());
         let last = read(&annotation(function).and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_default());
         let wanted = self.fingerprints();
-        let from = if last.built_source == Some(self.fingerprint()) { Some(wanted.clone()) } else { last.built_from };
-        let from = from.unwrap_or_default();
+        let of_format_2 =
+            || (last.built_source == Some(self.fingerprint()) && self.request.is_empty()).then(|| wanted.clone());
+        let from = last.built_from.or_else(of_format_2).unwrap_or_default();
         let is_same_ref = from.commit == wanted.commit;
         let recorded = last.built_commit.filter(|commit| is_commit(commit));
         let named = is_commit(&self.reference).then(|| self.reference.to_ascii_lowercase());
+        let fetched = last.fetched.filter(|fetched| fetched.from == wanted.commit && is_commit(&fetched.commit));
         let commit = recorded.clone().filter(|_| is_same_ref).or(named);
 
+        let mut revisions = read(&function.status).revisions.unwrap_or_default();
+        revisions
+            .retain(|old| commit.is_some() && old.commit == commit && old.built_from.as_ref() == Some(&wanted.image));
+        // A commit can have been built twice, and an undo means the image of the revision that it returns to.
+        let own_name = revision::name(function.metadata.name().unwrap_or_default(), &function.spec);
+        let returned_to =
+            revisions.iter().find(|old| !is_same_ref && old.name == own_name).map(|old| old.image.clone());
         let is_same_commit = is_same_ref || (commit.is_some() && commit == recorded);
         let of_last = last.built_image.filter(|_| is_same_commit && from.image == wanted.image);
-        let revisions = read(&function.status).revisions.unwrap_or_default().into_iter().rev();
-        let earlier = revisions.filter(|revision| {
-            commit.is_some() && revision.commit == commit && revision.built_from.as_ref() == Some(&wanted.image)
-        });
-        let images = of_last.into_iter().chain(earlier.map(|revision| revision.image));
+        let images = returned_to.into_iter().chain(of_last).chain(revisions.into_iter().rev().map(|old| old.image));
         // The policy has judged `pushTo`, and whoever creates a Function can write its annotation.
         let is_pushed = |image: &Image| image.repository() == self.push_to.repository();
         match images.filter_map(|image| Image::try_from(image).ok()).find(is_pushed) {
             Some(image) => Needed::Nothing(Built { image, commit }),
             None if is_same_ref && commit.is_none() => Needed::UnknownCommit,
-            None => Needed::Build(commit),
+            None => Needed::Build(commit.or(fetched.map(|fetched| fetched.commit))),
         }
     }
 }
@@ -118,6 +122,16 @@ mod tests {
             );
         }
         assert_eq!(source(&format!("git: {{ref: {earlier}}}")).needed(&stored), built("1", Some(&earlier)));
+    }
+
+    #[test]
+    fn a_failed_build_is_tried_again_on_the_commit_that_it_fetched() {
+        let commit = "a".repeat(40);
+        let status = json!({"fetched": {"commit": commit, "from": source("").fingerprints().commit}});
+        let mut restored = Object::default();
+        restored.metadata.set_annotation(keys::BUILT, annotation(&Object { status, ..Object::default() }));
+        let needed = ["resources: {}", "buildRequest: again"].map(|change| source(change).needed(&restored));
+        assert_eq!(needed, [Needed::Build(Some(commit)), Needed::Build(None)]);
     }
 
     #[test]

@@ -67,13 +67,21 @@ impl BuildSource {
     }
 
     /// Changes with any field, so that an edit gives a failed build a new Job.
+    pub fn job_fingerprint(&self) -> String {
+        match &*self.request {
+            "" => self.fingerprint(),
+            request => names::hex_digest(self.fingerprint() + request),
+        }
+    }
+
+    /// For `status.builtSource`, by which format 2 tells that a source is built.
     pub fn fingerprint(&self) -> String {
-        let Self { reference, context_dir, push_to, secret, resources, request, .. } = self;
+        let Self { reference, context_dir, push_to, secret, resources, .. } = self;
         let parts =
             [&self.repository(), reference, context_dir, push_to.as_str(), secret.as_deref().unwrap_or_default()];
-        // Stored fingerprints of sources without the last two fields must stay the same.
+        // Stored fingerprints of sources without resources must stay the same.
         let resources = resources.as_ref().map(|resources| serde_json::json!(resources).to_string());
-        names::hex_digest(parts.join(" ") + &resources.unwrap_or_default() + request)
+        names::hex_digest(parts.join(" ") + &resources.unwrap_or_default())
     }
 
     pub fn fingerprints(&self) -> Fingerprints {

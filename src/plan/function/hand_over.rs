@@ -9,21 +9,16 @@ pub struct HandOver {
     pub leaves_keda: bool,
     /// Whether KEDA's objects for it exist.
     pub keda_remains: bool,
-    /// Whether it is left as it is until a build has succeeded.
-    pub awaits_build: bool,
 }
 
 impl HandOver {
     /// The count to hold until the new autoscaler acts, if one must be held.
     pub fn replicas_to_keep(&self, function: &Function) -> Option<i64> {
-        if let Some(fixed) = function.fixed_replicas().map(i64::from) {
-            return (self.awaits_build && self.replicas != fixed).then_some(fixed);
-        }
         let leaves_fixed_scale = function.scale.is_some() && self.was_fixed;
         // KEDA restores the count that it first saw, and can do so again after its objects are gone.
         let enters_keda = function.deployer == Deployer::Keda && !self.keda_remains;
         let needs_a_pod = (self.leaves_keda || enters_keda) && self.replicas == 0;
-        (leaves_fixed_scale || needs_a_pod)
+        (function.fixed_replicas().is_none() && (leaves_fixed_scale || needs_a_pod))
             .then(|| self.replicas.max(function.scale.map_or(0, |scale| scale.min.into())).max(1))
     }
 }

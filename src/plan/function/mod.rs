@@ -78,8 +78,8 @@ pub enum Build {
     /// The Function names an image.
     NotNeeded,
     NotStarted(render::build::Request),
-    /// It is running or has failed. This is the Built condition.
-    Unfinished(Finding),
+    /// It is running or has failed. These are the Built condition, and the commit if that has been fetched.
+    Unfinished(Finding, Option<String>),
     Done(Built),
 }
 
@@ -138,12 +138,11 @@ pub struct Children {
     pub build_account: Option<ServiceAccount>,
     /// Only for a build that has not started, as a Job cannot be changed.
     pub build_job: Option<Job>,
-    /// `None` until the current source is built. Whatever runs is left alone meanwhile, as the new settings may not
-    /// suit the old image.
+    /// `None` until the current source is built. The last revision runs meanwhile, as the new settings may not suit
+    /// its image.
     pub deployment: Option<Deployment>,
     /// What that Deployment runs, with its spec. It has no number or time yet.
     pub revision: Option<(Revision, Value)>,
-    /// Only beside a Deployment, as a schedule may call a path that the old image lacks.
     pub cron_jobs: Vec<CronJob>,
     pub disruption_budget: Option<PodDisruptionBudget>,
     pub services: Vec<Service>,
@@ -179,16 +178,6 @@ pub fn children(parent: &Parent<'_>, snapshot: &Snapshot) -> Option<Children> {
         children.deployment =
             Some(render::function::deployment(parent, function, image, &revision.name, epoch, is_exclusive, settings));
         children.revision = Some((revision, spec));
-        let cron_job = |schedule| {
-            Some(render::function::schedule::cron_job(
-                parent,
-                function,
-                schedule,
-                snapshot.own_image.as_deref()?,
-                settings,
-            ))
-        };
-        children.cron_jobs = function.schedules.iter().filter_map(cron_job).collect();
     }
     children.disruption_budget =
         function.scale.filter(|scale| scale.min > 1).map(|_| render::function::disruption_budget(parent));
@@ -202,6 +191,10 @@ pub fn children(parent: &Parent<'_>, snapshot: &Snapshot) -> Option<Children> {
     let admitted = admitted.map(|(route, host)| AdmittedRoute { host, namespace: &route.location.namespace });
     let is_keda = function.deployer == Deployer::Keda;
     let has_deployment = children.deployment.is_some() || live.has_deployment;
+    if let Some(image) = snapshot.own_image.as_deref().filter(|_| has_deployment) {
+        let cron_job = |schedule| render::function::schedule::cron_job(parent, function, schedule, image, settings);
+        children.cron_jobs = function.schedules.iter().map(cron_job).collect();
+    }
     let is_deployed = has_deployment && (!is_keda || live.has_scaled_object);
     children.services.push(render::function::service(parent, function, admitted, is_deployed));
 

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::{Build, Route, Snapshot};
 use crate::{
-    api::function::{FunctionStatus, Revision, ScheduleStatus},
+    api::function::{Fetched, FunctionStatus, Revision, ScheduleStatus},
     plan::{Report, Verdict},
     render::{self, Parent},
     status::{
@@ -127,13 +127,19 @@ pub fn status(
 
 /// Gives the Built condition. The last build stays on record until another succeeds.
 fn record_build(build: Build, snapshot: &Snapshot, status: &mut FunctionStatus) -> Option<Finding> {
+    let source = snapshot.function.pod.source.as_ref();
     let built = match build {
         Build::NotStarted(_) => return None,
-        Build::Unfinished(why) => return Some(why),
+        Build::Unfinished(why, commit) => {
+            let fetched =
+                commit.zip(source).map(|(commit, source)| Fetched { commit, from: source.fingerprints().commit });
+            status.fetched = fetched.or(status.fetched.take());
+            return Some(why);
+        }
         Build::NotNeeded => None,
         Build::Done(built) => Some(built),
     };
-    let source = snapshot.function.pod.source.as_ref();
+    status.fetched = None;
     status.built_source = source.map(|source| source.fingerprint());
     status.built_from = source.map(|source| source.fingerprints());
     status.built_image = built.as_ref().map(|built| built.image.as_str().into());

@@ -178,7 +178,7 @@ fn a_proxy_is_ready_with_one_ready_pod() {
 fn a_function_is_ready_once_it_is_built_and_rolled_out() {
     use function::{Applied, Build, Live, Route, Scaling, Snapshot};
     let pods = |wanted, current, ready| workload(wanted, current, ready, AtZeroReplicas::Idle);
-    let built = |finding| Some(Build::Unfinished(finding));
+    let built = |finding| Some(Build::Unfinished(finding, None));
     for (build, workload, scaling, expected) in [
         (None, pods(1, 1, 1), Scaling::None, "Ready:PodsReady"),
         (None, pods(1, 1, 0), Scaling::None, "!Ready:NoReadyPod"),

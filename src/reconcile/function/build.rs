@@ -2,12 +2,15 @@
 
 use super::{FunctionController, Pass};
 use crate::{
+    api::keys,
+    caches::pods::PodRecord,
     model::{
         function::{
             BuildSource, Function,
-            built::{Built, Needed},
+            built::{self, Built, Needed},
         },
         names::hex_digest,
+        pod::image::Image,
     },
     plan::{Verdict, function::Build},
     reconcile::{object::OwnObject, resolver::LOOKUP_INTERVAL, warnings::Subject},
@@ -29,11 +32,19 @@ impl FunctionController {
         let Some(source) = &function.pod.source else { return Build::NotNeeded };
         let commit = match source.needed(&object.decorated) {
             Needed::Nothing(built) => return Build::Done(built),
-            Needed::UnknownCommit => return Build::Unfinished(Finding::no(Reason::BuildFailed, UNKNOWN_COMMIT)),
+            Needed::UnknownCommit => return Build::Unfinished(Finding::no(Reason::BuildFailed, UNKNOWN_COMMIT), None),
             Needed::Build(commit) => commit,
         };
         match self.context.caches.jobs.owned(&object.owner, &job_key(object, source)) {
-            Some(job) => self.job_outcome(&object.key, &job, source).map_or_else(Build::Unfinished, Build::Done),
+            Some(job) => {
+                let owner = Owner { group: None, kind: POD_OWNER.into(), key: object.key.clone() };
+                let pod = self.context.caches.pod_of_job(&owner, &job);
+                let commit = pod.as_ref().and_then(|pod| pod.build.as_ref()?.commit.clone());
+                match self.job_outcome(&job, pod.as_deref(), source) {
+                    Ok(image) => Build::Done(Built { image, commit }),
+                    Err(why) => Build::Unfinished(why, commit),
+                }
+            }
             None => Build::NotStarted(Request {
                 commit,
                 tag: format!("build-{}-{}", object.generation, hex_digest(&object.uid)),
@@ -43,13 +54,23 @@ impl FunctionController {
 
     pub(super) async fn build(&self, pass: &mut Pass) -> Outcome {
         let function = pass.record.function.clone();
+        self.repeat_record(&mut pass.object, &function).await;
         let wanted_job = function.pod.source.as_ref().map(|source| job_key(&pass.object, source));
         self.context.caches.jobs.prune_unless(&pass.object.owner, |job| Some(job) == wanted_job.as_ref()).await?;
         pass.build = Some(match (&function.pod.source, pass.snapshot.build.clone()) {
-            (Some(source), Build::NotStarted(_)) => Build::Unfinished(self.start(pass, source).await?),
+            (Some(source), Build::NotStarted(_)) => Build::Unfinished(self.start(pass, source).await?, None),
             (_, build) => build,
         });
         Ok(Flow::Continue)
+    }
+
+    /// Copies the status' record into the annotation, before a later step can fail. The last step reports any error.
+    async fn repeat_record(&self, object: &mut OwnObject, function: &Function) {
+        let record = built::annotation(&object.decorated).filter(|_| function.pod.source.is_some());
+        if record.as_deref() != object.decorated.metadata.annotation(keys::BUILT) {
+            object.decorated.metadata.set_annotation(keys::BUILT, record);
+            let _ = object.write_metadata(&self.context.caches.functions).await;
+        }
     }
 
     /// Gives the Built condition.
@@ -89,10 +110,7 @@ impl FunctionController {
         Ok(Finding::no(Reason::Building, "its Job is starting"))
     }
 
-    fn job_outcome(&self, function: &Key, job: &Child, source: &BuildSource) -> Result<Built, Finding> {
-        let owner = Owner { group: None, kind: POD_OWNER.into(), key: function.clone() };
-        let pod = self.context.caches.pod_of_job(&owner, job);
-        let pod = pod.as_deref();
+    fn job_outcome(&self, job: &Child, pod: Option<&PodRecord>, source: &BuildSource) -> Result<Image, Finding> {
         let progress = pod.and_then(|pod| pod.build.as_deref());
         let name = &job.key.name;
         let message = pod.and_then(|pod| pod.termination_message.as_deref());
@@ -103,8 +121,7 @@ impl FunctionController {
             }
             State::Complete => {
                 let image = message.and_then(|digest| source.push_to.at_digest(digest.trim()));
-                let image = image.ok_or_else(|| failed("left no digest; delete it to build again"))?;
-                Ok(Built { image, commit: progress.and_then(|progress| progress.commit.clone()) })
+                image.ok_or_else(|| failed("left no digest; delete it to build again"))
             }
             state @ State::Failed { .. } => {
                 let log = message.unwrap_or_default();

@@ -20,13 +20,12 @@ use crate::{
     api::{
         Kind,
         function::{Deployer, FunctionStatus, Revision},
-        keys,
     },
     caches::{
         records::FunctionRecord,
         registry::{self, Reader},
     },
-    model::function::{Function, built, expose::Router},
+    model::function::{Function, expose::Router},
     plan::{
         Verdict,
         function::{self as plan, Applied, Build, Children, Snapshot},
@@ -64,6 +63,7 @@ impl Reconciler for FunctionController {
         ("unexpose", |this, pass| this.unexpose(pass).boxed()),
         ("caches", |_, pass| pass.object.check_caches().boxed()),
         ("build", |this, pass| this.build(pass).boxed()),
+        ("last-revision", |this, pass| this.keep_last_revision(pass).boxed()),
         ("deployment", |this, pass| this.deployment(pass).boxed()),
         ("revision", |this, pass| this.record_revision(pass).boxed()),
         ("service", |this, pass| this.services(pass).boxed()),
@@ -74,7 +74,7 @@ impl Reconciler for FunctionController {
         ("scaled-object", |this, pass| this.scaled_object(pass).boxed()),
         ("disruption-budget", |this, pass| this.disruption_budget(pass).boxed()),
         ("cron-jobs", |this, pass| this.cron_jobs(pass).boxed()),
-        (DECORATE, |this, pass| this.decorate(pass).boxed()),
+        (DECORATE, |this, pass| pass.object.write_metadata(&this.context.caches.functions).boxed()),
     ];
     type Pass = Pass;
 
@@ -197,12 +197,6 @@ impl FunctionController {
             .sync(&object.owner, &children.disruption_budget)
             .await
             .map(|()| Flow::Continue)
-    }
-
-    async fn decorate(&self, Pass { object, record, .. }: &mut Pass) -> Outcome {
-        let build_record = built::annotation(&object.decorated).filter(|_| record.function.pod.source.is_some());
-        object.decorated.metadata.set_annotation(keys::BUILT, build_record);
-        object.write_metadata(&self.context.caches.functions).await
     }
 
     /// If KEDA's CRD cannot be used, the status says so.

@@ -1,6 +1,6 @@
 //! Keeps the specs of a Function's last revisions, for `tollgate rollout undo`.
 //!
-//! Only a rollout changes them and no controller reads them, so they are not cached.
+//! They are read only while a build is unfinished, so they are not cached.
 
 use std::time::Duration;
 
@@ -17,9 +17,17 @@ use crate::{
         function::{FunctionStatus, Revision},
         keys,
     },
-    model::function::revision,
+    model::{
+        fault::Faults,
+        function::{Function, built::Built, revision},
+        input::limits::MAX_SPEC_BYTES,
+    },
+    plan::{
+        Verdict,
+        function::{self as plan, Build, Route, Snapshot},
+    },
     reconcile::object::OwnObject,
-    render,
+    render::{self, Parent},
     runtime::{
         child::Owner,
         controller::{Flow, Outcome},
@@ -27,12 +35,51 @@ use crate::{
         response::{list_page, requests},
         write::{ApiObject, Error, Retry},
     },
+    status::reason::Reason,
 };
 
 /// More than a Function ever has, so that a tenant's own objects cannot make the list long.
 const MAX_LISTED: u32 = 50;
 
 impl FunctionController {
+    /// While the source is not built, the wanted Deployment is that of the last revision, at the present scale.
+    pub(super) async fn keep_last_revision(&self, Pass { object, snapshot, children, .. }: &mut Pass) -> Outcome {
+        let awaits_build = children.as_mut().filter(|children| children.deployment.is_none());
+        let Some((children, last)) = awaits_build.zip(history(object).pop()) else { return Ok(Flow::Continue) };
+        let (resource, key) = (ApiResource::erase::<ControllerRevision>(&()), object.key.sibling(&last.name));
+        let read = |found: &RawObject<'_>| found.fields.map("data").get_within::<Value>("spec", MAX_SPEC_BYTES).ok()?;
+        let stored = ApiObject::new(&self.context.client, &resource, &key).get(read).await?.flatten();
+        let stored = stored.filter(|spec| revision::name(&object.key.name, spec) == last.name);
+        let Some((stored, image)) = stored.zip(last.image.try_into().ok()) else { return Ok(Flow::Continue) };
+
+        let spec = revision::restore(stored, &snapshot.spec);
+        let mut faults = Faults::default();
+        let function = Function::check(&object.key.name, &spec, &mut faults);
+        let violation = function.judge(&snapshot.settings.policy, &object.key.namespace);
+        let decoration = &object.decoration_with(&spec);
+        let earlier = Snapshot {
+            verdict: Verdict::of_faults(&faults).and(|| Verdict::of_violation(violation, Reason::Denied)),
+            epoch: self.context.current_epoch(function.pod.node_pool.as_deref()),
+            live: self.read_live(object, &function).ok_or(Retry::Outdated("the volume claims are loading"))?,
+            build: function
+                .pod
+                .source
+                .as_ref()
+                .map_or(Build::NotNeeded, |_| Build::Done(Built { image, commit: last.commit })),
+            function: function.into(),
+            spec,
+            settings: snapshot.settings.clone(),
+            route: Route::ClusterLocal,
+            wake: None,
+            is_woken: false,
+            own_image: None,
+        };
+        if let Some(earlier) = plan::children(&Parent { decoration, ..object.parent() }, &earlier) {
+            (children.deployment, children.revision) = (earlier.deployment, earlier.revision);
+        }
+        Ok(Flow::Continue)
+    }
+
     /// The Function works without its history, so a failure only asks for another pass.
     pub(super) async fn record_revision(&self, Pass { object, children, revisions, .. }: &mut Pass) -> Outcome {
         let Some((new, spec)) = children.as_ref().and_then(|children| children.revision.as_ref()) else {

@@ -78,7 +78,7 @@ impl FunctionController {
     /// Dropping `replicas` from the applied Deployment would reset it to 1 until the new autoscaler acts. A second
     /// field manager that shares the field prevents that. It also starts a Function that KEDA finds or leaves at zero.
     pub(super) async fn hand_over(&self, pass: &mut Pass) -> Result<(), write::Error> {
-        let Pass { object, record, is_scaled_by_keda, children: Some(children), .. } = pass else { return Ok(()) };
+        let Pass { object, record, is_scaled_by_keda, children: Some(_), .. } = pass else { return Ok(()) };
         let function = &record.function;
         let deployments = &self.context.caches.deployments.cache;
         let target = ApiObject::new(&self.context.client, &deployments.resource, &object.key);
@@ -94,9 +94,7 @@ impl FunctionController {
             replicas = target.get(|live| live.fields.map("spec").get("replicas")).await?.flatten();
         }
         let was_fixed = annotations[keys::FIXED_SCALE].is_string();
-        let awaits_build = children.deployment.is_none();
-        let hand_over =
-            replicas.map(|replicas| HandOver { replicas, was_fixed, leaves_keda, keda_remains, awaits_build });
+        let hand_over = replicas.map(|replicas| HandOver { replicas, was_fixed, leaves_keda, keda_remains });
         if let Some(replicas) = hand_over.and_then(|hand_over| hand_over.replicas_to_keep(function)) {
             let shared = json!({
                 "apiVersion": "apps/v1",

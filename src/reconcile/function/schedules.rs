@@ -8,7 +8,7 @@ use crate::{
     },
     model::function::{Function, schedule::Schedule},
     reconcile::object::OwnObject,
-    render::function::schedule::{OWNER, cron_job_name},
+    render::function::schedule::OWNER,
     runtime::{
         child::Owner,
         controller::{Flow, Outcome},
@@ -23,11 +23,7 @@ use crate::{
 impl FunctionController {
     pub(super) async fn cron_jobs(&self, Pass { object, snapshot, children, .. }: &mut Pass) -> Outcome {
         let Some(children) = children else { return Ok(Flow::Continue) };
-        let cron_jobs = &self.context.caches.cron_jobs;
         let schedules = &snapshot.function.schedules;
-        // A schedule that is removed stops at once, even while the others wait for a build.
-        let names = Vec::from_iter(schedules.iter().map(|schedule| cron_job_name(&object.key.name, &schedule.name)));
-        cron_jobs.prune_unless(&object.owner, |key| names.iter().any(|name| **name == *key.name)).await?;
         if !schedules.is_empty() && snapshot.own_image.is_none() {
             let cause = "its schedules need Tollgate's own image, and no pod of Tollgate is found".into();
             return Err(write::Error::Call {
@@ -37,10 +33,7 @@ impl FunctionController {
                 cause,
             });
         }
-        for cron_job in &children.cron_jobs {
-            cron_jobs.apply(&object.owner, cron_job).await?;
-        }
-        Ok(Flow::Continue)
+        self.context.caches.cron_jobs.sync(&object.owner, &children.cron_jobs).await.map(|()| Flow::Continue)
     }
 
     pub(super) fn read_schedules(&self, object: &OwnObject, function: &Function) -> Vec<ScheduleStatus> {
