@@ -26,7 +26,7 @@ use crate::{
     },
 };
 
-/// With the lookup, the delivery and the listener's drain, a name is withdrawn within 30 s.
+/// For a name whose answer someone may be waiting for.
 pub const LOOKUP_INTERVAL: Duration = Duration::from_secs(15);
 const TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -111,9 +111,9 @@ impl Resolver {
         self.search.candidates(namespace, host, provider(settings).dns())
     }
 
-    /// The time until the host's next lookup.
-    pub fn until_turn(&self, host: &str) -> Duration {
-        until_turn(host, self.started.elapsed())
+    /// The time until the host's next lookup, if it has one in each `interval`.
+    pub fn until_turn(&self, host: &str, interval: Duration) -> Duration {
+        until_turn(host, interval, self.started.elapsed())
     }
 
     /// A query that gets no reply, or that fails for a Service's name, ends the search. Otherwise an outage could
@@ -162,8 +162,8 @@ impl Resolver {
 }
 
 /// Each host has one second of the interval. That spreads the queries, and lets all namespaces share an answer.
-fn until_turn(host: &str, since_start: Duration) -> Duration {
-    let interval = LOOKUP_INTERVAL.as_secs();
+fn until_turn(host: &str, interval: Duration, since_start: Duration) -> Duration {
+    let interval = interval.as_secs();
     let second = since_start.as_secs();
     let since_turn = (second + digest(host) % interval) % interval;
     Duration::from_secs(second + interval - since_turn) - since_start
@@ -181,7 +181,7 @@ mod tests {
         #[test]
         fn a_host_is_due_within_the_interval_and_always_in_the_same_second(host in "[a-z.]{1,9}", times in [0..99_000u64, 0..99_000u64]) {
             let [first, second] = times.map(Duration::from_millis).map(|now| {
-                let wait = until_turn(&host, now);
+                let wait = until_turn(&host, LOOKUP_INTERVAL, now);
                 assert!(!wait.is_zero() && wait <= LOOKUP_INTERVAL);
                 (now + wait).as_millis() % LOOKUP_INTERVAL.as_millis()
             });

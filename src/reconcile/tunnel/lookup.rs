@@ -3,7 +3,11 @@
 //! A host is searched for only until it has resolved. From then on it means that name, so that a Service
 //! that someone creates later cannot take its place.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use futures::FutureExt;
 use parking_lot::Mutex;
@@ -11,7 +15,10 @@ use parking_lot::Mutex;
 use crate::{
     caches::records::TunnelRecord,
     model::destination::Resolution,
-    reconcile::{Context, resolver::LookupError},
+    reconcile::{
+        Context,
+        resolver::{LOOKUP_INTERVAL, LookupError},
+    },
     runtime::{
         Key,
         controller::{Failure, Flow, Outcome, Reconciler, Requeue, Step, Why},
@@ -21,6 +28,10 @@ use crate::{
 
 /// Envoy dials nothing until a host has resolved, so until then it is tried more often.
 const UNRESOLVED_INTERVAL: Duration = Duration::from_secs(3);
+/// A name is stable once it has had the same answer for this long.
+const STABLE_AFTER: Duration = Duration::from_secs(90);
+/// Envoy itself refuses a denied address, so a lookup of a stable name only keeps the status true.
+const STABLE_INTERVAL: Duration = Duration::from_secs(120);
 
 #[derive(Default)]
 pub struct Lookups {
@@ -34,6 +45,8 @@ struct Lookup {
     resolution: Option<Arc<Resolution>>,
     /// Why the last attempt failed.
     error: Option<LookupError>,
+    /// When the answer last changed, or a lookup last failed.
+    changed: Option<Instant>,
 }
 
 impl Lookups {
@@ -51,12 +64,20 @@ impl Lookups {
         Some(self.by_host.lock().get(host)?.resolution.as_ref()?.name.clone())
     }
 
+    fn interval(&self, host: &Key, now: Instant) -> Option<Duration> {
+        let changed = self.by_host.lock().get(host).filter(|lookup| lookup.resolution.is_some())?.changed?;
+        Some(if now - changed < STABLE_AFTER { LOOKUP_INTERVAL } else { STABLE_INTERVAL })
+    }
+
     /// Returns whether the policy has something new to check.
     fn record(&self, host: &Key, answer: Result<Resolution, LookupError>) -> bool {
         let mut lookups = self.by_host.lock();
         let is_first = !lookups.contains_key(host);
         let lookup = lookups.entry(host.clone()).or_default();
         let last_error = std::mem::replace(&mut lookup.error, answer.as_ref().err().cloned());
+        if !answer.as_ref().is_ok_and(|answer| lookup.resolution.as_deref() == Some(answer)) {
+            lookup.changed = Some(Instant::now());
+        }
         match answer {
             Ok(answer) if lookup.resolution.as_deref() != Some(&answer) => {
                 lookup.resolution = Some(answer.into());
@@ -113,9 +134,14 @@ impl Reconciler for LookupController {
     }
 
     async fn report(&self, host: Key, _: Option<&Failure>) -> Result<Option<Requeue>, write::Error> {
-        let Context { lookups, resolver, .. } = &*self.context;
-        let has_resolved = lookups.last_name(&host).is_some();
-        let after = if has_resolved { resolver.until_turn(&host.name) } else { UNRESOLVED_INTERVAL };
+        let Context { caches, lookups, resolver, .. } = &*self.context;
+        let is_withdrawn = caches.tunnels_to(&host).iter().any(|tunnel| tunnel.withdrawn.is_some());
+        let after = match lookups.interval(&host, Instant::now()) {
+            None => UNRESOLVED_INTERVAL,
+            // Such a Tunnel serves again only after a lookup.
+            Some(_) if is_withdrawn => resolver.until_turn(&host.name, LOOKUP_INTERVAL),
+            Some(interval) => resolver.until_turn(&host.name, interval),
+        };
         Ok(Some(Requeue { after, why: "the DNS answer may change" }))
     }
 }
@@ -143,6 +169,20 @@ mod tests {
 
     fn answer(name: &str, last_byte: u8) -> Result<Resolution, LookupError> {
         Ok(Resolution { name: name.into(), addresses: vec![[10, 0, 0, last_byte].into()] })
+    }
+
+    #[test]
+    fn a_name_is_looked_up_rarely_only_while_its_answer_stays() {
+        let (lookups, host) = (Lookups::default(), Key::new("dev", "a"));
+        lookups.record(&host, Err(LookupError::NotFound));
+        assert_eq!(lookups.interval(&host, Instant::now() + STABLE_AFTER), None);
+        lookups.record(&host, answer("a", 1));
+        for (next, expected) in [(answer("a", 1), 120), (answer("a", 2), 15), (Err(LookupError::TimedOut), 15)] {
+            let later = Instant::now() + STABLE_AFTER;
+            lookups.by_host.lock().values_mut().for_each(|lookup| lookup.changed = Some(later - 2 * STABLE_AFTER));
+            lookups.record(&host, next);
+            assert_eq!(lookups.interval(&host, later - STABLE_AFTER / 2), Some(Duration::from_secs(expected)));
+        }
     }
 
     #[test]
