@@ -78,7 +78,10 @@ struct Keys<'a> {
 
 impl<'a> Keys<'a> {
     fn get(&self, path: &str) -> Option<&'a Value> {
-        self.root.pointer(&format!("/{}", path.replace(['.', '['], "/").replace(']', "")))
+        path.split(['.', '[']).try_fold(self.root, |parent, step| match step.strip_suffix(']') {
+            Some(index) => parent.get(index.parse::<usize>().ok()?),
+            None => parent.get(step),
+        })
     }
 
     fn items(&self, list: &str) -> Vec<String> {
