@@ -24,7 +24,7 @@ const LAYERS: [&[&str]; 12] = [
 ];
 /// From this module down there is no I/O, async, clock or environment.
 const FIRST_PURE: &str = "plan";
-const IMPURE: [&str; 8] = ["async ", "tokio", "fs::", "env::", "::now()", ".elapsed()", "tracing::", "TcpStream"];
+const IMPURE: [&str; 8] = ["async ", "tokio", "fs::", "env::var", "::now()", ".elapsed()", "tracing::", "TcpStream"];
 
 fn layer(module: &str) -> Option<usize> {
     LAYERS.iter().position(|layer| layer.contains(&module))

@@ -1,7 +1,7 @@
 //! Sends one request to a Function's pod through a port-forward. The API server's own proxy would drop the header
 //! `Authorization`, and rewrite the answer.
 
-use std::time::Duration;
+use std::{future::pending, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use http_body_util::BodyExt;
@@ -63,17 +63,19 @@ impl FunctionApi {
     pub async fn keep_awake(&self, function: &Value) -> anyhow::Error {
         let function = self.checked(function);
         let may_be_idle = function.deployer == Deployer::Keda && function.scale.is_some_and(|scale| scale.min == 0);
-        while may_be_idle {
+        if !may_be_idle {
+            return pending().await;
+        }
+        loop {
             let request = json!({"metadata": {"annotations": {keys::WAKE: Timestamp::now().to_string()}}});
             if let Err(error) = self.patch(request).await {
                 match self.ready_pod().await {
-                    Ok(Some(_)) => break,
+                    Ok(Some(_)) => return pending().await,
                     _ => return explain(error).context(format!("cannot wake function/{}", self.name)),
                 }
             }
             sleep(WAKE_TIME / 3).await;
         }
-        std::future::pending().await
     }
 
     /// Tells `progress` why there is none yet.

@@ -94,7 +94,6 @@ fn variable(Env { name, value, value_from }: Env) -> EnvVar {
             resource: from.resource.unwrap_or_default(),
             divisor: Some(Quantity(from.divisor.map_or("1".into(), |divisor| resources::text(&divisor.0)))),
         }),
-        ..EnvVarSource::default()
     });
     EnvVar { name: name.unwrap_or_default(), value, value_from }
 }
