@@ -27,19 +27,15 @@ pub fn start_tollgate() {
     tollgate::rolled_out();
 }
 
-/// Waits until a leader, whose metrics these are, has passed over no Tunnel for longer than it waits to record an Event.
-pub fn until_idle(metric: impl Fn(&str) -> f64) {
+/// Waits until the leader has passed over no Tunnel for longer than it waits to record an Event.
+pub fn until_leader_is_idle() {
+    let leader = tollgate::leader();
     within(900, "rest", || {
-        let passes = || metric("tollgate_reconciles_total{controller=\"tunnel\"}");
+        let passes = || leader.metric("tollgate_reconciles_total{controller=\"tunnel\"}");
         let before = passes();
         sleep(Duration::from_millis(5500));
         ensure(passes() - before, |passes| *passes == 0.0)
     });
-}
-
-pub fn until_leader_is_idle() {
-    let leader = tollgate::leader();
-    until_idle(|series| leader.metric(series));
 }
 
 /// In MiB, of the largest of the cluster's processes with this name.

@@ -1,8 +1,13 @@
-//! Routes that do nothing, on Tollgate's own server.
+//! A webhook that does nothing, on Tollgate's own server.
 
 use std::sync::Arc;
 
-use axum::{Router, body::Bytes, http::header::CONTENT_TYPE, routing::post};
+use axum::{
+    Router,
+    body::Bytes,
+    http::{HeaderName, header::CONTENT_TYPE},
+    routing::post,
+};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 
 use crate::http::{Server, Shutdown};
@@ -19,31 +24,22 @@ struct Request {
     uid: String,
 }
 
-fn allow(uid: &str, more: &str) -> ([(axum::http::HeaderName, &'static str); 1], String) {
+async fn allow(review: Bytes) -> ([(HeaderName, &'static str); 1], String) {
+    let uid = serde_json::from_slice::<Review>(&review).unwrap().request.uid;
     let answer = format!(
-        r#"{{"apiVersion":"admission.k8s.io/v1","kind":"AdmissionReview","response":{{"uid":"{uid}","allowed":true{more}}}}}"#
+        r#"{{"apiVersion":"admission.k8s.io/v1","kind":"AdmissionReview","response":{{"uid":"{uid}","allowed":true}}}}"#
     );
     ([(CONTENT_TYPE, "application/json")], answer)
 }
 
-fn uid(review: &[u8]) -> String {
-    serde_json::from_slice::<Review>(review).unwrap().request.uid
-}
-
-/// `/nothing` reads the body and ignores it. `/allow` also finds the uid, as the API server requires.
-/// `/replay` adds the ready-made patch in the directory.
+/// Its one route finds the uid, as the API server requires, and allows the request.
 #[tokio::main]
 pub async fn serve(directory: &str) {
     let chain = vec![CertificateDer::from_pem_file(format!("{directory}/tls.crt")).unwrap()];
     let key = PrivateKeyDer::from_pem_file(format!("{directory}/tls.key")).unwrap();
     #[allow(deprecated)]
     let tls = rustls::ServerConfig::builder().with_no_client_auth().with_single_cert(chain, key).unwrap();
-    let patch = std::fs::read(format!("{directory}/patch")).unwrap();
-    let patch = format!(r#","patchType":"JSONPatch","patch":{}"#, serde_json::json!(k8s_openapi::ByteString(patch)));
-    let router = Router::new()
-        .route("/nothing", post(async |_: Bytes| allow("", "")))
-        .route("/allow", post(async |body: Bytes| allow(&uid(&body), "")))
-        .route("/replay", post(async move |body: Bytes| allow(&uid(&body), &patch)));
+    let router = Router::new().route("/allow", post(allow));
     let listener = tokio::net::TcpListener::bind(("0.0.0.0", PORT)).await.unwrap();
     let server =
         Server { router, tls: Some(Arc::new(tls).into()), shutdown: Shutdown::default(), uses_file_reserve: false };

@@ -20,7 +20,6 @@ const PATIENCE: Duration = Duration::from_secs(200);
 const PROXY: &str = "{template: {spec: {envoy: {image: 'docker.io/envoyproxy/envoy:distroless-v1.39.3', resources: {limits: {memory: 256Mi}, requests: {memory: 64Mi}}}}}}";
 
 struct Turn {
-    seconds_to_ready: f64,
     seconds_to_served: f64,
     memory: f64,
     first_bytes: Vec<f64>,
@@ -32,7 +31,7 @@ fn scale_ktunnels(replicas: usize) {
     kubectl("rollout status deployments --timeout 120s");
     eventually("its pods", || ensure(kubectl("get pods -o name").lines().count(), |count| *count == replicas));
     if replicas == 0 {
-        // Or the next turn would wait for it to expire.
+        // Or Tollgate would wait for it to expire.
         kubectl("delete leases --all");
     }
 }
@@ -52,6 +51,8 @@ fn install(directory: &str) -> String {
 
 /// `gap` is the time between the Tunnels that are timed to their first byte.
 fn turn(api: &Api, sandbox: Sandbox, program: &str, gap: Duration) -> Turn {
+    // It would rewrite its rules for each Service, and no traffic here goes through one.
+    let _paused = Paused::new("kube-proxy");
     let port = database("db");
     let path = tunnels(&sandbox.name);
     let tunnel = |index: usize| tunnel_json(&format!("p{}", index % PROXIES), &format!("t{index}"), NODE, port);
@@ -72,7 +73,6 @@ fn turn(api: &Api, sandbox: Sandbox, program: &str, gap: Duration) -> Turn {
         threads.spawn(|| api.create_all((0..TUNNELS).map(|index| (path.clone(), tunnel(index)))));
         api.watch_until(&path, "", TUNNELS, |tunnel| tunnel["status"]["ready"] == true)
     });
-    let seconds_to_ready = start.elapsed().as_secs_f64();
     assert!(ready.iter().all(|tunnel| is_served(tunnel, Duration::from_millis(100))));
     let seconds_to_served = start.elapsed().as_secs_f64();
     let memory = memory(program);
@@ -91,36 +91,27 @@ fn turn(api: &Api, sandbox: Sandbox, program: &str, gap: Duration) -> Turn {
         timed.into_iter().map(|thread| thread.join().unwrap()).collect()
     });
     remove(sandbox);
-    Turn { seconds_to_ready, seconds_to_served, memory, first_bytes }
+    Turn { seconds_to_served, memory, first_bytes }
 }
 
 pub fn measure(api: &Api, directory: &str) {
-    let others = Sandbox::new("other-config-maps");
-    scale::add_other_config_maps(api, &others);
     let installed = install(directory);
-    let [theirs, ours] = in_turns(2, |contender, _| {
-        let sandbox = Sandbox::new("compared");
-        if contender == 1 {
-            scale_ktunnels(0);
-            start_tollgate();
-            return turn(api, sandbox, "tollgate", Duration::from_secs(1));
-        }
-        stop_tollgate();
-        exempt(&sandbox);
-        run(&format!("kubectl label namespace {} pod-security.kubernetes.io/enforce-", sandbox.name)).ok();
-        scale_ktunnels(1);
-        // It waits for the kubelet's sync, so its Tunnels are spread over that period.
-        turn(api, sandbox, "manager", Duration::from_secs(7))
-    });
+    let sandbox = Sandbox::new("theirs");
+    stop_tollgate();
+    exempt(&sandbox);
+    run(&format!("kubectl label namespace {} pod-security.kubernetes.io/enforce-", sandbox.name)).ok();
+    scale_ktunnels(1);
+    // It waits for the kubelet's sync, so its Tunnels are spread over that period.
+    let theirs = turn(api, sandbox, "manager", Duration::from_secs(7));
+    scale_ktunnels(0);
+    start_tollgate();
+    let ours = turn(api, Sandbox::new("ours"), "tollgate", Duration::from_secs(1));
     let compare = |what: &str, unit, figures: fn(&Turn) -> Vec<f64>| {
-        let [ours, theirs] = [&ours, &theirs].map(|turns| Vec::from_iter(turns.iter().flat_map(figures)));
-        row_of(mean, &format!("{what}, beside ktunnels"), unit, &ours, &theirs, None);
+        row(&format!("{what}, beside ktunnels"), unit, &figures(&ours), &figures(&theirs), None);
     };
     compare("applied to first byte", "ms", |turn| turn.first_bytes.clone());
-    compare("1,000 Tunnels all Ready", "s", |turn| vec![turn.seconds_to_ready]);
     compare("1,000 Tunnels all served", "s", |turn| vec![turn.seconds_to_served]);
-    compare("a replica's memory with 1,000 Tunnels and 5,000 other ConfigMaps", "MiB", |turn| vec![turn.memory]);
+    compare("a replica's memory with 1,000 Tunnels", "MiB", |turn| vec![turn.memory]);
     pipe("kubectl delete -f -", &installed).ok();
-    remove(others);
     tollgate::restart_at_once();
 }

@@ -2,11 +2,10 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod api;
-mod bulk;
-mod check;
 mod cluster;
 mod create;
 mod delivery;
+mod distance;
 #[allow(dead_code)]
 #[path = "../src/http.rs"]
 mod http;
@@ -44,28 +43,28 @@ fn main() {
     let api = Api::new();
     support::tollgate::start_with(&settings());
     println!("{HEADING}");
-    let wanted = |name: &str| arguments.is_empty() || arguments.iter().any(|argument| argument == name);
+    let part = |name: &str, measure: &dyn Fn()| {
+        if arguments.is_empty() || arguments.iter().any(|argument| argument == name) {
+            eprintln!("{name} took {:.0} s", milliseconds(measure) / 1000.0);
+        }
+    };
     scale::idle_memory();
     // First, as ktunnels would take over every Tunnel that exists.
-    match std::env::var("NEIGHBOURS").ok().filter(|directory| !directory.is_empty()) {
-        Some(directory) if wanted("ktunnels") => ktunnels::measure(&api, &directory),
-        None if wanted("ktunnels") => {
-            assert!(arguments.is_empty(), "the part ktunnels needs NEIGHBOURS; see docs/performance.md");
-            eprintln!("ktunnels is not measured, as NEIGHBOURS is not set; see docs/performance.md");
-        }
-        _ => {}
-    }
-    wanted("rest").then(|| rest::measure(&api));
-    let thousand = scale::populate(&api, "policy-base", 10);
-    wanted("reviews").then(reviews::measure);
-    wanted("check").then(check::measure);
-    wanted("create").then(|| create::measure(&api));
-    wanted("delivery").then(|| delivery::measure(&api));
-    wanted("throughput").then(|| throughput::measure(&api));
-    wanted("sessions").then(|| sessions::measure(&api));
-    wanted("sign-in").then(sign_in::measure);
-    wanted("bulk").then(|| bulk::measure(&api));
-    wanted("scale").then(|| scale::ten_thousand(&api, &thousand));
+    part("ktunnels", &|| match std::env::var("NEIGHBOURS").ok().filter(|directory| !directory.is_empty()) {
+        Some(directory) => ktunnels::measure(&api, &directory),
+        None => eprintln!("ktunnels is not measured, as NEIGHBOURS is not set; see docs/performance.md"),
+    });
+    part("rest", &|| rest::measure(&api));
+    part("delivery", &|| delivery::measure(&api));
+    part("throughput", &|| throughput::measure(&api));
+    part("sessions", &|| sessions::measure(&api));
+    part("sign-in", &sign_in::measure);
+    part("create", &|| create::measure(&api));
+    // kube-proxy would spend both cores on the rules of so many Services.
+    let _paused = support::Paused::new("kube-proxy");
+    let _thousand = scale::populate(&api, "policy-base", 10);
+    part("reviews", &reviews::measure);
+    part("scale", &|| scale::ten_thousand(&api));
 }
 
 /// Samples each contender once a round, so that the machine's noise falls on all alike.

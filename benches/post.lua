@@ -1,11 +1,11 @@
--- Makes wrk post a file, and print its rate, its p99 in milliseconds and its failures.
+-- Makes wrk post a file, and print its rate and its failures.
 function init(arguments)
   wrk.method = "POST"
   wrk.headers["Content-Type"] = "application/json"
   wrk.body = io.open(arguments[1]):read("*a")
 end
 
-function done(summary, latency)
+function done(summary)
   local errors = summary.errors
-  print("result", summary.requests / summary.duration * 1e6, latency:percentile(99) / 1e3, errors.status + errors.read)
+  print("result", summary.requests / summary.duration * 1e6, errors.status + errors.read)
 end

@@ -9,7 +9,7 @@ use crate::{
     *,
 };
 
-const ROUNDS: usize = 30;
+const ROUNDS: usize = 11;
 
 pub fn measure(api: &Api) {
     let sandbox = Sandbox::new("policy-sessions").with_guarded_database("{}");
@@ -18,7 +18,7 @@ pub fn measure(api: &Api) {
     sandbox.all_ready(3);
 
     let forwards = ["guarded", "bare"].map(|name| sandbox.connect(name));
-    let [ours, bare] = in_turns(21, |contender, _| mebibytes_a_second(&forwards[contender].address));
+    let [ours, bare] = in_turns(31, |contender, _| mebibytes_a_second(&forwards[contender].address));
     row("`connect` throughput with a Session, beside without", "MiB/s", &ours, &bare, at_least(0.9));
 
     let port = database("db");

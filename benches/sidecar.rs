@@ -19,7 +19,7 @@ use crate::{
 /// A PROXY v2 header, with addresses of zero, that names the Session `s`.
 const HEADER: &[u8] = b"\r\n\r\n\0\r\nQUIT\n\x21\x11\0\x10\0\0\0\0\0\0\0\0\0\0\0\0\xe0\0\x01s";
 const STARTUP: &[u8] = b"\0\0\0\x20\0\x03\0\0user\0app\0database\0shop\0\0";
-const TURN: Duration = Duration::from_secs(1);
+const TURN: Duration = Duration::from_millis(400);
 
 struct Client(BufReader<UnixStream>);
 
@@ -96,7 +96,7 @@ pub fn measure(database: &Database) {
         (SocketAddr::from_pathname(directory.join(".s.PGSQL.6432")).unwrap(), &[]),
     ];
     let mut clients = addresses.map(|(address, header)| [(); 4].map(|()| Client::start(&address, header)));
-    let [ours, theirs] = in_turns(15, |contender, _| {
+    let [ours, theirs] = in_turns(31, |contender, _| {
         std::thread::scope(|scope| {
             let threads = clients[contender].each_mut().map(|client| scope.spawn(|| client.queries_a_second()));
             threads.into_iter().map(|thread| thread.join().unwrap()).sum()

@@ -5,42 +5,51 @@ use crate::{
     *,
 };
 
+/// Runs a line of PostgreSQL's programs, and gives its output.
+pub fn client(address: &str, uses_tls: bool, line: &str) -> String {
+    let (host, port) = address.split_once(':').unwrap();
+    let variables = [
+        ("PGHOST", host),
+        ("PGPORT", port),
+        ("PGUSER", "app"),
+        ("PGPASSWORD", PASSWORD),
+        ("PGDATABASE", "shop"),
+        ("PGSSLMODE", if uses_tls { "require" } else { "disable" }),
+    ];
+    let output = command("bash -o pipefail -c").arg(line).envs(variables).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    String::from_utf8(output.stdout).unwrap()
+}
+
+/// The number after `label`.
+pub fn figure(output: String, label: &str) -> f64 {
+    output.split_once(label).unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
+}
+
+/// `line` prints the bytes.
+pub fn mebibytes_a_second(address: &str, uses_tls: bool, line: &str) -> f64 {
+    let mut bytes = 0.0;
+    let time = milliseconds(|| bytes = figure(client(address, uses_tls, &format!("{line} | wc -c")), ""));
+    bytes / f64::from(1 << 20) / time * 1000.0
+}
+
 pub fn measure() {
     let database = Database::start("bench.allowed.test");
     let sandbox = Sandbox::new("policy-sign-in");
     let secrets = String::from_iter(["app", "keeper"].map(|login| database.secret(login, login, json!({}))));
     let tunnels = database.tunnel("db", "login: app")
         + &guarded("plain", &database.host, database.port)
+        + &tunnel("open", &database.host, database.port)
         + &database.tunnel("roles", "login: keeper, memberOf: [writers]");
     sandbox.apply(&(secrets + &proxy_with_logins(1, &["app", "keeper"]) + &tunnels));
     let forwards = ["db", "plain", "roles"].map(|name| sandbox.connect(name));
-    let client = |contender: usize, line: &str| {
-        let (_, port) = forwards[contender].address.split_once(':').unwrap();
-        let mode = if contender == 1 { "require" } else { "disable" };
-        let variables = [
-            ("PGHOST", "127.0.0.1"),
-            ("PGPORT", port),
-            ("PGUSER", "app"),
-            ("PGPASSWORD", PASSWORD),
-            ("PGDATABASE", "shop"),
-            ("PGSSLMODE", mode),
-        ];
-        let output = command("bash -o pipefail -c").arg(line).envs(variables).output().unwrap();
-        assert!(output.status.success(), "{output:?}");
-        String::from_utf8(output.stdout).unwrap()
-    };
-    let figure = |output: String, label: &str| -> f64 {
-        output.split_once(label).unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
-    };
+    let client = |contender: usize, line: &str| client(&forwards[contender].address, contender == 1, line);
     client(1, "pgbench -i -s 10 -I dtGvp && psql -c 'GRANT SELECT ON ALL TABLES IN SCHEMA public TO writers'");
 
-    let [ours, plain] = in_turns(15, |contender, _| figure(client(contender, "pgbench -n -S -c 4 -T 2"), "tps = "));
+    let [ours, plain] = in_turns(15, |contender, _| figure(client(contender, "pgbench -n -S -c 4 -T 1"), "tps = "));
     row("`pgbench -S` with sign-in, beside a Session without", "/s", &ours, &plain, at_least(0.9));
-    let [ours, plain] = in_turns(15, |contender, _| {
-        let mut bytes = 0.0;
-        let time =
-            milliseconds(|| bytes = figure(client(contender, "psql -c 'COPY pgbench_accounts TO STDOUT' | wc -c"), ""));
-        bytes / f64::from(1 << 20) / time * 1000.0
+    let [ours, plain] = in_turns(11, |contender, _| {
+        mebibytes_a_second(&forwards[contender].address, contender == 1, "psql -c 'COPY pgbench_accounts TO STDOUT'")
     });
     row("`COPY` with sign-in, beside a Session without", "MiB/s", &ours, &plain, at_least(0.9));
     let [ours, plain, roles] =
@@ -49,4 +58,5 @@ pub fn measure() {
     row("a connection with sign-in, beside one without plus 10 ms", "ms", &ours, &limit, at_most(1.0));
     row("the same with a role for each person", "ms", &roles, &limit, at_most(1.0));
     sidecar::measure(&database);
+    distance::measure(&sandbox, &database);
 }

@@ -14,25 +14,31 @@ pub fn at_most(ratio: f64) -> Target {
     Some(0.0..=ratio)
 }
 
-/// Compares the medians of two contenders' turns. A limit is a baseline of one sample, with a target of at most 1.
+/// Compares two contenders turn by turn. A limit is a baseline of one sample, with a target of at most 1.
 pub fn row(what: &str, unit: &str, ours: &[f64], baseline: &[f64], target: Target) {
-    row_of(median, what, unit, ours, baseline, target);
-}
-
-/// The spread is the middle half of the turns' own ratios, which for three turns or fewer is all of them.
-pub fn row_of(summary: fn(&[f64]) -> f64, what: &str, unit: &str, ours: &[f64], baseline: &[f64], target: Target) {
-    let turns = Vec::from_iter(ours.iter().zip(baseline.iter().cycle()).map(|(ours, baseline)| ours / baseline));
-    let [low, high] = [0.25, 0.75].map(|share| rounded(quantile(&turns, share)));
-    let spread = if turns.len() > 1 { format!("{low} to {high}") } else { "one reading".into() };
-    let [ours, baseline] = [ours, baseline].map(summary);
-    let ratio = ours / baseline;
+    let mut turns = Vec::from_iter(ours.iter().zip(baseline.iter().cycle()).map(|(ours, baseline)| ours / baseline));
+    turns.sort_by(f64::total_cmp);
+    let [low, high] = spread(&turns);
+    let spread = if turns.len() > 1 { format!("{} to {}", rounded(low), rounded(high)) } else { "one reading".into() };
     let (bound, verdict) = target.map_or((String::new(), ""), |target| {
         let bound =
             if target.end().is_finite() { format!("≤ {}", target.end()) } else { format!("≥ {}", target.start()) };
-        (bound, if target.contains(&ratio) { "met" } else { "**missed**" })
+        let verdict = match [low, high].map(|ratio| target.contains(&ratio)) {
+            [true, true] => "met",
+            [false, false] => "**missed**",
+            _ => "undecided",
+        };
+        (bound, verdict)
     });
-    let [ours, baseline, ratio] = [ours, baseline, ratio].map(rounded);
+    let [ours, baseline, ratio] = [ours, baseline, &turns].map(median).map(rounded);
     println!("| {what} | {ours} {unit} | {baseline} {unit} | {ratio} | {spread} | {bound} | {verdict} |");
+}
+
+/// The median's confidence interval of about 95%, from ranks alone. It narrows with more turns.
+fn spread(sorted: &[f64]) -> [f64; 2] {
+    let count = sorted.len() as f64;
+    let outside = (count / 2.0 - 0.98 * count.sqrt() - 0.5).max(0.0) as usize;
+    [sorted[outside], sorted[sorted.len() - 1 - outside]]
 }
 
 fn rounded(value: f64) -> String {
@@ -45,16 +51,8 @@ fn rounded(value: f64) -> String {
     format!("{value:.decimals$}")
 }
 
-pub fn quantile(samples: &[f64], share: f64) -> f64 {
+fn median(samples: &[f64]) -> f64 {
     let mut sorted = samples.to_vec();
     sorted.sort_by(f64::total_cmp);
-    sorted[((sorted.len() as f64 * share).ceil() as usize).max(1) - 1]
-}
-
-pub fn median(samples: &[f64]) -> f64 {
-    quantile(samples, 0.5)
-}
-
-pub fn mean(samples: &[f64]) -> f64 {
-    samples.iter().sum::<f64>() / samples.len() as f64
+    sorted[(sorted.len() - 1) / 2].midpoint(sorted[sorted.len() / 2])
 }

@@ -12,7 +12,7 @@ use crate::{
     *,
 };
 
-const DOWNLOAD: Duration = Duration::from_secs(1);
+const DOWNLOAD: Duration = Duration::from_millis(400);
 
 /// A server that sends for a fixed time, and then closes cleanly.
 pub fn source() -> u16 {
@@ -64,8 +64,8 @@ pub fn measure(api: &Api) {
         format!("{}:10000", text(&sandbox.get("pod/by-hand")["status"]["podIP"])),
     ];
     eventually("Envoy", || TcpStream::connect(&addresses[1]));
-    let [ours, theirs] = in_turns(15, |contender, _| mebibytes_a_second(&addresses[contender]));
-    row("throughput, beside hand-configured Envoy", "MiB/s", &ours, &theirs, at_least(0.95));
+    let [ours, theirs] = in_turns(51, |contender, _| mebibytes_a_second(&addresses[contender]));
+    row("Envoy's throughput, beside hand-configured Envoy", "MiB/s", &ours, &theirs, at_least(0.97));
 
     let forwards = [sandbox.connect("source"), sandbox.forward("source")];
     let [ours, theirs] = in_turns(21, |contender, _| mebibytes_a_second(&forwards[contender].address));
@@ -90,7 +90,7 @@ fn first_byte(sandbox: &Sandbox) {
             Forward::start(&format!("{TOLLGATE} connect db:0 {flags}")),
             Forward::start(&format!("kubectl port-forward --address 127.0.0.1 svc/db :proxy {flags}")),
         ];
-        let [ours, theirs] = in_turns(50, |contender, _| milliseconds(|| drop(forwards[contender].connect())));
+        let [ours, theirs] = in_turns(31, |contender, _| milliseconds(|| drop(forwards[contender].connect())));
         row(what, "ms", &ours, &theirs, target);
     }
 }
