@@ -8,18 +8,6 @@ use super::{
 };
 use crate::model::{fault::Faults, function::Function};
 
-/// With one of these reasons, waiting does not help.
-const FAILURES: [Reason; 8] = [
-    Reason::Invalid,
-    Reason::Denied,
-    Reason::ResolvesToDenied,
-    Reason::Conflict,
-    Reason::BuildFailed,
-    Reason::NodePoolNotFound,
-    Reason::RouteRefused,
-    Reason::CrdMissing,
-];
-
 /// Each has the condition's message.
 #[derive(Debug, PartialEq)]
 pub enum Stage {
@@ -45,7 +33,7 @@ pub fn stage(function: &Value) -> Stage {
     let is_stopped = || Function::check("", &function["spec"], &mut Faults::default()).is_stopped();
     if ready["status"] == "True" || (is_about_pods && is_stopped()) {
         Stage::Ready
-    } else if has(READY, &FAILURES) {
+    } else if has(READY, &Reason::NOT_DEPLOYED) || has(READY, &[Reason::RouteRefused, Reason::CrdMissing]) {
         Stage::Failed(message)
     } else if is_about_pods && has(PROGRESSING, &[Reason::ProgressDeadlineExceeded]) {
         Stage::DeadlineExceeded(message)

@@ -138,6 +138,18 @@ pub enum Reason {
     StepFailed,
 }
 
+impl Reason {
+    /// With one of these, the spec does not reach the Deployment, however long one waits.
+    pub const NOT_DEPLOYED: [Self; 6] = [
+        Self::Invalid,
+        Self::Denied,
+        Self::ResolvesToDenied,
+        Self::Conflict,
+        Self::BuildFailed,
+        Self::NodePoolNotFound,
+    ];
+}
+
 impl std::fmt::Display for Reason {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         std::fmt::Debug::fmt(self, f)

@@ -135,17 +135,9 @@ impl KindAndName {
         };
         let is = |reasons: &[Reason]| reasons.iter().any(|reason| ready["reason"] == reason.to_string());
         let is_about_route = exposed.is_some_and(|exposed| exposed["message"] == ready["message"]);
-        let never = [
-            Reason::Invalid,
-            Reason::Denied,
-            Reason::ResolvesToDenied,
-            Reason::Conflict,
-            Reason::BuildFailed,
-            Reason::NodePoolNotFound,
-        ];
         // A NodePool that was applied with the object has no epoch for a moment.
         let awaits_pool = is(&[Reason::NodePoolNotFound]) && pool_exists(client, &owner).await;
-        if is(&never) && !is_about_route && !awaits_pool {
+        if is(&Reason::NOT_DEPLOYED) && !is_about_route && !awaits_pool {
             bail!(Refused(format!(
                 "{self} is not being rolled out: {}",
                 ready["message"].as_str().unwrap_or_default()
