@@ -91,7 +91,7 @@ pub fn measure(api: &Api) {
         let added = FIRST_PORT + round as u16;
         // The kubelet syncs a pod at most once a second, and its volume loops tick every 100 ms.
         // Each pod gets its rest, and each round starts at another phase.
-        sleep(Duration::from_millis(850 + (round as u64 * 37) % 100));
+        sleep(Duration::from_millis(1500 + (round as u64 * 37) % 100));
         if contender == 1 {
             return milliseconds(|| {
                 floor.add(FIRST_PORT..=added);

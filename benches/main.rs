@@ -67,11 +67,14 @@ fn main() {
     part("scale", &|| scale::ten_thousand(&api));
 }
 
-/// Samples each contender once a round, so that the machine's noise falls on all alike.
+/// Samples each contender once a round, so that the machine's noise falls on all alike. Every other round is reversed.
 fn in_turns<T, const N: usize>(rounds: usize, mut sample: impl FnMut(usize, usize) -> T) -> [Vec<T>; N] {
     let mut samples = std::array::from_fn(|_| Vec::new());
     for round in 0..rounds {
-        samples.iter_mut().enumerate().for_each(|(contender, samples)| samples.push(sample(contender, round)));
+        for place in 0..N {
+            let contender = if round % 2 == 0 { place } else { N - 1 - place };
+            samples[contender].push(sample(contender, round));
+        }
     }
     samples
 }

@@ -12,8 +12,8 @@ use crate::{
     *,
 };
 
-/// Four of these span one round of lookups.
-const WINDOW: Duration = Duration::from_secs(30);
+/// One whole round of lookups, as they need not be spread evenly.
+const WINDOW: Duration = Duration::from_secs(120);
 /// By then the leader has found every answer stable.
 const SETTLING: Duration = Duration::from_secs(105);
 
@@ -31,15 +31,12 @@ pub fn measure(api: &Api) {
     assert!(stored.iter().all(|tunnel| condition(tunnel, "Ready")["reason"] == "Loaded"));
 
     sleep(SETTLING.saturating_sub(created.elapsed()));
-    let window = |_| {
-        let before = cpu_milliseconds("tollgate");
-        sleep(WINDOW);
-        (cpu_milliseconds("tollgate") - before) / WINDOW.as_secs_f64()
-    };
     let queries = Firewall::on_dns_from(&text(&sandbox.pods()[0]["status"]["podIP"]), "");
-    let cpu = Vec::from_iter((0..4).map(window));
-    let rate = queries.packets() as f64 / (4 * WINDOW).as_secs_f64();
-    row("the leader's CPU at rest with 2,000 names, beside the limit", "mCPU", &cpu, &[10.0], at_most(1.0));
+    let before = cpu_milliseconds("tollgate");
+    sleep(WINDOW);
+    let cpu = (cpu_milliseconds("tollgate") - before) / WINDOW.as_secs_f64();
+    let rate = queries.packets() as f64 / WINDOW.as_secs_f64();
+    row("the leader's CPU at rest with 2,000 names, beside the limit", "mCPU", &[cpu], &[10.0], at_most(1.0));
     row("DNS queries from an idle Proxy of 1,000 names, beside the limit", "/s", &[rate], &[100.0], at_most(1.0));
     remove(sandbox);
     drop(paused);

@@ -67,7 +67,8 @@ fn join_over(
     let server = &server;
     std::thread::scope(|scope| {
         for (mut from, mut to) in [(client, server), (server, client)] {
-            let (sender, chunks) = mpsc::sync_channel::<(Instant, Vec<u8>)>(64);
+            // Enough to be under way at once that the delay does not limit the rate.
+            let (sender, chunks) = mpsc::sync_channel::<(Instant, Vec<u8>)>(1024);
             scope.spawn(move || {
                 let mut buffer = vec![0; 64 << 10];
                 while let Ok(length @ 1..) = from.read(&mut buffer)
