@@ -14,6 +14,7 @@ mod nodes;
 mod notices;
 mod open_files;
 mod optional_apis;
+mod production;
 mod rights;
 mod sessions;
 mod settings;

@@ -49,15 +49,20 @@ pub fn https(
     let address = serve_at(host, move |client| {
         let url = format!("https://{}", client.local_addr()?);
         let mut tls = rustls::StreamOwned::new(rustls::ServerConnection::new(config.clone()).unwrap(), client);
-        let head = read_head(&mut tls)?;
-        let length = header(&head, "content-length").and_then(|length| length.parse().ok());
-        let mut body = vec![0; length.unwrap_or(0)];
-        tls.read_exact(&mut body)?;
-        tls.write_all(answer(&url, &(head + &String::from_utf8_lossy(&body)))?.as_bytes())?;
+        let request = read_request(&mut tls)?;
+        tls.write_all(answer(&url, &request)?.as_bytes())?;
         tls.conn.send_close_notify();
         tls.flush()
     });
     (format!("https://{address}"), certificate.pem())
+}
+
+pub fn read_request(stream: &mut impl Read) -> io::Result<String> {
+    let head = read_head(stream)?;
+    let length = header(&head, "content-length").and_then(|length| length.parse().ok());
+    let mut body = vec![0; length.unwrap_or(0)];
+    stream.read_exact(&mut body)?;
+    Ok(head + &String::from_utf8_lossy(&body))
 }
 
 pub fn header<'a>(request: &'a str, name: &str) -> Option<&'a str> {
