@@ -103,10 +103,8 @@ fn read_yaml(text: &str) -> Result<Vec<Document>, Error> {
         },
         alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: MAX_EXPANSION },
     };
-    let nodes: Vec<Spanned<Node>> = serde_saphyr::from_multiple_with_options(text, options).map_err(|error| Error {
-        line: error.location().map_or(1, |location| location.line()),
-        message: explain(&error),
-    })?;
+    let nodes: Vec<Spanned<Node>> =
+        serde_saphyr::from_multiple_with_options(text, options).map_err(|error| explain(&error, text))?;
     let documents = nodes.into_iter().map(|node| {
         let mut lines = HashMap::from([(digest(""), node.referenced.line())]);
         Document { value: node.value.into_value("", &mut lines), lines }
@@ -114,12 +112,19 @@ fn read_yaml(text: &str) -> Result<Vec<Document>, Error> {
     Ok(documents.filter(|document| !document.value.is_null()).collect())
 }
 
-fn explain(error: &serde_saphyr::Error) -> String {
+fn explain(error: &serde_saphyr::Error, text: &str) -> Error {
+    let line = error.location().map_or(1, |location| location.line());
+    // Text from a web page has these. One after a key makes the next line fail.
+    let mut nearby = (1..=line).zip(text.lines()).skip(line.saturating_sub(2) as usize);
+    if let Some((line, _)) = nearby.find(|(_, text)| text.contains(":\u{a0}") || text.starts_with('\u{a0}')) {
+        return Error { line, message: "has a non-breaking space (U+00A0); replace it with a plain space".into() };
+    }
     let message = crate::model::fault::clip(&error.render_with_formatter(&serde_saphyr::UserMessageFormatter), 200);
-    match message.contains("reference to unknown value") || message.contains("anchor or alias") {
+    let message = match message.contains("reference to unknown value") || message.contains("anchor or alias") {
         true => "a value that starts with * is read as an alias; put it in quotes, as in \"*.example.com\"".into(),
         false => message,
-    }
+    };
+    Error { line, message }
 }
 
 pub fn text(bytes: &[u8]) -> Result<Cow<'_, str>, Error> {
@@ -263,6 +268,14 @@ mod tests {
         assert_eq!(found, [(json!(1), 1), (json!(2), 1), (json!(3), 4)]);
         let error = read(b"{}\n{}\n{\"a\": 1, \"a\": 2}").err().unwrap();
         assert!(error.line == 3 && error.message.contains("line 3"), "{error}");
+    }
+
+    #[test]
+    fn a_non_breaking_space_is_named_with_its_line() {
+        for (text, line) in [("a:\u{a0}1\nb: 2\n", 1), ("a:\n  b: 1\n\u{a0} c: 2\n  d: 3\n", 3)] {
+            let error = read(text.as_bytes()).err().unwrap();
+            assert!(error.line == line && error.message.contains("non-breaking space"), "{error}");
+        }
     }
 
     #[test]
