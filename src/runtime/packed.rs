@@ -5,19 +5,22 @@ use serde::{Serialize, de::DeserializeOwned};
 /// What the most numerous objects, Tunnels and their Services, have in common. It affects size only.
 const DICTIONARY: &[u8] = br#"
 {"metadata":{"annotations":{"tollgate.dev/applied":"
-"},"creationTimestamp":"
-","labels":{"app.kubernetes.io/component":"tunnel","app.kubernetes.io/managed-by":"tollgate","app.kubernetes.io/name":"
+"},"creationTimestamp":"20
+Z","labels":{"app.kubernetes.io/component":"tunnel","app.kubernetes.io/managed-by":"tollgate","app.kubernetes.io/name":"
 ","tollgate.dev/owner-kind":"Tunnel","tollgate.dev/owner-name":"","tollgate.dev/proxy":"default"},"name":"","namespace":"
 ","ownerReferences":[{"apiVersion":"ktunnels.int128.github.io/v1","kind":"Tunnel","name":"
 ","controller":true,"blockOwnerDeletion":true}],"resourceVersion":"","uid":"
 "},"apiVersion":"v1","kind":"Service","spec":{"ports":[{"name":"proxy","protocol":"TCP","port":,"targetPort":
-}],"selector":{"ktunnels.int128.github.io/proxy":""},"clusterIP":"","clusterIPs":["
+}],"selector":{"ktunnels.int128.github.io/proxy":"default"},"clusterIP":"10.","clusterIPs":["10.
 "],"type":"ClusterIP","sessionAffinity":"None","ipFamilies":["IPv4"],"ipFamilyPolicy":"SingleStack","internalTrafficPolicy":"Cluster"},"status":{"loadBalancer":{}}}
+{"metadata":{"name":"
 "},"annotations":{"tollgate.dev/created-by":"
 ","tollgate.dev/decorated":"{\"labels\":{\"app.kubernetes.io/component\":\"tunnel\",\"app.kubernetes.io/managed-by\":\"tollgate\",\"app.kubernetes.io/name\":\"
-\",\"tollgate.dev/proxy\":\"\"}}","tollgate.dev/transit-port":""}},"spec":{"host":"
-"}},"status":{"conditions":[{"lastTransitionTime":"Z","message":"
-","observedGeneration":1,"reason":"","status":"True","type":"Ready"}],"observedGeneration":1,"proxy":"","ready":true,"transitPort":
+\",\"tollgate.dev/proxy\":\"default\"}}","tollgate.dev/transit-port":""}},"spec":{"host":"
+","port":5432,"proxy":{"name":"default"}},"status":{"conditions":[{"lastTransitionTime":"20
+Z","message":"Proxy default serves port 
+","observedGeneration":1,"reason":"Loaded","status":"True","type":"Ready"}],"observedGeneration":1,"proxy":"default","ready":true,"resolvedHost":"
+.","transitPort":
 "#;
 
 /// Compressed JSON text: about a third of the text, and a thirtieth of the parsed tree.
