@@ -13,21 +13,22 @@ const LINK: Link = Link { round_trip: Duration::from_millis(40), idle_limit: Non
 /// A bastion beside the database, and `ssh -L` to it. Gives the local address.
 fn ssh_forward(database: &Database) -> (String, [Background; 2]) {
     let free_port = || TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-    let (directory, server_port, local_port) = (database.directory.path().display(), free_port(), free_port());
-    // As root, the server would need an account of its own.
-    let as_nobody =
-        format!("setpriv --reuid nobody --regid nogroup --clear-groups env -C {directory} HOME={directory}");
-    run(&format!("{as_nobody} ssh-keygen -q -t ed25519 -N '' -f ssh")).ok();
+    let home = tempfile::tempdir().unwrap();
+    let (directory, server_port, local_port) = (home.path().display(), free_port(), free_port());
+    // As root, the server would need an account of its own, and systemd reports `nobody` as locked.
+    let as_daemon = format!("setpriv --reuid daemon --regid daemon --clear-groups env -C {directory} HOME={directory}");
+    run(&format!("chown daemon {directory}")).ok();
+    run(&format!("{as_daemon} ssh-keygen -q -t ed25519 -N '' -f ssh")).ok();
     let server = Background::start(&format!(
-        "{as_nobody} {} -D -f /dev/null -h {directory}/ssh -p {server_port} -o ListenAddress=127.0.0.1 -o PidFile=none \
+        "{as_daemon} {} -D -f /dev/null -h {directory}/ssh -p {server_port} -o ListenAddress=127.0.0.1 -o PidFile=none \
          -o AuthorizedKeysFile={directory}/ssh.pub -o StrictModes=no",
         run("which sshd").ok()
     ));
     eventually("sshd", || tcp("127.0.0.1", server_port));
     let relay = Relay::to(&format!("127.0.0.1:{server_port}"), LINK).address;
     let forward = Background::start(&format!(
-        "{as_nobody} ssh -q -N -F /dev/null -i ssh -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null \
-         -L 127.0.0.1:{local_port}:{NODE}:{} ssh://nobody@{relay}",
+        "{as_daemon} ssh -N -o LogLevel=ERROR -o BatchMode=yes -F /dev/null -i ssh -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null \
+         -L 127.0.0.1:{local_port}:{NODE}:{} ssh://daemon@{relay}",
         database.port
     ));
     eventually("ssh", || tcp("127.0.0.1", local_port));

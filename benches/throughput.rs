@@ -56,7 +56,7 @@ pub fn measure(api: &Api) {
     let mut spec = pod["spec"].clone();
     spec["containers"][0]["args"] =
         json!(["--config-yaml", by_hand.to_string(), "--concurrency", "2", "--disable-hot-restart"]);
-    spec["containers"][0].as_object_mut().unwrap().remove("readinessProbe");
+    spec["containers"][0].as_object_mut().unwrap().retain(|field, _| !field.ends_with("Probe"));
     api.create(&core(&sandbox.name, "pods"), &json!({"metadata": {"name": "by-hand"}, "spec": spec}));
     sandbox.ready("pod/by-hand");
     let addresses = [
