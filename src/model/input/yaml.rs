@@ -114,16 +114,16 @@ fn read_yaml(text: &str) -> Result<Vec<Document>, Error> {
 
 fn explain(error: &serde_saphyr::Error, text: &str) -> Error {
     let line = error.location().map_or(1, |location| location.line());
-    // Text from a web page has these. One after a key makes the next line fail.
-    let mut nearby = (1..=line).zip(text.lines()).skip(line.saturating_sub(2) as usize);
-    if let Some((line, _)) = nearby.find(|(_, text)| text.contains(":\u{a0}") || text.starts_with('\u{a0}')) {
-        return Error { line, message: "has a non-breaking space (U+00A0); replace it with a plain space".into() };
-    }
     let message = crate::model::fault::clip(&error.render_with_formatter(&serde_saphyr::UserMessageFormatter), 200);
-    let message = match message.contains("reference to unknown value") || message.contains("anchor or alias") {
+    let mut message = match message.contains("reference to unknown value") || message.contains("anchor or alias") {
         true => "a value that starts with * is read as an alias; put it in quotes, as in \"*.example.com\"".into(),
         false => message,
     };
+    // Text from a web page has these. One after a key makes the next line fail.
+    let mut nearby = (1..=line).zip(text.lines()).skip(line.saturating_sub(2) as usize);
+    if let Some((line, _)) = nearby.find(|(_, text)| text.contains('\u{a0}')) {
+        message += &format!("; line {line} has a non-breaking space (U+00A0), which may need to be a plain one");
+    }
     Error { line, message }
 }
 
@@ -274,7 +274,7 @@ mod tests {
     fn a_non_breaking_space_is_named_with_its_line() {
         for (text, line) in [("a:\u{a0}1\nb: 2\n", 1), ("a:\n  b: 1\n\u{a0} c: 2\n  d: 3\n", 3)] {
             let error = read(text.as_bytes()).err().unwrap();
-            assert!(error.line == line && error.message.contains("non-breaking space"), "{error}");
+            assert!(error.message.contains(&format!("line {line} has a non-breaking space")), "{error}");
         }
     }
 
