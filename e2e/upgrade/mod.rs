@@ -1,10 +1,13 @@
 //! From each release to the present, and back to the latest. Run these with `e2e/upgrade/run`.
 
+use std::time::{Duration, Instant};
+
 use crate::support::{net::*, sessions::*, *};
 
 const FIRST: &str = "4f21465";
 const LATEST: &str = "42ba0b4";
 const SETTINGS: &str = "{expose: {enabled: true}, functions: {domain: fn.test}, policy: {deny: [{ports: [22]}]}}";
+const ONE_LOOKUP: Duration = Duration::from_millis(250);
 
 /// The directory with a release's source and binary.
 fn released(release: &str) -> String {
@@ -83,8 +86,13 @@ impl<'a> Workloads<'a> {
         let db = self.sandbox.service_address("db");
         let hello = text(&self.sandbox.get("service/hello")["spec"]["clusterIP"]);
         let traffic = || {
-            // While Envoy changes a cluster, it has no address for the time of one lookup.
-            reaches(&db, "db").or_else(|_| reaches(&db, "db"))?;
+            // While Envoy changes a cluster, it has no address for the time of one lookup. Several tries can fit in that.
+            let start = Instant::now();
+            while let Err(error) = reaches(&db, "db") {
+                if start.elapsed() > ONE_LOOKUP {
+                    return Err(error);
+                }
+            }
             ensure(get(&hello, 80, "/").map_err(|error| error.to_string())?.1, |body| body == "hi\n")?;
             self.sandbox.dry_run(&self.manifests).result().map(drop)
         };
