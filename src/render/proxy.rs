@@ -189,7 +189,7 @@ fn repels_itself(proxy: &Proxy, labels: &Map) -> bool {
 fn resources(proxy: &Proxy) -> Resources {
     proxy.resources.clone().unwrap_or_else(|| Resources {
         requests: map([("cpu", "10m"), ("memory", "64Mi")]),
-        limits: map([("memory", "256Mi")]),
+        limits: map([("memory", "384Mi")]),
     })
 }
 
