@@ -6,14 +6,21 @@ fn require_sessions(sandbox: &Sandbox, tunnel: &str, is_required: bool) {
     sandbox.patch(&format!("tunnel/{tunnel}"), json!({"spec": {"sessions": {"required": is_required}}}));
 }
 
+/// A kubelet that has not begun the drain when the pod is force-deleted stops the pod at once.
+fn start_drain(sandbox: &Sandbox, pod: &str) {
+    sandbox.kubectl(&format!("delete pod {pod} --wait=false")).ok();
+    let events = format!("events --field-selector reason=Killing,involvedObject.name={pod}");
+    eventually("the start of the drain", || ensure(sandbox.list(&events).len(), |count| *count > 0));
+}
+
 #[test]
 fn a_pod_counts_after_it_is_force_deleted_or_relabelled() {
-    let ways: [(&str, &[&str]); 3] = [
-        ("forced", &["delete pod POD --wait=false", "delete pod POD --force --grace-period=0"]),
-        ("released", &["label pod POD pod-template-hash-"]),
-        ("unlabelled", &["label pod POD pod-template-hash- tollgate.dev/owner-kind-"]),
+    let ways = [
+        ("forced", "delete pod POD --force --grace-period=0"),
+        ("released", "label pod POD pod-template-hash-"),
+        ("unlabelled", "label pod POD pod-template-hash- tollgate.dev/owner-kind-"),
     ];
-    let lose = |(name, commands): (&str, &[&str])| {
+    let lose = |(name, command): (&str, &str)| {
         let sandbox = Sandbox::new(name).with_guarded_database("{drainTimeout: 3m}");
         sandbox.user("alice", &["connect"]);
         sandbox.apply(&(tunnel("open", NODE, database("open"))));
@@ -22,7 +29,10 @@ fn a_pod_counts_after_it_is_force_deleted_or_relabelled() {
         let mut bare = Connection::open(&address).unwrap();
         let mut hers = RawConnection::start(&sandbox, "alice", "a", json!({}));
         let pod = text(&sandbox.pods()[0]["metadata"]["name"]);
-        commands.iter().for_each(|command| drop(sandbox.kubectl(&command.replace("POD", &pod)).ok()));
+        if name == "forced" {
+            start_drain(&sandbox, &pod);
+        }
+        sandbox.kubectl(&command.replace("POD", &pod)).ok();
         sandbox.until("proxy/default", |proxy| {
             items(&proxy["status"]["pods"]).len() == 2 && proxy["status"]["ready"] == true
         });
