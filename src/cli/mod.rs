@@ -99,6 +99,8 @@ pub fn run() -> ExitCode {
 }
 
 fn run_command() -> ExitCode {
+    // For the clients that kube makes. It fails only if there is one already.
+    let _ = crate::tls::provider().install_default();
     // kubectl runs any kubectl-NAME on the PATH as `kubectl NAME`.
     let program = std::env::args_os().next().map(PathBuf::from).unwrap_or_default();
     let name = if program.file_stem().is_some_and(|name| name == "kubectl-tollgate") {

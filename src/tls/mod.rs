@@ -35,9 +35,13 @@ pub enum Error {
 }
 
 /// The one that kube's client uses, so the binary holds one. It lacks post-quantum key exchange.
+///
+/// A client sends a key of its first group, and a server that lacks that group asks again, which takes a round trip.
+/// Every server has P-256. rustls would start with P-384, which few have and which is many times slower.
 #[allow(deprecated)]
-fn provider() -> CryptoProvider {
-    rustls::crypto::ring::default_provider()
+pub fn provider() -> CryptoProvider {
+    use rustls::crypto::ring::{default_provider, kx_group::*};
+    CryptoProvider { kx_groups: vec![SECP256R1, X25519, SECP384R1], ..default_provider() }
 }
 
 /// When a certificate is valid, in Unix seconds.
@@ -109,5 +113,33 @@ impl Served {
 impl ResolvesServerCert for Served {
     fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         self.current.read().clone()
+    }
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use rustls::{HandshakeKind, crypto::ring::kx_group::SECP256R1, sign::SingleCertAndKey};
+
+    use super::*;
+
+    /// PostgreSQL before 18, and Envoy's FIPS build, have only this group.
+    #[tokio::test]
+    async fn a_handshake_takes_one_round_trip() {
+        let identity = pinned::new_identity().unwrap();
+        let pair = Pair::parse(identity.certificate.as_bytes(), identity.private_key.as_bytes()).unwrap();
+        let provider = CryptoProvider { kx_groups: vec![SECP256R1], ..provider() };
+        let builder = ServerConfig::builder_with_provider(provider.into()).with_safe_default_protocol_versions();
+        let config =
+            builder.unwrap().with_no_client_auth().with_cert_resolver(Arc::new(SingleCertAndKey::from(pair.key)));
+        let server = TlsAcceptor::from(Arc::new(config));
+        let stream = || {
+            let (ours, theirs) = tokio::io::duplex(1 << 16);
+            (ours, tokio::spawn(server.accept(theirs)))
+        };
+        let ((to_envoy, _envoy), (to_database, _database)) = (stream(), stream());
+        let session = pinned::Connector::new(&identity).unwrap().connect("a", to_envoy).await.unwrap();
+        let connector = database::connector(database::Check::Nothing, None).unwrap();
+        let login = connector.connect("a".try_into().unwrap(), to_database).await.unwrap();
+        assert_eq!([session, login].map(|tls| tls.get_ref().1.handshake_kind()), [Some(HandshakeKind::Full); 2]);
     }
 }

@@ -26,7 +26,9 @@ pub struct Connector(TlsConnector);
 impl Connector {
     pub fn new(identity: &Identity) -> Result<Self, Error> {
         let pair = Pair::parse(identity.certificate.as_bytes(), identity.private_key.as_bytes())?;
-        let provider = provider();
+        let mut provider = provider();
+        // Given a choice, Envoy asks again for the group that it prefers.
+        provider.kx_groups.truncate(1);
         // Envoy's key is no secret, so its certificate proves nothing. Kubernetes has already authenticated the way to
         // the pod, and what the client signs is of no use in another connection.
         let verifier = AnyName { issuers: None, algorithms: provider.signature_verification_algorithms };
