@@ -296,8 +296,8 @@ impl Caches {
     }
 
     /// The history that the Proxy's ConfigMap holds.
-    pub fn port_history(&self, proxy: &Key) -> Option<Arc<PortHistory>> {
-        match &*self.port_histories.get(&proxy.sibling(&proxy_child(&proxy.name)))? {
+    pub fn port_history(&self, namespace: &str, proxy: &str) -> Option<Arc<PortHistory>> {
+        match &*self.port_histories.get_in(namespace, &proxy_child(proxy))? {
             HistoryRecord::Kept { history, .. } => Some(history.clone()),
             HistoryRecord::Skipped => None,
         }

@@ -17,11 +17,11 @@ use crate::{
 
 impl Neighbours for Caches {
     fn proxy(&self, namespace: &str, name: &str) -> Option<Arc<Proxy>> {
-        self.proxies.get(&Key::new(namespace, name)).map(|record| record.proxy.clone())
+        self.proxies.get_in(namespace, name).map(|record| record.proxy.clone())
     }
 
     fn proxy_is_deselected(&self, namespace: &str, name: &str) -> bool {
-        self.proxy_names.get(&Key::new(namespace, name)).is_some_and(|proxy| !proxy.is_selected)
+        self.proxy_names.get_in(namespace, name).is_some_and(|proxy| !proxy.is_selected)
     }
 
     fn proxy_names(&self, namespace: &str) -> Vec<String> {
@@ -34,12 +34,12 @@ impl Neighbours for Caches {
     }
 
     fn port_is_resting(&self, namespace: &str, proxy: &str, port: TransitPort, except: &str) -> bool {
-        let history = self.port_history(&Key::new(namespace, proxy));
+        let history = self.port_history(namespace, proxy);
         history.is_some_and(|history| history.is_kept_from(except, port, Timestamp::now().as_second()))
     }
 
     fn last_port(&self, namespace: &str, proxy: &str, name: &str) -> Option<TransitPort> {
-        self.port_history(&Key::new(namespace, proxy))?.last_port(name, Timestamp::now().as_second())
+        self.port_history(namespace, proxy)?.last_port(name, Timestamp::now().as_second())
     }
 
     fn tunnel_to(&self, namespace: &str, destination: &Destination, except: &str) -> Option<String> {
@@ -58,8 +58,8 @@ impl Neighbours for Caches {
     }
 
     fn service_is_foreign(&self, namespace: &str, name: &str, kind: Kind) -> bool {
-        let key = Key::new(namespace, name);
-        self.service_names.get(&key).is_some_and(|service| !owner(kind, &key).is(service.owner.as_ref()))
+        let service = self.service_names.get_in(namespace, name);
+        service.is_some_and(|service| !owner(kind, &Key::new(namespace, name)).is(service.owner.as_ref()))
     }
 
     fn claimants(&self, claim: &Claim) -> Vec<String> {
@@ -71,7 +71,7 @@ impl Neighbours for Caches {
     }
 
     fn tunnel(&self, namespace: &str, name: &str) -> Option<session::SessionTunnel> {
-        let record = self.tunnels.get(&Key::new(namespace, name))?;
+        let record = self.tunnels.get_in(namespace, name)?;
         Some(session::SessionTunnel {
             uid: record.stored.uid.to_string(),
             revision: record.sessions_revision,
@@ -103,6 +103,6 @@ impl Neighbours for Caches {
     }
 
     fn namespace_labels(&self, namespace: &str) -> Map {
-        self.namespaces.get(&Key::new("", namespace)).map(|namespace| namespace.labels.clone()).unwrap_or_default()
+        self.namespaces.get_in("", namespace).map(|namespace| namespace.labels.clone()).unwrap_or_default()
     }
 }

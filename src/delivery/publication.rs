@@ -84,7 +84,7 @@ impl Delivery {
         is_inherited: bool,
         published: Published,
     ) -> Vec<Arc<str>> {
-        let mut left_out = Vec::new();
+        let (mut routes, mut left_out) = (Vec::new(), Vec::new());
         let mut before = take(&mut self.routes);
         for (index, (route, &cluster)) in new.routes.unwrap_or_default().iter().zip(clusters).enumerate() {
             let fits = index < new.fitted;
@@ -109,8 +109,10 @@ impl Delivery {
                 }
             };
             self.removed.remove(&route.name);
-            self.routes.insert(route.name.clone(), tracked);
+            routes.push((route.name.clone(), tracked));
         }
+        // Collected, the tree takes about half the memory.
+        self.routes = routes.into_iter().collect();
         self.removed.extend(before.into_keys().map(|name| (name, (published, NOT_ASKED.into()))));
         left_out
     }

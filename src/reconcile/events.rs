@@ -16,7 +16,7 @@ use super::object::OwnObject;
 use crate::{
     api::Kind,
     model::names::digest,
-    runtime::Key,
+    runtime::{Key, cache::Index},
     status::{conditions::Finding, reason::Reason},
 };
 
@@ -27,12 +27,12 @@ const MAX_NOTE_BYTES: usize = 1024;
 
 pub struct Events {
     client: Client,
-    unready: Mutex<HashMap<(Kind, Key), UnreadySince>>,
+    /// By kind and key. It holds only hashes, as a whole Proxy's Tunnels can be here.
+    unready: Mutex<HashMap<Index, UnreadySince>>,
 }
 
 /// Since when an object has been not ready for one reason.
 struct UnreadySince {
-    /// A digest, as a whole Proxy's Tunnels can be here.
     uid: u64,
     reason: Reason,
     since: Instant,
@@ -54,7 +54,7 @@ impl Events {
             let mut unready = self.unready.lock();
             let uid = digest(&object.uid);
             let fresh = || UnreadySince { uid, reason: finding.reason, since: Instant::now(), recorded: false };
-            let unready_since = unready.entry((object.kind, object.key.clone())).or_insert_with(fresh);
+            let unready_since = unready.entry(Index::of((object.kind, &object.key))).or_insert_with(fresh);
             if unready_since.reason != finding.reason || unready_since.uid != uid {
                 *unready_since = fresh();
             }
@@ -70,7 +70,7 @@ impl Events {
     }
 
     pub fn forget(&self, kind: Kind, key: &Key) {
-        self.unready.lock().remove(&(kind, key.clone()));
+        self.unready.lock().remove(&Index::of((kind, key)));
     }
 
     /// An Event repeats what the status says, so losing one fails nothing.

@@ -13,6 +13,9 @@ use tower::{BoxError, ServiceBuilder, ServiceExt};
 use super::cache::SILENCE_LIMIT;
 use crate::platform;
 
+/// A connection keeps the buffer that its largest answer grew, which by default reaches 400 KiB.
+const BUFFER_BYTES: usize = 32 << 10;
+
 /// Two pools of connections, so that a watch that starts again does not pick up an idle one that died with it.
 #[derive(Clone)]
 pub struct Clients {
@@ -62,6 +65,11 @@ fn new(mut config: Config) -> kube::Result<Client> {
         .option_layer(config.auth_layer()?)
         .layer(config.extra_headers_layer()?)
         .map_err(BoxError::from)
-        .service(legacy::Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(tls));
+        .service(
+            legacy::Client::builder(TokioExecutor::new())
+                .pool_timer(TokioTimer::new())
+                .http1_max_buf_size(BUFFER_BYTES)
+                .build(tls),
+        );
     Ok(Client::new(service, config.default_namespace))
 }

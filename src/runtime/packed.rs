@@ -5,6 +5,7 @@ use serde::{Serialize, de::DeserializeOwned};
 /// What the most numerous objects, Tunnels and their Services, have in common. It affects size only.
 const DICTIONARY: &[u8] = br#"
 {"metadata":{"annotations":{"tollgate.dev/applied":"
+","tollgate.dev/created-by":"
 "},"creationTimestamp":"20
 Z","labels":{"app.kubernetes.io/component":"tunnel","app.kubernetes.io/managed-by":"tollgate","app.kubernetes.io/name":"
 ","tollgate.dev/owner-kind":"Tunnel","tollgate.dev/owner-name":"","tollgate.dev/proxy":"default"},"name":"","namespace":"

@@ -37,7 +37,7 @@ pub enum Error {
 /// The one that kube's client uses, so the binary holds one. It lacks post-quantum key exchange.
 ///
 /// A client sends a key of its first group, and a server that lacks that group asks again, which takes a round trip.
-/// Every server has P-256. rustls would start with P-384, which few have and which is many times slower.
+/// rustls would start with P-384, which is slow and which Envoy and PostgreSQL lack. They all have P-256.
 #[allow(deprecated)]
 pub fn provider() -> CryptoProvider {
     use rustls::crypto::ring::{default_provider, kx_group::*};

@@ -70,7 +70,9 @@ impl Entry {
 impl PortHistory {
     /// Text that `annotation` did not write gives an empty history.
     pub fn parse(text: &str) -> Self {
-        serde_json::from_str(text).ok().filter(|history: &Self| history.0.len() <= MAX_ENTRIES).unwrap_or_default()
+        let history = serde_json::from_str(text).ok().filter(|history: &Self| history.0.len() <= MAX_ENTRIES);
+        // A tree that is collected has full nodes, and one that grew in order has half-empty ones.
+        Self(history.unwrap_or_default().0.into_iter().collect())
     }
 
     pub fn annotation(&self) -> Option<String> {

@@ -30,7 +30,11 @@ struct Ports {
 
 impl Ports {
     fn history(&self, proxy: &Key, caches: &Caches) -> Arc<PortHistory> {
-        self.histories.get(proxy).cloned().or_else(|| caches.port_history(proxy)).unwrap_or_default()
+        self.histories
+            .get(proxy)
+            .cloned()
+            .or_else(|| caches.port_history(&proxy.namespace, &proxy.name))
+            .unwrap_or_default()
     }
 }
 
@@ -67,6 +71,9 @@ impl Grants {
             records.iter().filter_map(|record| Some(record.as_holder_of(held(record, &caches.tunnels)?.port)));
         let mut history = ports.history(proxy, caches);
         Arc::make_mut(&mut history).record(holders, now);
+        // At rest the two are equal, and one copy will do.
+        let history =
+            caches.port_history(&proxy.namespace, &proxy.name).filter(|cached| *cached == history).unwrap_or(history);
         ports.histories.insert(proxy.clone(), history.clone());
         (records, history)
     }

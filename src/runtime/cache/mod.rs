@@ -117,7 +117,11 @@ impl<T: Record> Cache<T> {
     }
 
     pub fn get(&self, key: &Key) -> Option<Arc<T>> {
-        self.store.read().records.get(key).map(|(_, record)| record.clone())
+        self.get_in(&key.namespace, &key.name)
+    }
+
+    pub fn get_in(&self, namespace: &str, name: &str) -> Option<Arc<T>> {
+        self.store.read().get(namespace, name).map(|(_, record)| record.clone())
     }
 
     pub fn find(&self, index: Index) -> Vec<Arc<T>> {
@@ -133,14 +137,12 @@ impl<T: Record> Cache<T> {
     }
 
     pub fn all(&self) -> Vec<Arc<T>> {
-        self.store.read().records.values().map(|(_, record)| record.clone()).collect()
+        self.store.read().all().cloned().collect()
     }
 
     /// The keys in `namespace`, or in all.
     pub fn keys(&self, namespace: Option<&str>) -> Vec<Key> {
-        let store = self.store.read();
-        let keys = store.records.range(Key::new(namespace.unwrap_or_default(), "")..).map(|(key, _)| key);
-        keys.take_while(|key| namespace.is_none_or(|namespace| namespace == &*key.namespace)).cloned().collect()
+        self.store.read().keys(namespace)
     }
 
     /// Calls `listener` after each change, with the old record and the new.
@@ -227,7 +229,7 @@ impl<T: Record> Cache<T> {
     pub fn reread(&self, object: &RawObject<'_>) {
         let Ok(Some(new)) = self.read(object) else { return };
         let mut store = self.store.write();
-        if store.records.get(&object.key).is_some_and(|(version, _)| *version == object.version) {
+        if store.get(&object.key.namespace, &object.key.name).is_some_and(|(version, _)| *version == object.version) {
             self.replace(&mut store, &object.key, Some(new));
         }
     }
@@ -243,7 +245,8 @@ impl<T: Record> Cache<T> {
     /// Adds a listed object. It keeps its stored record if it is unchanged.
     fn read_listed(&self, object: &RawObject<'_>, list: &mut List<T>) {
         let key = &object.key;
-        let known = self.store.read().records.get(key).filter(|(known, _)| *known == object.version).cloned();
+        let known =
+            self.store.read().get(&key.namespace, &key.name).filter(|(known, _)| *known == object.version).cloned();
         let is_new = known.is_none();
         match known.map_or_else(|| self.read(object), |known| Ok(Some(known))) {
             Ok(Some(found)) => {

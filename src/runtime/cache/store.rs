@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, HashMap},
     hash::{BuildHasher, Hash, RandomState},
+    ops::Bound,
     sync::{Arc, LazyLock},
 };
 
@@ -57,7 +58,8 @@ pub(super) fn bytes<T: Record>(key: &Key, record: &T) -> usize {
 pub(super) type Versioned<T> = (u64, Arc<T>);
 
 pub(super) struct Store<T> {
-    pub records: BTreeMap<Key, Versioned<T>>,
+    /// By namespace and then by name, so that a lookup allocates nothing and an entry holds one name.
+    records: BTreeMap<Arc<str>, BTreeMap<Arc<str>, Versioned<T>>>,
     /// Most terms find one record, which then takes no allocation.
     pub index: HashMap<Index, SmallVec<[Arc<T>; 2]>>,
     /// How many of the records have a problem.
@@ -69,8 +71,31 @@ impl<T: Record> Store<T> {
         Self { records: BTreeMap::new(), index: HashMap::new(), unreadable: 0 }
     }
 
+    pub fn get(&self, namespace: &str, name: &str) -> Option<&Versioned<T>> {
+        self.records.get(namespace)?.get(name)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Arc<T>> {
+        self.records.values().flat_map(BTreeMap::values).map(|(_, record)| record)
+    }
+
+    pub fn keys(&self, namespace: Option<&str>) -> Vec<Key> {
+        let bound = namespace.map_or(Bound::Unbounded, Bound::Included);
+        let namespaces = self.records.range::<str, _>((bound, bound));
+        let names = namespaces.flat_map(|(namespace, names)| names.keys().map(move |name| (namespace, name)));
+        names.map(|(namespace, name)| Key { namespace: namespace.clone(), name: name.clone() }).collect()
+    }
+
     pub fn replace(&mut self, key: &Key, new: Option<Versioned<T>>) -> Option<Arc<T>> {
-        let old = self.records.remove(key).map(|(_, old)| old);
+        let names = self.records.entry(key.namespace.clone()).or_default();
+        let old = match &new {
+            Some(new) => names.insert(key.name.clone(), new.clone()),
+            None => names.remove(&key.name),
+        };
+        if names.is_empty() {
+            self.records.remove(&key.namespace);
+        }
+        let old = old.map(|(_, old)| old);
         self.unreadable -= old.iter().filter_map(|old| old.unreadable_part()).count();
         for (old, index) in old.iter().flat_map(|old| old.indexes().into_iter().map(move |index| (old, index))) {
             let entries = self.index.entry(index).or_default();
@@ -79,12 +104,11 @@ impl<T: Record> Store<T> {
                 self.index.remove(&index);
             }
         }
-        if let Some((version, new)) = new {
+        if let Some((_, new)) = new {
             self.unreadable += usize::from(new.unreadable_part().is_some());
             for index in new.indexes() {
                 self.index.entry(index).or_default().push(new.clone());
             }
-            self.records.insert(key.clone(), (version, new));
         }
         old
     }
