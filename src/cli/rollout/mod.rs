@@ -64,7 +64,7 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct Common {
-    /// Such as function/hello or proxy/default.
+    /// Such as function/hello.
     #[arg(value_name = "KIND/NAME", value_parser = KindAndName::parse)]
     target: KindAndName,
     /// Wait for the rollout to end.
