@@ -46,6 +46,11 @@ pub fn measure(api: &Api) {
     sandbox.apply(&tunnel("source", NODE, port));
     sandbox.ready("tunnel/source");
     let pod = sandbox.pods().remove(0);
+    // Envoy's buffers grow with its memory limit.
+    let larger = Sandbox::new("policy-larger-limit");
+    let resources = "{template: {spec: {envoy: {resources: {requests: {memory: 64Mi}, limits: {memory: 1536Mi}}}}}}";
+    larger.apply(&(open_proxy("default", resources) + &tunnel("source", NODE, port)));
+    larger.ready("tunnel/source");
 
     let socket = |address: &str, port: u16| json!({"socket_address": {"address": address, "port_value": port}});
     let filter = json!({"@type": "type.googleapis.com/envoy.extensions.filters.network.tcp_proxy.v3.TcpProxy", "stat_prefix": "a", "cluster": "a"});
@@ -62,10 +67,12 @@ pub fn measure(api: &Api) {
     let addresses = [
         format!("{}:{}", text(&pod["status"]["podIP"]), annotated_port(&sandbox.get("tunnel/source"))),
         format!("{}:10000", text(&sandbox.get("pod/by-hand")["status"]["podIP"])),
+        larger.pod_address("source"),
     ];
     eventually("Envoy", || TcpStream::connect(&addresses[1]));
-    let [ours, theirs] = in_turns(51, |contender, _| mebibytes_a_second(&addresses[contender]));
+    let [ours, theirs, with_room] = in_turns(51, |contender, _| mebibytes_a_second(&addresses[contender]));
     row("Envoy's throughput, beside hand-configured Envoy", "MiB/s", &ours, &theirs, at_least(0.97));
+    row("the same with a memory limit of 1536Mi", "MiB/s", &with_room, &theirs, at_least(0.97));
 
     let forwards = [sandbox.connect("source"), sandbox.forward("source")];
     let [ours, theirs] = in_turns(21, |contender, _| mebibytes_a_second(&forwards[contender].address));
