@@ -107,7 +107,9 @@ fn only_the_commit_that_was_asked_for_is_built_and_runs_with_its_own_settings() 
     with(json!({"scale": {"min": 1}, "source": {"contextDir": "."}}));
     sandbox.reason("function/hello", "BuildFailed", "there is no Dockerfile in spec.source.contextDir");
     with(json!({"source": {"resources": {"requests": {"cpu": 1000}}}}));
-    sandbox.reason("function/hello", "Building", "cannot be scheduled: 0/1 nodes are available: 1 Insufficient cpu");
+    // Other tests add Nodes, which the scheduler counts.
+    let waiting = sandbox.reason("function/hello", "Building", "nodes are available: 1 Insufficient cpu");
+    assert_contains(&text(&condition(&waiting, "Ready")["message"]), &["cannot be scheduled: 0/"]);
     with(json!({"source": {"resources": null}}));
     sandbox.reason("function/hello", "Building", "");
     tollgate("rollout undo function/hello --wait").ok();

@@ -48,12 +48,10 @@ fn timeouts_limits_and_health_checks_take_effect() {
     logged("idle");
     assert_eq!((idle.is_open(), only.is_open()), (false, true));
 
-    let mut connect = Forward::start(&format!("sh -c 'exec {} 2>&1'", sandbox.tollgate("connect idle:0")));
-    let _silent = connect.connect();
-    assert_contains(
-        &connect.process.line_with("warning: "),
-        &["idle: a connection was closed after the Tunnel's idleTimeout of 1s"],
-    );
+    // On a busy machine the greeting itself can take the idle time.
+    let silent = sandbox.tollgate("connect idle:0 -- bash -c 'cat </dev/tcp/127.0.0.1/$TOLLGATE_IDLE_PORT'");
+    let warning = "warning: idle: a connection was closed after the Tunnel's idleTimeout of 1s";
+    eventually("the warning", || ensure(run(&silent).stderr, |said| said.contains(warning)));
     assert_contains(
         &text(&sandbox.get("configmap/ktunnels-proxy-default")["data"]["listeners.yaml"]),
         &[r#"idle_timeout: "0s",stat_prefix: "single""#],

@@ -26,6 +26,8 @@ fn a_schedule_calls_on_time_without_overlap_and_a_failure_shows_until_a_run_succ
     };
     sandbox.apply(&with_path("/cgi-bin/absent"));
     sandbox.ready("function/hello");
+    let service = text(&sandbox.get("service/hello")["spec"]["clusterIP"]);
+    eventually("the Service", || net::get(&service, 80, "/"));
     let failed = |schedule: &str| {
         let series = format!("function_namespace=\"{}\",schedule=\"{schedule}\"", sandbox.name);
         tollgate::total(&format!("tollgate_schedule_failed{{function=\"hello\",{series}}}"))

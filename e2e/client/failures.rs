@@ -59,8 +59,11 @@ fn each_cause_is_named_once_and_a_clients_own_close_is_not() {
 
     let impatient = laptop.write("client", "timeout 0.5 head -n 1 </dev/tcp/127.0.0.1/$TOLLGATE_HASTY_PORT");
     sandbox.apply(&spec("hasty", &black_hole, 2, "connectTimeout: 1m"));
-    let said = run(&format!("{TOLLGATE} connect hasty:0 {config} -- bash {impatient}")).refusal();
-    assert_contains(&said, &[&format!("hasty: {black_hole}:2 sent nothing before its client gave up")]);
+    // A client that has gone before it is accepted gets no warning.
+    eventually("the warning", || {
+        let said = run(&format!("{TOLLGATE} connect hasty:0 {config} -- bash {impatient}")).refusal();
+        ensure(said, |said| said.contains(&format!("hasty: {black_hole}:2 sent nothing before its client gave up")))
+    });
 
     // A client that speaks first gets a reset from Envoy.
     let refused = connect("refuses");

@@ -40,7 +40,8 @@ fn a_port_that_was_chosen_for_one_clusters_tunnel_is_never_chosen_for_another() 
     assert_contains(&refusal, &["   CONTEXT\n", "   dev\n", "error: context dev: echo may reach something else"]);
 
     let _local = std::net::TcpListener::bind(("127.0.0.1", port)).unwrap();
-    sandbox.apply(&(tunnel_on("absent", "staging", NODE, port) + &tunnel("production", NODE, database("production"))));
+    let moved = database_at(NODE, UNUSED_PORTS[3], "production");
+    sandbox.apply(&(tunnel_on("absent", "staging", NODE, port) + &tunnel("production", NODE, moved)));
     for arguments in ["--all --timeout 5s".into(), format!("production:{port} --address 127.0.0.2")] {
         sandbox.ready("tunnel/production");
         let refusal = run(&format!("{TOLLGATE} connect {arguments} {dev} -- echo ran")).refusal();

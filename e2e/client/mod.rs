@@ -12,4 +12,4 @@ mod replies;
 mod signals;
 
 /// Below the ports that the kernel and `connect` choose, so that no other test has them on loopback.
-const UNUSED_PORTS: [u16; 3] = [15401, 15402, 15403];
+const UNUSED_PORTS: [u16; 4] = [15401, 15402, 15403, 15404];

@@ -13,7 +13,9 @@ struct Database(TcpListener);
 
 impl Database {
     fn new() -> Self {
-        Self(TcpListener::bind((NODE, 0)).unwrap())
+        let listener = TcpListener::bind((NODE, 0)).unwrap();
+        listener.set_nonblocking(true).unwrap();
+        Self(listener)
     }
 
     fn port(&self) -> u16 {
@@ -21,7 +23,7 @@ impl Database {
     }
 
     fn accept(&self) -> TcpStream {
-        let (server, _) = self.0.accept().unwrap();
+        let (server, _) = eventually("a dial", || self.0.accept());
         server.set_read_timeout(Some(Duration::from_secs(120))).unwrap();
         server
     }
@@ -94,7 +96,11 @@ fn whatever_else_cuts_a_reply_resets_the_client() {
     let tunnels = tunnel("open", NODE, database.port()) + &guarded("db", NODE, database.port());
     sandbox.apply(&(proxy("default", "{drainTimeout: 1s}") + &tunnels));
     let (open, holder) = (sandbox.connect("open"), Holder::of(sandbox.start_connect(&[])));
-    let crash = || kill_container(&text(&sandbox.pods()[0]["status"]["containerStatuses"][0]["containerID"]));
+    let crash = || {
+        let envoy = || sandbox.pods()[0]["status"]["containerStatuses"][0].take();
+        kill_container(&text(&envoy()["containerID"]));
+        eventually("a restart", || ensure(envoy(), |envoy| envoy["restartCount"] == 1 && envoy["ready"] == true));
+    };
     let replace = || drop(sandbox.kubectl("delete pods --all").ok());
     let withdraw = || {
         sandbox.kubectl("delete tunnel/open").ok();

@@ -67,8 +67,12 @@ fn without_tollgate_envoy_dials_no_denied_address_and_a_new_pod_waits_for_its_na
     assert_eq!(greetings(), [Some("primary".into()), Some("primary".into())]);
 
     let outage = Firewall::add(&format!("INPUT ! -s {NODE} -p udp --dport 53 -j DROP"));
-    let pod = new_pod(&sandbox);
-    assert_eq!(answers(&pod, 503), "WAITING_FOR_DNS\n");
+    // A pod waits only until its lookups time out, which a busy machine can miss.
+    let pod = eventually("a pod that waits", || {
+        let pod = new_pod(&sandbox);
+        let first = eventually("an answer", || get(&pod, 9901, "/ready"));
+        ensure(first, |(status, body)| *status == 503 && body == "WAITING_FOR_DNS\n").map(|_| pod)
+    });
     answers(&pod, 200);
     drop(outage);
 

@@ -10,6 +10,7 @@ mod freed_ports;
 mod install;
 mod large_objects;
 mod load;
+mod lost_pods;
 mod nodes;
 mod notices;
 mod open_files;

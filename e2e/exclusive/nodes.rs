@@ -116,9 +116,14 @@ fn outage(node: &SecondNode, sandbox: &Sandbox, name: &str) {
         (0..50).for_each(|_| promised(3, "a connection", || assert_eq!(holder.connect().greeting, "db")))
     });
     leader.join().unwrap();
-    eventually("one replica in the Service", || {
+    let pod = eventually("an unready replica", || {
         ensure(tollgate::get(&format!("pod/{silent_replica}")), |pod| condition(pod, "Ready")["status"] == "False")
     });
+    let endpoint = format!("{}:9443", text(&pod["status"]["podIP"]));
+    eventually("one replica in the Service", || {
+        ensure(run("iptables -w -t nat -S").ok().contains(&endpoint), |has| !has)
+    });
+    eventually("admission", tollgate::admits);
 
     promised(5, "a new Tunnel", || {
         sandbox.apply(&tunnel(name, NODE, database(name)));

@@ -1,7 +1,10 @@
 //! Sessions while Tollgate is down, lacks a right, or has other settings, and the promise of 10 s, which needs a quiet machine.
 
 use super::{Restore, scale_to_zero};
-use crate::support::{net::*, sessions::*, *};
+use crate::{
+    sign_in::ending::check_end,
+    support::{net::*, sessions::*, sign_in::Database, *},
+};
 
 #[test]
 fn without_tollgate_nothing_starts_or_outlasts_its_time_and_a_session_outlives_restarts() {
@@ -13,7 +16,7 @@ fn without_tollgate_nothing_starts_or_outlasts_its_time_and_a_session_outlives_r
     let other = Sandbox::new("session-outage-drain").with_guarded_database("{drainTimeout: 3m}");
     other.user("alice", &["connect"]);
     let mut draining = RawConnection::start(&other, "alice", "a", json!({}));
-    other.kubectl("delete pods --all --wait=false").ok();
+    other.start_drain();
     let key = Key::new();
     let long = sandbox.send("create", &key.session("long", json!({})));
     let short = sandbox.send("create", &key.session("short", json!({"spec": {"duration": "25s"}})));
@@ -175,4 +178,12 @@ fn a_narrower_scope_and_an_uninstall_wait_until_sessions_have_ended() {
     sandbox.reason("session/hers", "Uninstalled", "");
     hers.closes_within(10);
     sandbox.until("session/hers", |session| session["status"]["state"] == "Ended");
+}
+
+#[test]
+fn a_statement_is_stopped_within_10_s_of_its_sessions_end() {
+    let database = Database::start("promise.test");
+    let sandbox = Sandbox::new("statement-promise").with_sign_in(&database, 1);
+    sandbox.user("alice", &["connect"]);
+    check_end(&sandbox, &database, "alice", "SELECT 1", 10);
 }

@@ -11,6 +11,8 @@ fn stall_downloads(sandbox: &Sandbox, server: &TcpListener, bystander: &mut Conn
     let address = text(&sandbox.pods()[0]["status"]["podIP"]);
     let port = annotated_port(&sandbox.get("tunnel/downloads")) as u16;
     let (stalled, all_stalled) = mpsc::channel();
+    // Otherwise the test would hang if Envoy died.
+    socket2::SockRef::from(server).set_read_timeout(Some(Duration::from_secs(60))).unwrap();
     let download = |_| {
         let client = tcp(&address, port).unwrap();
         let ((mut sending, _), stalled) = (server.accept().unwrap(), stalled.clone());

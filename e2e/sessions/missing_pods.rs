@@ -1,54 +1,6 @@
-//! Pods that run although Kubernetes no longer shows them, or not yet, and edits that are quickly undone.
+//! Pods that run although Kubernetes does not show it yet, and edits that are quickly undone.
 
-use crate::support::{net::*, sessions::*, *};
-
-fn require_sessions(sandbox: &Sandbox, tunnel: &str, is_required: bool) {
-    sandbox.patch(&format!("tunnel/{tunnel}"), json!({"spec": {"sessions": {"required": is_required}}}));
-}
-
-/// A kubelet that has not begun the drain when the pod is force-deleted stops the pod at once.
-fn start_drain(sandbox: &Sandbox, pod: &str) {
-    sandbox.kubectl(&format!("delete pod {pod} --wait=false")).ok();
-    let events = format!("events --field-selector reason=Killing,involvedObject.name={pod}");
-    eventually("the start of the drain", || ensure(sandbox.list(&events).len(), |count| *count > 0));
-}
-
-#[test]
-fn a_pod_counts_after_it_is_force_deleted_or_relabelled() {
-    let ways = [
-        ("forced", "delete pod POD --force --grace-period=0"),
-        ("released", "label pod POD pod-template-hash-"),
-        ("unlabelled", "label pod POD pod-template-hash- tollgate.dev/owner-kind-"),
-    ];
-    let lose = |(name, command): (&str, &str)| {
-        let sandbox = Sandbox::new(name).with_guarded_database("{drainTimeout: 3m}");
-        sandbox.user("alice", &["connect"]);
-        sandbox.apply(&(tunnel("open", NODE, database("open"))));
-        sandbox.ready("tunnel/open");
-        let address = sandbox.pod_address("open");
-        let mut bare = Connection::open(&address).unwrap();
-        let mut hers = RawConnection::start(&sandbox, "alice", "a", json!({}));
-        let pod = text(&sandbox.pods()[0]["metadata"]["name"]);
-        if name == "forced" {
-            start_drain(&sandbox, &pod);
-        }
-        sandbox.kubectl(&command.replace("POD", &pod)).ok();
-        sandbox.until("proxy/default", |proxy| {
-            items(&proxy["status"]["pods"]).len() == 2 && proxy["status"]["ready"] == true
-        });
-        assert!(bare.is_open() && hers.is_open(), "{name}");
-
-        require_sessions(&sandbox, "open", true);
-        let ending = sandbox.tollgate("session end a --timeout 15s");
-        let ending = std::thread::spawn(move || (run(&ending), hers.is_open()));
-        sandbox.reason("tunnel/open", "Loaded", "");
-        assert!(!bare.is_open() && reaches(&address, "open").is_err(), "{name}");
-        let (ended, is_open) = ending.join().unwrap();
-        ended.ok();
-        assert!(!is_open, "{name}");
-    };
-    std::thread::scope(|scope| ways.map(|way| scope.spawn(move || lose(way))).map(|thread| thread.join().unwrap()));
-}
+use crate::support::{sessions::*, *};
 
 #[test]
 fn a_tunnel_is_not_ready_while_a_starting_pod_may_have_it_open() {
@@ -56,7 +8,7 @@ fn a_tunnel_is_not_ready_while_a_starting_pod_may_have_it_open() {
     let port = annotated_port(&sandbox.get("tunnel/db"));
     sandbox.kubectl("scale proxy/default --replicas 3").ok();
     eventually("new pods", || ensure(sandbox.pods().len(), |count| *count == 3));
-    require_sessions(&sandbox, "db", true);
+    sandbox.patch("tunnel/db", json!({"spec": {"sessions": {"required": true}}}));
     sandbox.reason("tunnel/db", "Loaded", "");
     let is_closed = || {
         let pods = sandbox.pods();

@@ -14,8 +14,9 @@ fn nothing_happens_outside_the_recorded_times_and_the_list_can_be_filtered_and_e
     let mut connection =
         RawConnection::start(&sandbox, alice, "first", json!({"reason": "=cmd|\"a\"", "duration": "4h"}));
     sandbox.send("create", &Key::new().session("second", json!({"spec": {"tunnel": "other"}})));
-    sandbox.patch("session/first", json!({"spec": {"ended": true}}));
     let mut last_answer = Timestamp::now();
+    assert!(connection.is_open());
+    sandbox.patch("session/first", json!({"spec": {"ended": true}}));
     eventually("the close", || {
         let asked = Timestamp::now();
         if connection.is_open() {

@@ -13,14 +13,15 @@ fn startup(parameters: &str) -> Vec<u8> {
     [&(body.len() as u32 + 4).to_be_bytes(), body.as_bytes()].concat()
 }
 
-/// All that comes back, until the connection is closed.
+/// All that comes back, until the connection is closed. `connect` resets it if it cannot soon learn that it is whole.
 fn answer(address: &str, input: &[u8]) -> String {
-    let mut stream = TcpStream::connect(address).unwrap();
-    stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
-    stream.write_all(input).unwrap();
-    let mut output = Vec::new();
-    stream.read_to_end(&mut output).unwrap();
-    String::from_utf8_lossy(&output).into()
+    eventually("a clean close", || {
+        let mut stream = TcpStream::connect(address).unwrap();
+        stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+        stream.write_all(input).unwrap();
+        let mut output = Vec::new();
+        stream.read_to_end(&mut output).map(|_| String::from_utf8_lossy(&output).into())
+    })
 }
 
 #[test]

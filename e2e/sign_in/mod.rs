@@ -2,7 +2,7 @@
 
 mod bad_input;
 mod clients;
-mod ending;
+pub mod ending;
 mod logins;
 mod roles;
 mod statements;

@@ -34,7 +34,9 @@ pub fn check_roles(database: &Database, name: &str) {
     let expiry = text(&sandbox.get(&alice.session)["status"]["expiresAt"]);
     database.shows(0, &format!("SELECT rolvaliduntil = '{expiry}' FROM pg_roles WHERE rolname = '{role}'"), "t");
 
-    alice.sql("CREATE TABLE notes (); ALTER ROLE CURRENT_USER PASSWORD 'mine';").ok();
+    // The sidecar may still be resetting her role after those connections.
+    let script = "BEGIN; CREATE TABLE notes (); ALTER ROLE CURRENT_USER PASSWORD 'mine'; COMMIT;";
+    eventually("her turn", || ensure(alice.sql(script), |output| !output.stderr.contains("concurrently updated"))).ok();
     database.shows(120, "SELECT tableowner FROM pg_tables WHERE tablename = 'notes'", "writers");
     bob.sql("ALTER TABLE notes ADD text text;").ok();
     let direct = run(&format!("env PGPASSWORD=mine psql -h {} -p {} -U {role} shop -c ''", net::NODE, database.port));
@@ -50,5 +52,5 @@ pub fn check_roles(database: &Database, name: &str) {
 
     database.sql(&format!("COMMENT ON ROLE \"{role}\" IS NULL"));
     assert_contains(&sandbox.script("db:0 --as alice", write).refusal(), &["exists and is not Tollgate's"]);
-    super::ending::check_end(&sandbox, database, "bob", "SELECT 1");
+    super::ending::check_end(&sandbox, database, "bob", "SELECT 1", super::ending::BUSY_SECONDS);
 }

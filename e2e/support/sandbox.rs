@@ -144,6 +144,14 @@ impl Sandbox {
         self.list("pods").into_iter().filter(|pod| pod["metadata"]["deletionTimestamp"].is_null()).collect()
     }
 
+    /// Deletes the one pod. A kubelet that has not begun the drain when a pod is force-deleted stops it at once.
+    pub fn start_drain(&self) {
+        let pod = text(&self.pods()[0]["metadata"]["name"]);
+        self.kubectl(&format!("delete pod {pod} --wait=false")).ok();
+        let events = format!("events --field-selector reason=Killing,involvedObject.name={pod}");
+        eventually("the start of the drain", || ensure(self.list(&events).len(), |count| *count > 0));
+    }
+
     /// The command line of `tollgate` in this namespace.
     pub fn tollgate(&self, arguments: &str) -> String {
         format!("{TOLLGATE} -n {} {arguments}", self.name)

@@ -1,6 +1,6 @@
 //! A real PostgreSQL that asks for passwords, and Tunnels that sign in to it.
 
-use std::net::TcpListener;
+use std::sync::atomic::{AtomicU16, Ordering::SeqCst};
 
 use super::{net::*, postgres::start_server, sessions::*, *};
 
@@ -21,7 +21,9 @@ impl Database {
     /// It has a database `shop` with a table `orders`, and the logins `app`, which owns them, and `keeper`, which makes
     /// roles in the groups `readers` and `writers`. `programs` is a directory with a final slash, or empty.
     pub fn with_programs(programs: &str, host: &str) -> Self {
-        let port = TcpListener::bind((NODE, 0)).unwrap().local_addr().unwrap().port();
+        // Below the ports that the kernel hands out, as the server binds it only after `initdb`.
+        static NEXT_PORT: AtomicU16 = AtomicU16::new(15500);
+        let port = NEXT_PORT.fetch_add(1, SeqCst);
         let access = "local all all trust\nhostssl all old all password\nhost all all all scram-sha-256\n";
         let (process, directory) = start_server(programs, host, NODE, port, "postgres", access);
         let database = Self { _process: process, directory, host: host.into(), port };

@@ -90,10 +90,10 @@ impl<'a> Workloads<'a> {
             let start = Instant::now();
             while let Err(error) = reaches(&db, "db") {
                 if start.elapsed() > ONE_LOOKUP {
-                    return Err(error);
+                    return Err(format!("the Tunnel: {error}"));
                 }
             }
-            ensure(get(&hello, 80, "/").map_err(|error| error.to_string())?.1, |body| body == "hi\n")?;
+            ensure(get(&hello, 80, "/").map_err(|error| format!("the Function: {error}"))?.1, |body| body == "hi\n")?;
             self.sandbox.dry_run(&self.manifests).result().map(drop)
         };
         eventually("traffic", traffic);
