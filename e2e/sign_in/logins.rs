@@ -58,6 +58,31 @@ fn a_fault_of_a_secret_affects_only_its_tunnel_and_a_rotation_needs_no_restart()
 }
 
 #[test]
+fn verify_ca_checks_only_the_issuer_which_another_secret_can_name_and_max_connections_holds() {
+    let database = Database::start("issuer.test");
+    let sandbox = Sandbox::new("issuer");
+    let other_authority = rcgen::generate_simple_self_signed(["issuer.test".into()]).unwrap().cert.pem();
+    // The certificate does not name this address.
+    let secret =
+        |name, mode| database.secret(name, "app", json!({"host": NODE, "sslmode": mode, "ca.crt": other_authority}));
+    let secrets =
+        secret("ca", "verify-ca") + &secret("full", "verify-full") + &database.secret("issuer", "", json!({}));
+    let logins = "{logins: [{name: db, secretName: ca, caSecretName: issuer}, {name: forged, secretName: ca},
+                            {name: misnamed, secretName: full, caSecretName: issuer}]}";
+    let tunnels = ["db", "forged", "misnamed"].map(|name| {
+        database
+            .tunnel(name, &format!("login: {name}"))
+            .replace("host: issuer.test", &format!("maxConnections: 1, host: {NODE}"))
+    });
+    sandbox.apply(&(secrets + &proxy("default", logins) + &tunnels.concat()));
+    sandbox.reason("tunnel/forged", "LoginFailed", "cannot verify the database");
+    sandbox.reason("tunnel/misnamed", "LoginFailed", "cannot verify the database");
+    let nested = sandbox.script("db:0", r"psql -At -c 'SELECT current_user' -c '\! psql -l'");
+    assert_eq!(nested.stdout, "app\n");
+    assert_contains(&nested.stderr, &["the Tunnel has its maxConnections of 1 in this pod"]);
+}
+
+#[test]
 fn choosing_a_secret_a_login_or_groups_takes_the_right_to_run_pods() {
     let sandbox = Sandbox::new("login-rights");
     let tunnel = |fields: &str| manifest("Tunnel", "db", &format!("{{host: {NODE}, port: 1, {fields}}}"));
