@@ -68,11 +68,9 @@ fn without_tollgate_envoy_dials_no_denied_address_and_a_new_pod_waits_for_its_na
 
     let outage = Firewall::add(&format!("INPUT ! -s {NODE} -p udp --dport 53 -j DROP"));
     // A pod waits only until its lookups time out, which a busy machine can miss.
-    let pod = eventually("a pod that waits", || {
-        let pod = new_pod(&sandbox);
-        let first = eventually("an answer", || get(&pod, 9901, "/ready"));
-        ensure(first, |(status, body)| *status == 503 && body == "WAITING_FOR_DNS\n").map(|_| pod)
-    });
+    let is_waiting =
+        |pod: &String| eventually("an answer", || get(pod, 9901, "/ready")) == (503, "WAITING_FOR_DNS\n".into());
+    let pod = (0..3).map(|_| new_pod(&sandbox)).find(is_waiting).expect("a pod that waits");
     answers(&pod, 200);
     drop(outage);
 

@@ -4,6 +4,7 @@ mod aws;
 mod certificates;
 mod cloud_users;
 mod dns;
+mod draining;
 mod exposure;
 mod faults;
 mod freed_ports;

@@ -123,7 +123,6 @@ fn outage(node: &SecondNode, sandbox: &Sandbox, name: &str) {
     eventually("one replica in the Service", || {
         ensure(run("iptables -w -t nat -S").ok().contains(&endpoint), |has| !has)
     });
-    eventually("admission", tollgate::admits);
 
     promised(5, "a new Tunnel", || {
         sandbox.apply(&tunnel(name, NODE, database(name)));

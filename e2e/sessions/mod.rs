@@ -3,7 +3,6 @@
 mod admission;
 mod approval;
 mod connect;
-mod draining;
 mod ending;
 mod listener;
 mod missing_pods;

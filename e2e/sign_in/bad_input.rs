@@ -1,7 +1,7 @@
 //! Clients and servers that break the protocol.
 
 use std::{
-    io::{Read, Write},
+    io::{ErrorKind, Read, Write},
     net::TcpStream,
     time::Duration,
 };
@@ -20,7 +20,10 @@ fn answer(address: &str, input: &[u8]) -> String {
         stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
         stream.write_all(input).unwrap();
         let mut output = Vec::new();
-        stream.read_to_end(&mut output).map(|_| String::from_utf8_lossy(&output).into())
+        match stream.read_to_end(&mut output) {
+            Err(error) if error.kind() == ErrorKind::ConnectionReset => Err(error),
+            read => Ok(read.map(|_| String::from_utf8_lossy(&output).into()).unwrap()),
+        }
     })
 }
 

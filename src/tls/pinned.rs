@@ -46,3 +46,15 @@ impl Connector {
         self.0.connect(ServerName::try_from(name.to_string()).map_err(io::Error::other)?, stream).await
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn envoy_is_given_no_choice_of_group() {
+        let connector = Connector::new(&new_identity().unwrap()).unwrap();
+        let groups = connector.0.config().crypto_provider().kx_groups.iter().map(|group| group.name());
+        assert_eq!(Vec::from_iter(groups), [rustls::NamedGroup::secp256r1]);
+    }
+}

@@ -1,4 +1,4 @@
-//! A terminating pod, to which the kubelet gives no new configuration.
+//! A terminating pod, to which the kubelet gives no new configuration. The promise of 15 s needs a quiet machine.
 
 use crate::support::{net::*, sessions::*, *};
 
@@ -28,13 +28,13 @@ fn a_draining_pod_keeps_its_connections_until_a_tunnel_is_withdrawn() {
     reaches(&idle, "idle").unwrap();
 
     sandbox.kubectl("delete tunnel/idle").ok();
-    within(45, "a closed port", || ensure(reaches(&idle, "idle").is_ok(), |open| !open));
+    within(15, "a closed port", || ensure(reaches(&idle, "idle").is_ok(), |open| !open));
     // Longer than Tollgate waits before it stops a pod.
     tollgate::Audit::from_now().writes_over_renewals(5);
     assert!(connection.is_open(), "nobody used the deleted Tunnel, so the others' connections stay");
 
     sandbox.patch("proxy/default", json!({"spec": {"allowedDestinations": [{"ports": [1]}]}}));
-    connection.closes_within(45);
+    connection.closes_within(15);
 }
 
 #[test]
@@ -44,6 +44,6 @@ fn a_draining_pod_drops_an_ended_session() {
     let mut connection = RawConnection::start(&sandbox, "alice", "a", json!({}));
     replace_pod(&sandbox);
     assert!(connection.is_open());
-    run(&sandbox.tollgate("session end a --timeout 45s")).ok();
+    run(&sandbox.tollgate("session end a --timeout 15s")).ok();
     connection.closes_within(1);
 }
