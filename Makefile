@@ -37,7 +37,7 @@ lint:
 	cargo clippy --locked --all-targets -- -D warnings
 	cargo clippy --locked --test e2e -- -D warnings
 	cargo fmt --check --manifest-path fuzz/Cargo.toml
-	cargo clippy --locked --manifest-path fuzz/Cargo.toml --target-dir target/fuzz -- -D warnings
+	cargo clippy --locked --examples --manifest-path fuzz/Cargo.toml --target-dir target/fuzz -- -D warnings
 	git grep -lIE '^#!/usr/bin/env bash' | xargs shellcheck
 
 # Type-check the code for macOS and Windows.
